@@ -1,0 +1,17 @@
+"""What a network needs to know about its data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Task:
+    """The input, the classes and the training images' statistics, in pixels from 0 to 255."""
+
+    input_shape: tuple[int, int, int]
+    classes: int
+    mean_image: np.ndarray | float = 127.5
+    """(height, width, channels)."""
+    channel_std: np.ndarray | float = 64.0
+    """(channels,)."""

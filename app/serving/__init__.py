@@ -1,0 +1,1 @@
+"""Exporting models, and answering with the exports."""

@@ -1,0 +1,1 @@
+"""Images in, tf.data out. Nothing here knows about models."""

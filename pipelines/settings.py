@@ -1,0 +1,55 @@
+"""Settings for data and augmentation. Commands parse them before TensorFlow is imported."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pipelines.errors import UserError
+
+Fit = Literal["crop", "pad"]
+Shape = tuple[int, int, int]
+"""Height, width and channels."""
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Which images to use, and how to split and size them."""
+
+    data: str | None = None
+    """tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a CSV of
+    paths and labels. The default is a built-in sample of Fashion-MNIST."""
+    image_size: int | None = None
+    """Side of the model's square input. The default is the images' own size if they are small
+    enough, and otherwise the recipe's."""
+    fit: Fit = "crop"
+    """How an image of another shape meets the input size: crop its centre, or pad with black."""
+    class_names: tuple[str, ...] | None = None
+    """Names for numbered labels, in order from label 0."""
+    split_seed: int = 0
+    """Seed for the splits that the data does not bring."""
+    validation_fraction: float = 0.1
+    """Share of the training images kept for validation, if the data has no such split."""
+    test_fraction: float = 0.2
+    """Share of the images kept for testing, if the data has no such split."""
+    skip_unreadable: bool = False
+    """List broken images and go on without them."""
+
+    def __post_init__(self) -> None:
+        if self.image_size is not None and self.image_size < 1:
+            raise UserError(f"--image-size must be at least 1, not {self.image_size}.")
+        if self.split_seed < 0:
+            raise UserError(f"--split-seed must be 0 or more, not {self.split_seed}.")
+        for flag, share in (("validation", self.validation_fraction), ("test", self.test_fraction)):
+            if not 0 < share < 1:
+                raise UserError(f"--{flag}-fraction must lie between 0 and 1, not {share}.")
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random changes to training images. The default changes nothing."""
+
+    mirror: bool = False
+    """Mirror half of the training images."""
+    shift: float = 0.0
+    """Move each training image by up to this share of its size."""
+    zoom: tuple[float, float] = (1.0, 1.0)
+    """Rescale each training image by a factor drawn from this range."""
