@@ -8,6 +8,8 @@ from tyro.conf import Suppress
 from app.recipes.networks import Network
 from pipelines.settings import Augmentation
 
+Precision = Literal["float32", "bfloat16", "float16"]
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -47,6 +49,19 @@ class Sizes:
 
 
 @dataclass(frozen=True)
+class Hints:
+    """Measured facts about a network, from which training picks how to run it."""
+
+    xla_on_cpu: bool = False
+    """A step is faster under XLA on a CPU."""
+    xla_on_gpu: bool = True
+    bfloat16_on_cpu: bool = False
+    """A step is faster in bfloat16 on a CPU that has it, and accuracy holds."""
+    suits_photos: bool = False
+    """If not, training on photos points to the stronger recipes."""
+
+
+@dataclass(frozen=True)
 class Recipe:
     """A network and the way to train it."""
 
@@ -55,3 +70,4 @@ class Recipe:
     sizes: Suppress[Sizes]
     schedule: Schedule = Schedule()
     augmentation: Augmentation = Augmentation()
+    hints: Suppress[Hints] = Hints()
