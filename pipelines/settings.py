@@ -52,4 +52,18 @@ class Augmentation:
     shift: float = 0.0
     """Move each training image by up to this share of its size."""
     zoom: tuple[float, float] = (1.0, 1.0)
-    """Rescale each training image by a factor drawn from this range."""
+    """Rescale each training image by a factor drawn from this range, evenly in its logarithm."""
+    fills: tuple[Literal["black", "mirror", "colour"], ...] = ("black", "mirror", "colour")
+    """What surrounds a shrunk or shifted image, drawn for each one. With a mix, a model cannot
+    read the scale off one kind of frame."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.shift <= 0.5:
+            raise UserError(f"--shift must lie between 0 and 0.5, not {self.shift}.")
+        if not 0.1 <= self.zoom[0] <= self.zoom[1] <= 4:
+            raise UserError(
+                "--zoom takes the smallest and then the largest factor, from 0.1 to 4, as in "
+                f"--zoom 0.5 1.5, not {self.zoom[0]:g} {self.zoom[1]:g}."
+            )
+        if not self.fills:
+            raise UserError("--fills needs at least one of black, mirror and colour.")

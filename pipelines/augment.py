@@ -1,0 +1,83 @@
+"""Random mirroring, shifting and zooming of training batches.
+
+An image is resized to a whole number of pixels and laid on the output's grid, as the test
+protocols do it. All of that is linear along each axis, so a batch takes two batched matrix
+products, whatever was drawn for each image.
+"""
+
+import math
+
+import tensorflow as tf
+
+from pipelines.settings import Augmentation
+
+
+def augment(
+    images: tf.Tensor, size: tuple[int, int], settings: Augmentation, seed: tf.Tensor
+) -> tf.Tensor:
+    """Turn uint8 (n, H, W, c) into float32 (n, *size, c), from 0 to 255.
+
+    The result depends only on the arguments; `seed` is two integers. At zoom 1 the whole stored
+    image fills the output, so images stored larger than `size` keep their detail when zoomed in.
+    """
+    pixels = tf.cast(images, tf.float32)
+    _, stored_height, stored_width, channels = pixels.shape
+    height, width = size
+    moves = settings.mirror or settings.shift > 0 or settings.zoom != (1, 1)
+    if not moves and (stored_height, stored_width) == (height, width):
+        return pixels
+
+    count = tf.shape(pixels)[0]
+    draws = tf.random.stateless_uniform((5 + channels, count), seed)
+    zoom_draw, down, across, mirror_draw, fill_draw = tf.unstack(draws[:5])
+    smallest, largest = settings.zoom
+    zoom = smallest * tf.exp(zoom_draw * math.log(largest / smallest))
+    fill = tf.gather(settings.fills, _pick(fill_draw, len(settings.fills)))
+    colour = 255 * tf.transpose(draws[5:]) * tf.cast(fill == "colour", tf.float32)[:, None]
+
+    rows = _axis_weights(stored_height, height, zoom, _shift(down, height, settings), fill)
+    columns = _axis_weights(stored_width, width, zoom, _shift(across, width, settings), fill)
+    if settings.mirror:
+        columns = tf.where(mirror_draw[:, None, None] < 0.5, columns[:, ::-1], columns)
+
+    # Weights sum to 1 on the image and to 0 around it, so taking the colour off before the
+    # products and adding it after them paints the border and nothing else.
+    colour = colour[:, :, None, None]
+    planes = tf.transpose(pixels, (0, 3, 1, 2)) - colour
+    planes = tf.matmul(tf.matmul(rows[:, None], planes), columns[:, None], transpose_b=True)
+    return tf.clip_by_value(tf.transpose(planes + colour, (0, 2, 3, 1)), 0, 255)
+
+
+def _pick(draw: tf.Tensor, choices: int) -> tf.Tensor:
+    return tf.minimum(tf.cast(draw * choices, tf.int32), choices - 1)
+
+
+def _shift(draw: tf.Tensor, length: int, settings: Augmentation) -> tf.Tensor:
+    """Whole pixels, so that shifting blurs nothing."""
+    furthest = round(settings.shift * length)
+    return _pick(draw, 2 * furthest + 1) - furthest
+
+
+def _axis_weights(
+    stored: int, length: int, zoom: tf.Tensor, shift: tf.Tensor, fill: tf.Tensor
+) -> tf.Tensor:
+    """(n, length, stored): each output pixel's share of each stored pixel, along one axis."""
+    resized = tf.maximum(tf.cast(zoom * length + 0.5, tf.int32), 1)[:, None]
+    start = tf.truncatediv(length - resized, 2) + shift[:, None]
+    position = tf.range(length) - start
+    shown = ((position >= 0) & (position < resized)) | (fill == "mirror")[:, None]
+    position %= 2 * resized
+    position = tf.minimum(position, 2 * resized - 1 - position)
+
+    step = stored / tf.cast(resized, tf.float32)
+    centre = (tf.cast(position, tf.float32) + 0.5) * step - 0.5
+    # Widening the kernel by the step when shrinking is what antialiases.
+    reach = tf.maximum(step, 1)[..., None]
+    weights = _cubic((tf.range(stored, dtype=tf.float32) - centre[..., None]) / reach)
+    return weights * (tf.cast(shown, tf.float32) / tf.reduce_sum(weights, axis=-1))[..., None]
+
+
+def _cubic(distance: tf.Tensor) -> tf.Tensor:
+    """Keys's kernel with a = -0.5."""
+    t = tf.minimum(tf.abs(distance), 2)
+    return tf.where(t < 1, (1.5 * t - 2.5) * t * t + 1, 0.5 * (1 - t) * tf.square(t - 2))

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from pipelines.augment import augment
+from pipelines.errors import UserError
+from pipelines.settings import Augmentation
+
+EVERYTHING = Augmentation(mirror=True, shift=0.125, zoom=(0.5, 1.5))
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def augmented(images, size, settings, seed=(1, 2)):
+    return augment(tf.constant(images), size, settings, tf.constant(seed)).numpy()
+
+
+def resized_by_pillow(image, height, width):
+    planes = [Image.fromarray(plane) for plane in np.float32(image.transpose(2, 0, 1))]
+    return np.dstack([plane.resize((width, height), Image.BICUBIC) for plane in planes]).clip(
+        0, 255
+    )
+
+
+def test_the_default_changes_nothing():
+    images = noise(3, 8, 10, 3)
+    np.testing.assert_array_equal(augmented(images, (8, 10), Augmentation()), images)
+
+
+@pytest.mark.parametrize("stored", [(16, 24), (24, 36)])
+@pytest.mark.parametrize(("fill", "padding"), [("black", "constant"), ("mirror", "symmetric")])
+@pytest.mark.parametrize("zoom", [0.25, 0.5, 0.75, 1.0, 1.25, 1.5])
+def test_a_zoom_is_an_antialiased_bicubic_resize_centred_on_the_fill(zoom, fill, padding, stored):
+    images = noise(2, *stored, 3)
+    height, width = int(16 * zoom), int(24 * zoom)
+    large = np.pad(
+        resized_by_pillow(images[1], height, width), [(20, 20), (20, 20), (0, 0)], padding
+    )
+    top, left = 20 + (height - 16) // 2, 20 + (width - 24) // 2
+    result = augmented(images, (16, 24), Augmentation(zoom=(zoom, zoom), fills=(fill,)))
+    np.testing.assert_allclose(result[1], large[top : top + 16, left : left + 24], atol=0.01)
+
+
+def test_about_half_are_mirrored_and_none_is_otherwise_changed():
+    images = noise(200, 6, 8, 1)
+    result = augmented(images, (6, 8), Augmentation(mirror=True))
+    mirrored = (result == images[:, :, ::-1]).all(axis=(1, 2, 3))
+    np.testing.assert_array_equal(result[~mirrored], images[~mirrored])
+    assert 75 < mirrored.sum() < 125
+
+
+def test_shifts_reach_every_whole_pixel_in_range_and_blur_nothing():
+    images = np.zeros((400, 8, 16, 1), np.uint8)
+    images[:, 4, 8] = 200
+    result = augmented(images, (8, 16), Augmentation(shift=0.125, fills=("black",)))
+    _, rows, columns, _ = np.nonzero(result)
+    assert result[result > 0].tolist() == [200] * 400
+    assert set(zip(rows - 4, columns - 8, strict=True)) == {
+        (down, across) for down in range(-1, 2) for across in range(-2, 3)
+    }
+
+
+def test_zooms_spread_evenly_over_octaves():
+    images = np.full((900, 32, 32, 1), 255, np.uint8)
+    result = augmented(images, (32, 32), Augmentation(zoom=(0.25, 1), fills=("black",)))
+    sides = np.sqrt((result > 128).sum(axis=(1, 2, 3)))
+    np.testing.assert_allclose(np.quantile(sides, [0, 0.5, 1]), [8, 16, 32], atol=1)
+
+
+def test_fills_are_mixed_and_leave_the_image_alone():
+    images = np.full((300, 8, 8, 3), 77, np.uint8)
+    result = augmented(images, (8, 8), Augmentation(zoom=(0.5, 0.5)))
+    np.testing.assert_allclose(result[:, 2:6, 2:6], 77, atol=0.01)
+    corners = result[:, 0, 0].round(2)
+    np.testing.assert_allclose(result[:, 4, 7], corners, atol=0.01)
+    black, mirrored = (corners == 0).all(axis=1), (corners == 77).all(axis=1)
+    assert 70 < black.sum() < 130
+    assert 70 < mirrored.sum() < 130
+    assert len(np.unique(corners[~black & ~mirrored], axis=0)) > 70
+
+
+def test_the_seed_alone_decides_also_inside_a_pipeline():
+    images = noise(4, 12, 12, 1)
+    batches = tf.data.Dataset.from_tensor_slices(images).batch(4)
+    in_graph = batches.map(lambda batch: augment(batch, (8, 8), EVERYTHING, tf.constant([1, 2])))
+    result = augmented(images, (8, 8), EVERYTHING)
+    assert in_graph.element_spec.shape == (None, 8, 8, 1)
+    np.testing.assert_allclose(in_graph.get_single_element(), result, atol=0.01)
+    assert np.abs(result - augmented(images, (8, 8), EVERYTHING, seed=(1, 3))).mean() > 10
+    assert 0 <= result.min() <= result.max() <= 255
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("zoom", (1.5, 0.5)), ("zoom", (50, 150)), ("zoom", (0, 1)), ("shift", 4), ("fills", ())],
+)
+def test_impossible_settings_name_their_flag(name, value):
+    with pytest.raises(UserError, match=f"--{name}"):
+        Augmentation(**{name: value})
