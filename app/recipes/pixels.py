@@ -1,0 +1,47 @@
+"""The pixel values that somebody else's model expects."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from tyro.conf import arg
+
+from pipelines.errors import UserError
+
+
+@dataclass(frozen=True)
+class PixelScaling:
+    """How a model that was not trained here takes its pixels."""
+
+    pixel_range: Annotated[tuple[float, float] | None, arg(metavar="BLACK WHITE")] = None
+    """The values that the model expects for black and white, such as 0 1 or -1 1. The default is
+    0 255."""
+    pixel_mean: tuple[float, ...] = (0.0,)
+    """Subtracted from the pixels once they are in that range: one value, or one a channel."""
+    pixel_std: tuple[float, ...] = (1.0,)
+    """Then divides the pixels: one value, or one a channel."""
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (*(self.pixel_range or ()), *self.pixel_mean))):
+            raise UserError("--pixel-range and --pixel-mean take finite numbers.")
+        if self.pixel_range and self.pixel_range[0] == self.pixel_range[1]:
+            raise UserError("--pixel-range takes two different values, such as 0 1 or -1 1.")
+        if not all(0 < std < math.inf for std in self.pixel_std):
+            raise UserError("--pixel-std takes numbers above 0.")
+
+    @property
+    def is_given(self) -> bool:
+        return (self.pixel_range, self.pixel_mean, self.pixel_std) != (None, (0,), (1,))
+
+    def scale_and_offset(self, channels: int) -> tuple[list[float], list[float]]:
+        """One of each a channel: the model's input is `pixel * scale + offset`."""
+        if not {len(self.pixel_mean), len(self.pixel_std)} <= {1, channels}:
+            raise UserError(
+                "--pixel-mean and --pixel-std take one value, or one for each of the model's "
+                f"channels, of which it has {channels}."
+            )
+        black, white = self.pixel_range or (0, 255)
+        means = self.pixel_mean * (channels // len(self.pixel_mean))
+        stds = self.pixel_std * (channels // len(self.pixel_std))
+        scale = [(white - black) / 255 / std for std in stds]
+        return scale, [(black - mean) / std for mean, std in zip(means, stds, strict=True)]
