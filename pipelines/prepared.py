@@ -1,0 +1,152 @@
+"""A source as cached records at one input size, each set built when it is first needed."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from pipelines.batches import ordered_batches
+from pipelines.cache import cache_key, cache_root, locked
+from pipelines.errors import UserError
+from pipelines.geometry import fit_images
+from pipelines.progress import track
+from pipelines.protocols import PROTOCOLS, View
+from pipelines.records import DamagedRecordsError, RecordSet, Shard, verified_shards, write_sets
+from pipelines.rendering import render
+from pipelines.settings import DataSettings, Shape
+from pipelines.sources import Source
+from pipelines.splits import Splits
+from pipelines.tfds_metadata import write_metadata
+
+RECORDS_VERSION = 1
+"""Part of the cache key. Raise it when the same source and settings should give other records."""
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+
+
+class PreparedData:
+    """The record sets of one source. They share a folder, where each is a TFDS split."""
+
+    def __init__(
+        self, source: Source, settings: DataSettings, shape: Shape, headroom: float = 1.0
+    ) -> None:
+        self.source = source
+        self.shape = shape
+        self.class_names = source.class_names
+        self._settings = settings
+        self._headroom = headroom
+        self._splits = Splits(source, settings)
+        self._scaled: dict[tuple[str, str], dict[int, RecordSet]] = {}
+        self.folder = self._folder(shape)
+
+    @cached_property
+    def train(self) -> RecordSet:
+        """Stored in random order, so that batches are well mixed even when they are streamed."""
+        rows = self._splits.rows("train")
+        rows = rows.iloc[np.random.default_rng(self._settings.split_seed).permutation(len(rows))]
+        return self._records("training", rows, {"train": View()}, self._stored_shape(rows))[0]
+
+    @cached_property
+    def validation(self) -> RecordSet:
+        rows = self._splits.rows("validation")
+        return self._records("validation", rows, {"validation": View()}, self.shape)[0]
+
+    def scaled(
+        self, split: Literal["test", "validation", "all"], protocol: str
+    ) -> dict[int, RecordSet]:
+        """The split's images at each of the protocol's scales. `all` is every image, unsplit."""
+        if protocol not in PROTOCOLS:
+            raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
+        if (split, protocol) not in self._scaled:
+            rows = self.source.catalog if split == "all" else self._splits.rows(split)
+            prefix = f"{split}_{protocol.replace('-', '_')}"
+            views = {f"{prefix}_{view.scale}": view for view in PROTOCOLS[protocol].views}
+            sets = self._records(f"{protocol} {split}", rows, views, self.shape)
+            self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
+        return dict(self._scaled[split, protocol])
+
+    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The training images' mean (h, w, c) and each channel's deviation (c,), at least 1."""
+
+        def sums(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+            images = fit_images(batch["image"], self.shape[:2], self._settings.fit)
+            pixels = tf.cast(images, tf.int32)
+            return tf.reduce_sum(pixels, 0), tf.reduce_sum(pixels * pixels, 0)
+
+        totals = np.zeros((2, *self.shape), np.int64)
+        batch_size = max(2**18 // (self.shape[0] * self.shape[1]), 1)
+        for part in ordered_batches(self.train, min(batch_size, 1024)).map(sums):
+            totals += np.stack(part)
+        mean, mean_square = totals / self.train.count
+        variance = mean_square.mean((0, 1)) - mean.mean((0, 1)) ** 2
+        return mean.astype(np.float32), np.sqrt(np.maximum(variance, 1)).astype(np.float32)
+
+    def seen_digests(self) -> set[str]:
+        """Content hashes of the training and validation images."""
+        return {*self._splits.rows("train")["digest"], *self._splits.rows("validation")["digest"]}
+
+    def _stored_shape(self, rows: pd.DataFrame) -> Shape:
+        """The input shape with as much of the headroom as the median image has pixels for."""
+        height, width, channels = self.shape
+        limit = np.minimum if self._settings.fit == "crop" else np.maximum
+        available = np.median(limit(rows["height"] / height, rows["width"] / width))
+        factor = max(min(self._headroom, float(available)), 1.0)
+        return round(height * factor), round(width * factor), channels
+
+    def _folder(self, shape: Shape) -> Path:
+        settings = self._settings
+        splitting = (settings.split_seed, settings.validation_fraction, settings.test_fraction)
+        key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
+        return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
+
+    def _records(
+        self, title: str, rows: pd.DataFrame, views: Mapping[str, View], shape: Shape
+    ) -> list[RecordSet]:
+        folder = self._folder(shape)
+        with locked(folder):
+            shards = {name: _sound_shards(folder, name, len(rows)) for name in views}
+            if missing := {name: view for name, view in views.items() if not shards[name]}:
+                images = render(self.source, rows, shape, self._settings.fit, [*missing.values()])
+                with closing(images), track(f"Writing {title} records", len(rows)) as advance:
+                    write_sets(folder, [*missing], shape, rows, _counted(images, advance))
+                shards |= {name: verified_shards(folder, name, len(rows)) for name in missing}
+            write_metadata(folder, shape, self.class_names)
+        counts = tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
+        return [RecordSet(folder, name, shards[name], shape, counts) for name in views]
+
+
+def prepare(
+    source: Source, settings: DataSettings, shape: Shape, *, headroom: float = 1.0
+) -> PreparedData:
+    """The source's records at `shape`, whose channels need not be the source's.
+
+    With `headroom` above 1, training images are stored up to that much larger, so that zooming
+    into them shows real detail.
+    """
+    return PreparedData(source, settings, shape, headroom)
+
+
+def _sound_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:
+    """The set's shards, or none if it has to be built."""
+    try:
+        return verified_shards(folder, name, count)
+    except FileNotFoundError:
+        return ()
+    except DamagedRecordsError as error:
+        _log.warning("%s. Rebuilding it.", error)
+        return ()
+
+
+def _counted(items: Iterator[_T], advance: Callable[[int], None]) -> Iterator[_T]:
+    """Report progress in steps, since a report costs as much as writing a small image."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % 16 == 0:
+            advance(16)

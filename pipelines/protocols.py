@@ -1,0 +1,54 @@
+"""Named sets of scaled test images, as data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ProtocolName = Literal["seven-scales", "seven-scales-mirror", "center-crops"]
+Fill = Literal["black", "mirror"]
+
+
+@dataclass(frozen=True)
+class View:
+    """One way to show an image at the input size. The default only fits it."""
+
+    keep: float = 1.0
+    """Share of each side that is cut from the centre and resized to the input size."""
+    zoom: float = 1.0
+    """Factor by which that is then resized, to be centred in the input."""
+    fill: Fill = "black"
+    """What surrounds an image that has become smaller than the input."""
+
+    @property
+    def scale(self) -> int:
+        """How large objects appear, as a whole percentage."""
+        return round(100 * self.zoom / self.keep)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The views under which every test image is scored."""
+
+    name: ProtocolName
+    views: tuple[View, ...]
+
+    @property
+    def scales(self) -> tuple[int, ...]:
+        return tuple(view.scale for view in self.views)
+
+
+_SEVEN_ZOOMS = (1.5, 1.4, 1.2, 1.0, 0.8, 0.6, 0.5)
+
+DEFAULT_PROTOCOL: ProtocolName = "seven-scales"
+
+PROTOCOLS: dict[str, Protocol] = {
+    protocol.name: protocol
+    for protocol in (
+        # Kumar and Sharma 2021
+        Protocol("seven-scales", tuple(View(zoom=zoom) for zoom in _SEVEN_ZOOMS)),
+        Protocol(
+            "seven-scales-mirror", tuple(View(zoom=zoom, fill="mirror") for zoom in _SEVEN_ZOOMS)
+        ),
+        # Xu, Xiao, Zhang, Yang and Zhang 2014
+        Protocol("center-crops", tuple(View(keep=side / 32) for side in (32, 28, 24))),
+    )
+}

@@ -1,0 +1,147 @@
+"""Sharded TFRecords of raw pixels: their format, and the checks on a stored set."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from math import ceil, prod
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from pydantic import TypeAdapter
+
+from pipelines.atomic import atomic_file, write_text
+from pipelines.settings import Shape
+
+DATASET_NAME = "images"
+SHARD_BYTES = 32 * 2**20
+INDEX_SUFFIX = ".shards.json"
+
+_FEATURES = {
+    "image": tf.io.FixedLenFeature((), tf.string),
+    "label": tf.io.FixedLenFeature((), tf.int64),
+    "source": tf.io.FixedLenFeature((), tf.string),
+    "digest": tf.io.FixedLenFeature((), tf.string),
+}
+
+
+class DamagedRecordsError(Exception):
+    """A stored set is not as it was written. The message names the file."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    count: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class RecordSet:
+    """One split at one scale."""
+
+    folder: Path
+    name: str
+    shards: tuple[Shard, ...]
+    image_shape: Shape
+    class_counts: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        return sum(self.class_counts)
+
+    @property
+    def paths(self) -> list[str]:
+        return [str(self.folder / shard.name) for shard in self.shards]
+
+    def parse(self, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Turn a batch of records into `image`, `label`, `source` and `digest`."""
+        batch = tf.io.parse_example(serialized, _FEATURES)
+        pixels = tf.io.decode_raw(batch["image"], tf.uint8)
+        return batch | {"image": tf.reshape(pixels, (-1, *self.image_shape))}
+
+
+def read_index(folder: Path, name: str) -> tuple[Shard, ...]:
+    """The shards of a finished set. Raises `FileNotFoundError` if it was never finished."""
+    index = folder / (name + INDEX_SUFFIX)
+    try:
+        return TypeAdapter(tuple[Shard, ...]).validate_json(index.read_bytes())
+    except ValueError as error:
+        raise DamagedRecordsError(f"{index} is damaged") from error
+
+
+def verified_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:
+    """Like `read_index`, after checking the count and every byte.
+
+    TensorFlow itself reads a shard that was cut between two records without complaint.
+    """
+    shards = read_index(folder, name)
+    if (listed := sum(shard.count for shard in shards)) != count:
+        raise DamagedRecordsError(
+            f"{folder / (name + INDEX_SUFFIX)} lists {listed:,} images instead of {count:,}"
+        )
+    for shard in shards:
+        path = folder / shard.name
+        if not path.is_file():
+            raise DamagedRecordsError(f"The shard {path} is missing")
+        if _sha256(path) != shard.sha256:
+            raise DamagedRecordsError(f"The shard {path} is damaged")
+    return shards
+
+
+def write_sets(
+    folder: Path,
+    names: Sequence[str],
+    shape: Shape,
+    catalog: pd.DataFrame,
+    images: Iterator[Sequence[np.ndarray]],
+) -> None:
+    """Write several sets side by side: `images` yields, for each row, one image per name.
+
+    A set's index is written last, so a set without one is unfinished.
+    """
+    per_shard = max(SHARD_BYTES // prod(shape), 1)
+    total = ceil(len(catalog) / per_shard)
+    rows = zip(catalog["name"], catalog["label"], catalog["digest"], images, strict=True)
+    shards: dict[str, list[Shard]] = {name: [] for name in names}
+    for number in range(total):
+        paths = [folder / f"{DATASET_NAME}-{n}.tfrecord-{number:05}-of-{total:05}" for n in names]
+        count = _write_shards(paths, itertools.islice(rows, per_shard))
+        for name, path in zip(names, paths, strict=True):
+            shards[name].append(Shard(path.name, count, _sha256(path)))
+    for name in names:
+        index = json.dumps([asdict(shard) for shard in shards[name]], indent=2)
+        write_text(folder / (name + INDEX_SUFFIX), index)
+
+
+def _write_shards(
+    paths: Sequence[Path], rows: Iterator[tuple[str, int, str, Sequence[np.ndarray]]]
+) -> int:
+    example = tf.train.Example()
+    feature = example.features.feature
+    pixels, label = feature["image"].bytes_list.value, feature["label"].int64_list.value
+    source, digest = feature["source"].bytes_list.value, feature["digest"].bytes_list.value
+    count = 0
+    try:
+        with ExitStack() as stack:
+            scratches = [stack.enter_context(atomic_file(path)) for path in paths]
+            writers = [stack.enter_context(tf.io.TFRecordWriter(str(path))) for path in scratches]
+            for row in rows:
+                source[:], label[:], digest[:] = [row[0].encode()], [row[1]], [row[2].encode()]
+                for writer, image in zip(writers, row[3], strict=True):
+                    pixels[:] = [image.tobytes()]
+                    # A rebuilt shard must have the same bytes, for those who are reading it.
+                    writer.write(example.SerializeToString(deterministic=True))
+                count += 1
+    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
+        raise OSError(error.message) from error
+    return count
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,59 @@
+"""The tf.data pipeline from a source's original pixels to images at the input size."""
+
+from collections.abc import Generator, Sequence
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from pipelines.errors import UserError
+from pipelines.geometry import view_images
+from pipelines.protocols import View
+from pipelines.settings import Fit, Shape
+from pipelines.sources.source import DECODERS, Source
+
+_CHUNK_PIXELS = 2**18
+
+
+def render(
+    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[View]
+) -> Generator[tuple[np.ndarray, ...], None, None]:
+    """Yield, for each of these rows of the catalog, one uint8 image of `shape` per view.
+
+    Each original is decoded once, and only a few are in memory at a time.
+    """
+    height, width, channels = shape
+    positions = rows.index.to_numpy()
+    bounds = _chunk_bounds(rows, height * width)
+    failures: list[UserError] = []
+
+    def load(chunk: int) -> np.ndarray:
+        try:
+            chosen = positions[bounds[chunk] : bounds[chunk + 1]]
+            return np.stack([source.load(position, channels) for position in chosen])
+        except UserError as error:  # TensorFlow would bury its message in a traceback.
+            failures.append(error)
+            return np.zeros((0, *shape), np.uint8)
+
+    def show(chunk: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        originals = tf.numpy_function(load, [chunk], tf.uint8)
+        originals.set_shape((None, None, None, channels))
+        return tuple(view_images(originals, (height, width), fit, view) for view in views)
+
+    chunks = tf.data.Dataset.range(len(bounds) - 1)
+    for batches in chunks.map(show, num_parallel_calls=DECODERS, deterministic=True):
+        if failures:
+            raise failures[0]
+        yield from zip(*(batch.numpy() for batch in batches), strict=True)
+
+
+def _chunk_bounds(rows: pd.DataFrame, output_pixels: int) -> list[int]:
+    """Cut the rows into short runs of one size, each of which is resized as a batch."""
+    bounds: list[int] = []
+    previous, room = None, 0
+    for number, size in enumerate(zip(rows["height"], rows["width"], strict=True)):
+        if size != previous or room <= 0:
+            bounds.append(number)
+            previous, room = size, _CHUNK_PIXELS
+        room -= max(size[0] * size[1], output_pixels)
+    return [*bounds, len(rows)]

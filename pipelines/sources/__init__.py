@@ -1,0 +1,52 @@
+"""Where images come from. Opening a source checks all of it; only `tfds:` needs TensorFlow."""
+
+import os
+from pathlib import Path
+
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+from pipelines.sources.folders import open_folder
+from pipelines.sources.idx import holds_idx, open_idx
+from pipelines.sources.npz import open_npz
+from pipelines.sources.sample import open_sample
+from pipelines.sources.source import Source
+from pipelines.sources.tables import open_table
+
+__all__ = ["Source", "open_source"]
+
+_KINDS = (
+    "--data takes tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a "
+    ".csv or .tsv file of paths and labels."
+)
+
+
+def open_source(settings: DataSettings) -> Source:
+    """Open what `--data` names, or raise a `UserError` that says what is wrong with it."""
+    if settings.data is None:
+        return open_sample(settings.class_names)
+    if settings.data.startswith("tfds:"):
+        from pipelines.sources.tfds import open_tfds
+
+        return open_tfds(settings.data.removeprefix("tfds:"), settings)
+    if not settings.data:
+        raise UserError(f"--data is empty. {_KINDS}")
+    # Links are not followed: a table's paths are relative to where the user sees it.
+    path = Path(os.path.abspath(os.path.expanduser(settings.data)))  # noqa: PTH100, PTH111
+    try:
+        return _open_path(path, settings)
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+
+
+def _open_path(path: Path, settings: DataSettings) -> Source:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. {_KINDS}")
+    if path.is_dir():
+        return (
+            open_idx(path, settings.class_names) if holds_idx(path) else open_folder(path, settings)
+        )
+    if path.suffix.lower() == ".npz":
+        return open_npz(path, settings.class_names)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return open_table(path, settings)
+    raise UserError(f"{path} is not a kind of file that can be read. {_KINDS}")

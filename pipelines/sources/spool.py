@@ -1,0 +1,34 @@
+"""Random access to images that arrive as a stream, without holding them in memory."""
+
+import tempfile
+import threading
+import weakref
+from array import array
+
+from pipelines.cache import cache_root, writing_to
+
+
+class Spool:
+    """A list of byte strings in a nameless file, which not even a kill leaves behind."""
+
+    def __init__(self) -> None:
+        self._folder = cache_root()  # The system's temporary folder is often held in memory.
+        with writing_to(self._folder):
+            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._bounds = array("q", [0])
+        self._lock = threading.Lock()
+
+    def extend(self, items: list[bytes]) -> None:
+        with self._lock, writing_to(self._folder):
+            self._file.seek(self._bounds[-1])
+            self._file.write(b"".join(items))
+            self._file.flush()
+            for item in items:
+                self._bounds.append(self._bounds[-1] + len(item))
+
+    def __getitem__(self, index: int) -> bytes:
+        start, stop = self._bounds[index], self._bounds[index + 1]
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(stop - start)

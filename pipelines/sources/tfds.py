@@ -1,0 +1,152 @@
+"""`tfds:NAME`: an image classification set of TensorFlow Datasets."""
+
+import logging
+import os
+import sys
+import threading
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+import requests
+import tensorflow as tf
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core import naming, registered, visibility
+from tensorflow_datasets.core.utils import gcs_utils
+
+from pipelines.errors import UserError
+from pipelines.progress import track
+from pipelines.settings import DataSettings
+from pipelines.sources.photos import Entry, source_from_files
+from pipelines.sources.source import SPLIT_WORDS, Source
+from pipelines.sources.spool import Spool
+from pipelines.wording import counted
+
+PATIENCE_SECONDS = 5.0
+"""How long a download's server has to answer. TFDS itself would wait and retry for minutes."""
+
+_ALTERNATIVES = (
+    "Without a download, --data also takes an .npz file, a folder of IDX files, a folder of class "
+    "folders, or a CSV of paths and labels. Leave --data out for the built-in sample."
+)
+_log = logging.getLogger(__name__)
+
+
+def open_tfds(name: str, settings: DataSettings) -> Source:
+    _keep_off_google_cloud()
+    builder = _builder(name)
+    image_key, label_key = _keys(name, builder.info)
+    if not builder.is_prepared():
+        _download(name, builder)
+    entries, files = _read(builder, image_key, label_key)
+    if not entries:
+        raise UserError(f"tfds:{name} has no labelled split named train, validation or test.")
+    names = settings.class_names or tuple(builder.info.features[label_key].names)
+    source = source_from_files(
+        name, f"tfds:{name}", entries, files.__getitem__, replace(settings, class_names=names)
+    )
+    return replace(source, is_published=True, is_photos=source.native_size is None)
+
+
+def _keep_off_google_cloud() -> None:
+    """TFDS may look for a cloud metadata server, its public bucket and a community registry."""
+    os.environ["NO_GCE_CHECK"] = "true"
+    gcs_utils._is_gcs_disabled = True
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+
+
+def _builder(name: str) -> tfds.core.DatasetBuilder:
+    try:
+        parsed, _ = naming.parse_builder_name_kwargs(name)
+        if parsed.namespace:
+            raise UserError(f"tfds:{name} is a community data set, and those are not loaded.")
+        return tfds.builder(name, try_gcs=False)
+    except registered.DatasetNotFoundError as error:
+        raise UserError(
+            f"TFDS has no data set named {name!r}. Try tfds:fashion_mnist or tfds:cifar10, or see "
+            "https://www.tensorflow.org/datasets/catalog."
+        ) from error
+    except (ValueError, TypeError, AssertionError, ImportError) as error:
+        raise UserError(f"Cannot open tfds:{name}: {_first_line(error)}") from error
+
+
+def _keys(name: str, info: tfds.core.DatasetInfo) -> tuple[str, str]:
+    """The features that hold the image and its class."""
+    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    for keys in (info.supervised_keys or (), ("image", "label")):
+        kinds = [features.get(key) if isinstance(key, str) else None for key in keys]
+        match kinds:
+            case [tfds.features.Image(), tfds.features.ClassLabel()]:
+                return keys[0], keys[1]
+    raise UserError(
+        f"tfds:{name} is not an image classification set: it needs one image and one class an "
+        f"example, and has {', '.join(features)}."
+    )
+
+
+def _download(name: str, builder: tfds.core.DatasetBuilder) -> None:
+    urls = [url for url in builder.url_infos or () if url.startswith("http")]
+    if urls and (reason := _why_unreachable(urls[0])):
+        raise UserError(f"Cannot download tfds:{name} from {urls[0]}: {reason}. {_ALTERNATIVES}")
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    try:
+        with redirect_stdout(sys.stderr):
+            builder.download_and_prepare(download_config=config)
+    except Exception as error:  # Each data set brings its own code, which can fail in any way.
+        reason = builder.MANUAL_DOWNLOAD_INSTRUCTIONS or _first_line(error)
+        raise UserError(f"Cannot download tfds:{name}: {reason}\n{_ALTERNATIVES}") from error
+
+
+def _why_unreachable(url: str) -> str | None:
+    reasons: list[str | None] = ["no answer"]
+
+    def ask() -> None:
+        try:
+            with requests.get(url, stream=True, timeout=PATIENCE_SECONDS) as response:
+                reasons.append(None if response.ok else f"status {response.status_code}")
+        except requests.Timeout:
+            pass
+        except requests.RequestException:
+            reasons.append("no connection")
+
+    # In a thread, since no timeout covers looking up the host's name.
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(PATIENCE_SECONDS)
+    return reasons[-1]
+
+
+def _read(
+    builder: tfds.core.DatasetBuilder, image_key: str, label_key: str
+) -> tuple[list[Entry], Spool]:
+    """The labelled images, still encoded, so that they pass through the one decoder."""
+    entries: list[Entry] = []
+    files = Spool()
+    for word in (word for word in SPLIT_WORDS if word in builder.info.splits):
+        total = builder.info.splits[word].num_examples
+        examples = builder.as_dataset(
+            split=word,
+            decoders={image_key: tfds.decode.SkipDecoding()},
+            read_config=tfds.ReadConfig(try_autocache=False),
+        )
+        pairs = examples.map(lambda example: (example[image_key], example[label_key])).enumerate()
+        before = len(entries)
+        with track(f"Reading {word} images", total) as advance:
+            try:
+                for numbers, (images, labels) in pairs.batch(64).as_numpy_iterator():
+                    known = labels >= 0  # Some sets withhold their test labels.
+                    files.extend(images[known].tolist())
+                    for number, label in zip(numbers[known], labels[known].tolist(), strict=True):
+                        entries.append(Entry(f"{word}/{number}", label, SPLIT_WORDS[word]))
+                    advance(len(labels))
+            except tf.errors.OpError as error:
+                raise UserError(
+                    f"TFDS's copy in {builder.data_dir} is damaged. Delete that folder to have it "
+                    "made again."
+                ) from error
+        if unlabelled := total - (len(entries) - before):
+            _log.info("Passing over %s without labels.", counted(unlabelled, f"{word} image"))
+    return entries, files
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

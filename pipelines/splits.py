@@ -1,0 +1,181 @@
+"""Training, validation and test splits that share no image.
+
+Images that are identical, or in one group, form a family, and a family is never divided. Missing
+splits are drawn class by class in the order of a seeded hash of each family, so the draw does not
+depend on names or order, and a new image moves few others.
+"""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+from pipelines.sources.source import SPLITS, Source, Split
+from pipelines.wording import counted, some
+
+_log = logging.getLogger(__name__)
+
+Families = dict[int, dict[int, int]]
+"""For each family, its number of images by label."""
+
+
+class Splits:
+    """The rows of a source's catalog that belong to each split."""
+
+    def __init__(self, source: Source, settings: DataSettings) -> None:
+        self._source = source
+        self._settings = settings
+
+    def rows(self, split: Split) -> pd.DataFrame:
+        # A test split that came with the data can be scored even if the rest is unfit for training.
+        given = split == "test" and split in self._source.own_splits
+        catalog = self._given if given else self._drawn
+        return catalog[catalog["split"] == split]
+
+    @cached_property
+    def _given(self) -> pd.DataFrame:
+        """The source's own splits without leaks. Images that have none count as training."""
+        catalog = self._source.catalog.assign(family=_families(self._source.catalog))
+        if self._source.is_published:
+            return catalog.assign(split=catalog["split"].replace("", "train"))
+        _report_conflicting_labels(catalog)
+        rank = catalog["split"].map({split: rank for rank, split in enumerate(SPLITS)})
+        family_rank = rank.groupby(catalog["family"]).transform("min").fillna(0)
+        rank = rank.fillna(family_rank)
+        catalog = catalog.assign(split=np.array(SPLITS)[rank.astype(int)])
+        for split in SPLITS[1:]:
+            _report_leaks(catalog, split, (catalog["split"] == split) & (rank > family_rank))
+        return catalog[rank == family_rank]
+
+    @cached_property
+    def _drawn(self) -> pd.DataFrame:
+        catalog = self._given
+        self._check_classes(catalog)
+        shares = {
+            "test": self._settings.test_fraction,
+            "validation": self._settings.validation_fraction,
+        }
+        missing = [split for split in shares if not (catalog["split"] == split).any()]
+        pool = _in_seeded_order(catalog[catalog["split"] == "train"], self._settings.split_seed)
+        for number, split in enumerate(missing):
+            taken = _draw(pool, shares[split], keep=len(missing) - number)
+            chosen = (catalog["split"] == "train") & catalog["family"].isin(taken)
+            catalog = catalog.assign(split=catalog["split"].mask(chosen, split))
+            pool = {family: labels for family, labels in pool.items() if family not in taken}
+            if too_small := self._absent(catalog, split):
+                raise UserError(
+                    f"Too few images to split in class {some(too_small, 20)}. Each class needs "
+                    f"at least {len(missing) + 1} different images, or groups if there are any: "
+                    f"one for each of {', '.join(missing)} and training. Add images or remove "
+                    "the class."
+                )
+        return catalog
+
+    def _check_classes(self, catalog: pd.DataFrame) -> None:
+        if not (catalog["split"] == "train").any():
+            raise UserError(f"{self._source.location} has no training images. Add a train split.")
+        if len(self._source.class_names) < 2:
+            raise UserError(
+                f"{self._source.location} has only one class, {some(self._source.class_names)}, "
+                "and a classifier needs two or more. Add another, or, if the classes are one "
+                "folder further down, give that folder."
+            )
+        if untrained := self._absent(catalog, "train"):
+            raise UserError(
+                f"No training images in class {some(untrained, 20)}. Add some, remove the class, "
+                "or spell it as the training split does."
+            )
+        for split in SPLITS[1:]:
+            if (catalog["split"] == split).any() and (absent := self._absent(catalog, split)):
+                _log.warning("The %s split has no images of class %s.", split, some(absent))
+
+    def _absent(self, catalog: pd.DataFrame, split: str) -> list[str]:
+        present = set(catalog["label"][catalog["split"] == split].unique())
+        return [name for label, name in enumerate(self._source.class_names) if label not in present]
+
+
+def _families(catalog: pd.DataFrame) -> np.ndarray:
+    """Number the connected parts of the graph that joins each content to its groups."""
+    contents, distinct = pd.factorize(catalog["digest"])
+    grouped = (catalog["group"] != "").to_numpy()
+    groups = pd.factorize(catalog["group"][grouped])[0] + len(distinct)
+    nodes = len(distinct) + len(groups)
+    edges = coo_array((np.ones(len(groups)), (contents[grouped], groups)), shape=(nodes, nodes))
+    return connected_components(edges, directed=False)[1][contents]
+
+
+def _in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
+    families: Families = defaultdict(dict)
+    lots: dict[int, bytes] = {}
+    columns = (rows[column].tolist() for column in ("family", "label", "group", "digest"))
+    for family, label, group, digest in zip(*columns, strict=True):
+        families[family][label] = families[family].get(label, 0) + 1
+        # By the group's name, so that a group keeps its place when it gains an image.
+        lot = hashlib.sha256(f"{seed}/{group or digest}".encode()).digest()
+        lots[family] = min(lot, lots.get(family, lot))
+    return {family: families[family] for family in sorted(lots, key=lots.__getitem__)}
+
+
+def _draw(pool: Families, share: float, keep: int) -> set[int]:
+    """Take families that hold about `share` of each class, leaving each class `keep` families."""
+    sizes: Counter[int] = Counter()
+    spare: dict[int, int] = defaultdict(lambda: -keep)
+    for labels in pool.values():
+        for label, count in labels.items():
+            sizes[label] += count
+            spare[label] += 1
+    quota = {label: max(round(share * size), 1) for label, size in sizes.items()}
+    wanted = dict(quota)
+    taken: set[int] = set()
+
+    def take(family: int) -> None:
+        if all(spare[label] > 0 for label in pool[family]):
+            taken.add(family)
+            for label, count in pool[family].items():
+                wanted[label] -= count
+                spare[label] -= 1
+
+    for family, labels in pool.items():
+        if sum(abs(wanted[c]) - abs(wanted[c] - count) for c, count in labels.items()) > 0:
+            take(family)
+    # A class whose families all overshoot its quota still needs one: the smallest.
+    if any(wanted[label] == quota[label] for label in quota):
+        for family in sorted(pool, key=lambda family: sum(pool[family].values())):
+            if any(wanted[label] == quota[label] for label in pool[family]):
+                take(family)
+    return taken
+
+
+def _report_leaks(catalog: pd.DataFrame, split: str, leaked: pd.Series) -> None:
+    if not leaked.any():
+        return
+    earlier = "training" if split == "validation" else "training or validation"
+    relation = "identical to, or in a group with," if catalog["group"].any() else "identical to"
+    if leaked.sum() == (catalog["split"] == split).sum():
+        raise UserError(
+            f"Every {split} image is {relation} a {earlier} image, so a score on them would mean "
+            f"nothing. Give other {split} images, or none to have them drawn."
+        )
+    _log.warning(
+        "Leaving %s out of the score, as %s %s images: %s.",
+        counted(leaked.sum(), f"{split} image"),
+        relation,
+        earlier,
+        some(catalog["name"][leaked], 20),
+    )
+
+
+def _report_conflicting_labels(catalog: pd.DataFrame) -> None:
+    conflicts = catalog[catalog.groupby("digest")["label"].transform("nunique") > 1]
+    if len(conflicts):
+        _log.warning(
+            "Identical images have different labels, so some of these are wrong: %s.",
+            some(conflicts.sort_values("digest", kind="stable")["name"], 20),
+        )

@@ -1,0 +1,15 @@
+"""Phrases that messages share."""
+
+from collections.abc import Iterable
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, quoted, and how many more there are."""
+    quoted = [repr(str(item)) for item in items]
+    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    """'1 image', '2 images'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
