@@ -8,7 +8,7 @@ import importlib
 
 import keras
 
-import app.layers  # noqa: F401  (registers the layers that saved models name)
+from app.layers import for_inference
 from app.models.task import Task
 from app.recipes.networks import Network
 from pipelines.errors import UserError
@@ -27,8 +27,3 @@ def build_model(network: Network, task: Task) -> keras.Model:
     logits = keras.layers.Dense(task.classes, name="logits")(features)
     probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
     return keras.Model(pixels, probabilities, name=network.architecture)
-
-
-def for_inference(model: keras.Model) -> keras.Model:
-    """An equal model in which all that depends only on the weights is computed once."""
-    return model

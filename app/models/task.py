@@ -15,3 +15,8 @@ class Task:
     """(height, width, channels)."""
     channel_std: np.ndarray | float = 64.0
     """(channels,)."""
+
+    @property
+    def pixel_std(self) -> float:
+        """One spread for all channels, safe to divide by."""
+        return max(float(np.mean(self.channel_std)), 1.0)

@@ -1,0 +1,132 @@
+"""What the convolutional layers share: `Conv2D`'s weight options, and running the fast forms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from app.layers import arguments
+from app.layers.convolution import Form, Geometry, Tensor, choose_form
+
+Filters = tuple[Tensor, Tensor | None]
+"""A kernel and its bias."""
+
+_USUAL_BATCH = 64
+# A larger band or spectrum would swell an export, and is cheap beside the work that it serves.
+_LARGEST_CONSTANT = 2**19
+
+
+class BaseConv(keras.layers.Layer):
+    """A layer that runs one or more convolutions, each in its fastest form.
+
+    A subclass sets `geometries` in `build`, and gives their weights in `kernels_and_biases`.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters = arguments.positive("filters", filters)
+        self.activation = keras.activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self.bias_constraint = keras.constraints.get(bias_constraint)
+        self.geometries: tuple[Geometry, ...] = ()
+        self._folded: _Folded | None = None
+
+    def kernels_and_biases(self) -> list[Filters]:
+        """The filters of each convolution, in the order of `geometries`."""
+        raise NotImplementedError
+
+    def forms(self, batch_size: int) -> list[Form]:
+        """How each convolution is computed for batches of this size."""
+        return [choose_form(geometry, batch_size) for geometry in self.geometries]
+
+    def fold(self, batch_size: int) -> None:
+        """Turn all that depends only on the weights into constants. The layer stops learning."""
+        self._folded = _Folded(self.forms(batch_size), self.kernels_and_biases())
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "filters": self.filters,
+            "activation": keras.activations.serialize(self.activation),
+            "use_bias": self.use_bias,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            "bias_regularizer": keras.regularizers.serialize(self.bias_regularizer),
+            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
+            "bias_constraint": keras.constraints.serialize(self.bias_constraint),
+        }
+
+    def _add_filters(self, shape: tuple[int, ...], suffix: str = "") -> Filters:
+        kernel = self.add_weight(
+            name=f"kernel{suffix}",
+            shape=shape,
+            initializer=self.kernel_initializer,
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+        )
+        if not self.use_bias:
+            return kernel, None
+        return kernel, self.add_weight(
+            name=f"bias{suffix}",
+            shape=shape[-1:],
+            initializer=self.bias_initializer,
+            regularizer=self.bias_regularizer,
+            constraint=self.bias_constraint,
+        )
+
+    def _convolve(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Run each convolution on its input."""
+        if self._folded is not None:
+            return self._folded.convolve(inputs)
+        batch_size = inputs[0].shape[0]
+        forms = self.forms(batch_size if isinstance(batch_size, int) else _USUAL_BATCH)
+        return [
+            form.apply(images, form.prepare(ops.convert_to_tensor(kernel)), bias)
+            for form, images, (kernel, bias) in zip(
+                forms, inputs, self.kernels_and_biases(), strict=True
+            )
+        ]
+
+
+class _Folded:
+    """A layer's convolutions with their filters as NumPy constants."""
+
+    def __init__(self, forms: list[Form], filters: list[Filters]) -> None:
+        self.convolutions: list[tuple[Form, np.ndarray, bool, np.ndarray | None]] = []
+        for form, (kernel, bias) in zip(forms, filters, strict=True):
+            prepared = ops.convert_to_numpy(form.prepare(ops.convert_to_tensor(kernel)))
+            is_prepared = prepared.size <= _LARGEST_CONSTANT
+            constant = prepared if is_prepared else ops.convert_to_numpy(kernel)
+            offsets = None if bias is None else ops.convert_to_numpy(bias)
+            self.convolutions.append((form, constant, is_prepared, offsets))
+
+    def convolve(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        maps = []
+        for (form, constant, is_prepared, bias), images in zip(
+            self.convolutions, inputs, strict=True
+        ):
+            kernel = ops.convert_to_tensor(constant)
+            offsets = None if bias is None else ops.convert_to_tensor(bias)
+            maps.append(
+                form.apply(images, kernel if is_prepared else form.prepare(kernel), offsets)
+            )
+        return maps

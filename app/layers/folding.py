@@ -1,0 +1,74 @@
+"""Whole models and their convolution forms: naming them, and folding them for inference."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+from app.layers.base_conv import BaseConv
+from app.layers.convolution import Tensor
+
+_FEW, _MANY = 1, 64
+_SMALLEST_MANY = 12
+
+
+def convolution_forms(model: keras.Model, batch_size: int = _MANY) -> list[str]:
+    """Phrases such as "25x25 spectral", one for each kernel size and form in use."""
+    phrases = (
+        f"{form.geometry.rows.kernel}x{form.geometry.columns.kernel} {form.name}"
+        for layer in _convolutions(model)
+        for form in layer.forms(batch_size)
+    )
+    return list(dict.fromkeys(phrases))
+
+
+def for_inference(model: keras.Model, batch_size: int | None = None) -> keras.Model:
+    """An equal model in which all that depends only on the weights is computed once.
+
+    It takes batches of any size, and is fastest near `batch_size`. Without one, it holds a form
+    for small batches and one for large, and picks as it runs. It cannot be trained or saved as
+    `.keras`.
+    """
+    layers = list(_convolutions(model))
+    if not layers:
+        return model
+    if batch_size is not None:
+        return _folded(model, batch_size)
+    if all(layer.forms(_FEW) == layer.forms(_MANY) for layer in layers):
+        return _folded(model, _MANY)
+    images = keras.Input(model.input_shape[1:], name=model.inputs[0].name)
+    either = _ByBatchSize(_folded(model, _FEW), _folded(model, _MANY))
+    return keras.Model(images, either(images), name=model.name)
+
+
+class _ByBatchSize(keras.layers.Layer):
+    def __init__(self, few: keras.Model, many: keras.Model) -> None:
+        super().__init__(dtype="float32")
+        self.few, self.many = few, many
+
+    def call(self, images: Tensor) -> Tensor:
+        batch_size = ops.shape(images)[0]
+        if isinstance(batch_size, int):
+            return (self.few if batch_size < _SMALLEST_MANY else self.many)(images)
+        is_few = batch_size < _SMALLEST_MANY
+        return ops.cond(is_few, lambda: self.few(images), lambda: self.many(images))
+
+    def compute_output_spec(self, images: Tensor) -> Any:
+        return self.many.compute_output_spec(images)
+
+
+def _folded(model: keras.Model, batch_size: int) -> keras.Model:
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    for layer in _convolutions(copy):
+        layer.fold(batch_size)
+    return copy
+
+
+def _convolutions(model: keras.Model) -> Iterator[BaseConv]:
+    for layer in model.layers:
+        if isinstance(layer, BaseConv):
+            yield layer
+        elif isinstance(layer, keras.Model):
+            yield from _convolutions(layer)

@@ -1,0 +1,67 @@
+"""Upscaling a stack's maps, and the backward passes of Kumar and Sharma 2021, section 3.3."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from app.layers.convolution import Tensor
+from app.layers.interpolation import interpolation_matrix
+
+GRADIENTS = ("signed_max", "max", "exact")
+
+# Up to this many values in a row of a map, one product with a block matrix beats many thin ones.
+_SHORT_ROW = 256
+
+
+def upscale(
+    maps: Tensor, factor: int, size: tuple[int, int], interpolation: str, gradient: str
+) -> Tensor:
+    """Enlarge (batch, height, width, filters) by `factor`, and crop to `size`."""
+    if factor == 1:
+        return maps
+    if gradient == "exact":
+        return _enlarge(maps, factor, size, interpolation)
+
+    @ops.custom_gradient
+    def pooled_backward(small: Tensor) -> tuple[Tensor, Any]:
+        def backward(*args: Tensor, upstream: Tensor = None) -> Tensor:
+            # PyTorch passes the gradient by name, the other back ends by position.
+            upstream = args[0] if upstream is None else upstream
+            highest = _window_max(upstream, factor)
+            if gradient == "max":
+                return highest
+            deepest = _window_max(-upstream, factor)
+            return ops.where(highest >= deepest, highest, -deepest)
+
+        return _enlarge(small, factor, size, interpolation), backward
+
+    return pooled_backward(maps)
+
+
+def _enlarge(maps: Tensor, factor: int, size: tuple[int, int], interpolation: str) -> Tensor:
+    _, height, width, filters = maps.shape
+    down, across = (
+        interpolation_matrix(small, (np.arange(large) + 0.5) / factor - 0.5, interpolation)
+        for small, large in zip((height, width), size, strict=True)
+    )
+
+    def constant(matrix: np.ndarray) -> Tensor:
+        return ops.cast(matrix.astype("float32"), maps.dtype)
+
+    if width * filters <= _SHORT_ROW:
+        rows = ops.reshape(maps, (-1, width * filters))
+        wide = ops.matmul(rows, constant(np.kron(across.T, np.eye(filters))))
+    else:
+        wide = ops.matmul(constant(across), ops.reshape(maps, (-1, width, filters)))
+    large = ops.matmul(constant(down), ops.reshape(wide, (-1, height, size[1] * filters)))
+    return ops.reshape(large, (-1, *size, filters))
+
+
+def _window_max(maps: Tensor, factor: int) -> Tensor:
+    """The largest value of each factor x factor window; those at a cropped edge are smaller."""
+    _, height, width, _ = maps.shape
+    if height % factor or width % factor:
+        margins = [(0, 0), (0, -height % factor), (0, -width % factor), (0, 0)]
+        maps = ops.pad(maps, margins, constant_values=-np.inf)
+    return ops.max_pool(maps, factor, factor, data_format="channels_last")

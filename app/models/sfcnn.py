@@ -1,0 +1,20 @@
+"""SFCNN (Kumar and Sharma 2021): a filter pyramid in front of LeNet5."""
+
+import keras
+
+from app.layers import StackedFiltersConv
+from app.models import lenet5
+from app.models.task import Task
+from app.recipes.networks import Sfcnn
+
+
+def features(pixels: keras.KerasTensor, network: Sfcnn, task: Task) -> keras.KerasTensor:
+    pyramid = StackedFiltersConv(
+        network.filters,
+        network.factors,
+        network.kernel_sizes,
+        gradient=network.gradient,
+        interpolation=network.interpolation,
+        name="pyramid",
+    )
+    return lenet5.trunk(pyramid(lenet5.standardize(pixels, task)))
