@@ -5,8 +5,9 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import tyro
@@ -88,6 +89,14 @@ def print_table(frame: "pd.DataFrame", title: str) -> None:
     # A file or a pipe has no width, so nothing in it is wrapped.
     stdout = Console(highlight=False, width=None if sys.stdout.isatty() else 10_000)
     stdout.print(_text(title, "bold"), table, "", sep="\n")
+
+
+def print_paths(paths: Mapping[str, Path | None]) -> None:
+    """Say on standard output where results lie, relative to here if they are below it."""
+    for label, path in paths.items():
+        if path is not None:
+            short = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+            print(_text(f"{label}: {short}").plain)
 
 
 def _text(value: object, style: str = "") -> Text:

@@ -1,13 +1,12 @@
 """The run folder: its paths, its manifest and who may write to it."""
 
-import itertools
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
@@ -46,6 +45,10 @@ class ExportSettings:
     export_to: Path = Path("saved_models")
     """Folder of exported models."""
 
+    def absolute(self) -> Self:
+        """The same target, for a resume from another working directory."""
+        return replace(self, export_to=self.export_to.absolute())
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -67,6 +70,13 @@ class Manifest:
     """Ties an export to its run, whatever either is later called."""
     versions: dict[str, str] = field(default_factory=_library_versions)
     format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        return TypeAdapter(Manifest).dump_json(self, indent=2).decode() + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return TypeAdapter(cls).validate_json(text)
 
 
 def is_run(folder: Path) -> bool:
@@ -101,7 +111,7 @@ class Run:
             stored = self.manifest_path.read_text(encoding="utf-8-sig")
             if json.loads(stored)["format_version"] > FORMAT_VERSION:
                 raise UserError(f"A newer scaleproof wrote {self.folder}. Upgrade to open it.")
-            return TypeAdapter(Manifest).validate_json(stored)
+            return Manifest.from_json(stored)
         except (ValidationError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{self.manifest_path} is damaged. Restore it, or train again. Cause: {error}"
@@ -111,8 +121,20 @@ class Run:
         """Make the folder a run. The manifest comes last, so a run always knows its images."""
         self.folder.mkdir(parents=True, exist_ok=True)
         write_text(self._seen_path, "".join(f"{digest}\n" for digest in sorted(seen_digests)))
-        stored = TypeAdapter(Manifest).dump_python(manifest, mode="json")
-        write_text(self.manifest_path, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
+        self.write_manifest(manifest)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_text(self.manifest_path, manifest.to_json())
+
+    def abandon(self) -> None:
+        """Undo `begin`. The folder goes too, unless something else has been put in it."""
+        for path in (self.manifest_path, self._seen_path, self.folder / _LOCK):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def is_finished(self) -> bool:
+        return self.scales_path.is_file() and not self.checkpoint_folder.exists()
 
     def seen_digests(self) -> set[str]:
         """Content hashes of the images that the run trained and validated on."""
@@ -131,12 +153,20 @@ class Run:
         places = (Path(record["path"]), (self.folder / record["relative"]).resolve())
         return next((place for place in places if place.is_dir()), None)
 
-    def is_vacant(self) -> bool:
-        """Whether the folder holds nothing, or only what a kill left before the run began."""
-        if not self.folder.exists():
-            return True
-        names = {path.name for path in self.folder.iterdir() if not path.match(_SCRATCH)}
-        return names <= {_LOCK} or names == {_LOCK, self._seen_path.name}
+    def check_vacant(self) -> None:
+        """Refuse a folder that cannot be written, or holds more than a kill in `begin` leaves."""
+        if is_run(self.folder):
+            raise UserError(
+                f"{self.folder} already holds a run. "
+                "Add --resume to go on with it, or choose another --out."
+            )
+        folder = self.folder.absolute()
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise UserError(f"{nearest} is not a folder that can be written. Choose another --out.")
+        names = {path.name for path in folder.glob("*") if not path.match(_SCRATCH)}
+        if names - {_LOCK} and names != {_LOCK, self._seen_path.name}:
+            raise UserError(f"{self.folder} holds other files. Give --out a new or empty folder.")
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
@@ -156,20 +186,13 @@ class Run:
             lock.release()
 
 
-def numbered(folder: Path) -> Iterator[Path]:
-    """`folder`, then `folder-2`, `folder-3` and so on."""
-    yield folder
-    for number in itertools.count(2):
-        yield folder.with_name(f"{folder.name}-{number}")
-
-
 def new_folder(preferred: Path) -> Path:
-    """Create the first of the numbered folders that is free, even if others try at once."""
+    """Create `preferred`, or else `preferred-2`, `-3`, ... Two callers never get the same."""
+    folder, number = preferred, 1
     preferred.parent.mkdir(parents=True, exist_ok=True)
-    for folder in numbered(preferred):
-        try:
+    while True:
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder
+            return folder
+        number += 1
+        folder = preferred.with_name(f"{preferred.name}-{number}")

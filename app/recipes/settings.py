@@ -1,14 +1,22 @@
 """What a recipe is made of."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from tyro.conf import Suppress
 
 from app.recipes.networks import Network
+from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 
 Precision = Literal["float32", "bfloat16", "float16"]
+
+
+def _require(holds: bool, setting: str, value: object, rule: str) -> None:
+    if not holds:
+        shown = " ".join(map(str, value)) or "empty" if isinstance(value, tuple) else value
+        raise UserError(f"--{setting.replace('_', '-')} must be {rule}, not {shown}.")
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,24 @@ class Schedule:
     class_weights: bool = False
     """Weigh each class equally in the loss, however few images it has."""
 
+    def __post_init__(self) -> None:
+        share = "at least 0 and below 1"
+        rules = {
+            "epochs": (self.epochs >= 1, "at least 1"),
+            "batch_size": (self.batch_size >= 1, "at least 1"),
+            "learning_rate": (0 < self.learning_rate < math.inf, "a number above 0"),
+            "weight_decay": (0 <= self.weight_decay < math.inf, "0 or more"),
+            "momentum": (0 <= self.momentum < 1, share),
+            "warmup": (0 <= self.warmup < 1, share),
+            "label_smoothing": (0 <= self.label_smoothing < 1, share),
+            "rate_drops": (
+                all(0 < drop < 1 for drop in self.rate_drops or ()),
+                "shares of the run, each between 0 and 1",
+            ),
+        }
+        for setting, (holds, rule) in rules.items():
+            _require(holds, setting, getattr(self, setting), rule)
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -43,7 +69,7 @@ class Sizes:
 
     smallest: int
     default: int
-    """Used when the images are larger than `native_up_to`, or differ in size."""
+    """Used when the images are below `smallest` or above `native_up_to`, or differ in size."""
     native_up_to: int
     largest: int
 
@@ -69,5 +95,28 @@ class Recipe:
     network: Network
     sizes: Suppress[Sizes]
     schedule: Schedule = Schedule()
-    augmentation: Augmentation = Augmentation()
+    augmentation: Augmentation = field(default_factory=Augmentation)
     hints: Suppress[Hints] = Hints()
+
+    def __post_init__(self) -> None:
+        # A network's whole numbers count or measure things. Its layers check the rest.
+        for setting in fields(self.network):
+            value = getattr(self.network, setting.name)
+            _require(value != (), setting.name, value, "at least one value")
+            numbers = value if isinstance(value, tuple) else (value,)
+            positive = all(number >= 1 for number in numbers if type(number) is int)
+            _require(positive, setting.name, value, "at least 1")
+
+    def check_image_size(self, side: int | None) -> None:
+        low, high = self.sizes.smallest, self.sizes.largest
+        rule = f"from {low} to {high} for the recipe {self.name}"
+        _require(side is None or low <= side <= high, "image_size", side, rule)
+
+    def input_size(self, native: tuple[int, int] | None, side: int | None) -> tuple[int, int]:
+        """The model's height and width, given the images' own and the side that was asked for."""
+        self.check_image_size(side)
+        if side is not None:
+            return side, side
+        if native and self.sizes.smallest <= min(native) and max(native) <= self.sizes.native_up_to:
+            return native
+        return self.sizes.default, self.sizes.default

@@ -1,0 +1,75 @@
+"""Train a model, measure it at each scale and export it."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.plans import Plan, check_resumable
+from app.recipes import DEFAULT_RECIPE, PRESETS, preset
+from app.runs import Run, is_run
+
+_PROG = "scaleproof train"
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Train a model, measure its accuracy at each scale, and export it.
+
+    The recipe decides the defaults and the network's flags: see `--recipe NAME --help`.
+    """
+
+    plan: tyro.conf.AvoidSubcommands[Plan]
+    recipe: Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")] = (
+        DEFAULT_RECIPE
+    )
+    backbone: str | None = None
+    """Start plain or jitter from a KerasHub preset, such as hf://timm/resnet18.a1_in1k, or from
+    your own .keras file."""
+    out: Path | None = None
+    """Folder for the run. The default is runs/<data>-<recipe>, then -2, -3."""
+    resume: bool = False
+    """Go on with a stopped run: give only --out, or repeat the original command."""
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    flags = parse_flags(sys.argv[1:] if argv is None else argv)
+    if flags.out is not None and flags.resume and is_run(flags.out):
+        check_resumable(flags.plan, Run(flags.out))
+    load_tensorflow()
+    from app.evaluation.tables import scales_for_display
+    from app.workflow import train
+
+    outcome = train(flags.plan, flags.out, resume=flags.resume)
+    if outcome is not None:
+        run = outcome.run
+        print_table(scales_for_display(outcome.scales), f"Accuracy by scale: {run.name}")
+        print_paths({"Run": run.folder, "Report": run.report_path, "Export": outcome.export})
+
+
+def parse_flags(argv: Sequence[str]) -> Flags:
+    """Parse twice: the recipe, or the run to resume, gives the other flags their defaults."""
+    first_pass = argparse.ArgumentParser(_PROG, add_help=False, allow_abbrev=False)
+    for flag in ("--recipe", "--backbone", "--out"):
+        first_pass.add_argument(flag)
+    first_pass.add_argument("--resume", action="store_true")
+    early, _ = first_pass.parse_known_args(argv)
+
+    plan = Plan()
+    if early.resume and early.out and is_run(Path(early.out)):
+        plan = Plan.of(Run(early.out).manifest())
+    if early.backbone or early.recipe not in (None, plan.recipe.name):
+        recipe = preset(early.recipe or plan.recipe.name, early.backbone)
+        plan = dataclasses.replace(plan, recipe=recipe)
+    return parse(Flags, argv, prog=_PROG, default=Flags(plan, plan.recipe.name))
+
+
+if __name__ == "__main__":
+    main()

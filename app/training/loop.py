@@ -1,0 +1,175 @@
+"""`fit`: epochs, validation, callbacks and checkpoints.
+
+It stands in for Keras's `fit`, which fails across workers and cannot resume to the same weights.
+"""
+
+import json
+import logging
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal
+
+import keras
+import numpy as np
+import pandas as pd
+
+from app.evaluation.tables import write_csv
+from app.layers import convolution_forms
+from app.recipes import Recipe
+from app.recipes.settings import Precision
+from app.training.checkpoints import Checkpoint, History, stored_checkpoint
+from app.training.cluster import Cluster, join_cluster
+from app.training.devices import Execution, Hardware, choose_execution, find_hardware
+from app.training.errors import DivergedError, out_of_memory_explained
+from app.training.trainer import Trainer, batch_size_for
+from app.training.validation import validator
+from pipelines.prepared import PreparedData
+
+COLUMNS = ("epoch", "loss", "accuracy", "val_loss", "val_accuracy", "seconds", "images_per_second")
+
+_log = logging.getLogger(__name__)
+
+
+def fit(
+    model: keras.Model,
+    recipe: Recipe,
+    data: PreparedData,
+    *,
+    seed: int = 0,
+    precision: Precision | Literal["auto"] = "auto",
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    start_epoch: int = 0,
+    stop_epoch: int | None = None,
+    checkpoint_folder: Path | None = None,
+    history_path: Path | None = None,
+) -> History:
+    """Train `new_model(recipe, data, seed)` in place, and return a row for every epoch so far.
+
+    Args:
+        callbacks: Get the train and epoch hooks, on the chief. They may add numbers to the logs
+            and set `model.stop_training`. There are no batch hooks: steps never return to Python.
+        start_epoch: Epochs that the model has already had. A checkpoint overrides it.
+        stop_epoch: Pause after this many. The learning rate follows the whole schedule, so a
+            later call with the same checkpoint folder ends as one unbroken call would.
+        checkpoint_folder: Where to save after each epoch, and to continue from.
+        history_path: A CSV file to keep up to date.
+
+    Raises:
+        DivergedError, OutOfMemoryError: Both are `UserError`s.
+    """
+    cluster = join_cluster()
+    hardware = find_hardware()
+    execution = choose_execution(hardware, recipe.hints, precision)
+    epochs = recipe.schedule.epochs
+    stop_epoch = epochs if stop_epoch is None else min(stop_epoch, epochs)
+    hooks = keras.callbacks.CallbackList(list(callbacks) if cluster.is_chief else [], model=model)
+    hooks.set_params({"epochs": stop_epoch, "verbose": 0})
+
+    with out_of_memory_explained(), cluster.watching_peers():
+        trainer = Trainer(model, recipe, data, seed, execution, cluster)
+        _announce(model, recipe, data, hardware, execution, cluster)
+        validate = validator(model, data.validation, recipe.schedule.batch_size)
+        history: History = []
+        model.stop_training = False
+        if stored := cluster.from_chief(stored_checkpoint(checkpoint_folder)):
+            checkpoint = Checkpoint.from_bytes(stored, checkpoint_folder)
+            trainer.restore(checkpoint.values)
+            history, model.stop_training = checkpoint.history, checkpoint.stopped
+            start_epoch = int(history[-1]["epoch"])
+            _log.info("Resuming after epoch %d of %d.", start_epoch, epochs)
+            if cluster.is_chief:
+                _write_history(history, history_path)
+
+        hooks.on_train_begin()
+        for epoch in range(start_epoch, stop_epoch):
+            if model.stop_training:
+                break
+            started = time.monotonic()
+            hooks.on_epoch_begin(epoch)
+            logs = trainer.train_epoch(epoch)
+            _check_finite([logs["loss"]], epoch, recipe, execution)
+            with cluster.together():
+                if cluster.is_chief:
+                    logs |= validate()
+                    _check_finite(
+                        [logs["val_loss"], *model.get_weights()], epoch, recipe, execution
+                    )
+                    history.append(_row(epoch, _with_callback_logs(hooks, epoch, logs)))
+                    if checkpoint_folder is not None:
+                        state = Checkpoint(trainer.state(), history, bool(model.stop_training))
+                        state.save(checkpoint_folder)
+                    _write_history(history, history_path)
+            history, model.stop_training = _chiefs(cluster, history, bool(model.stop_training))
+            _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
+        hooks.on_train_end(history[-1] if history else {})
+    return history
+
+
+def _with_callback_logs(
+    hooks: keras.callbacks.CallbackList, epoch: int, logs: dict[str, float]
+) -> dict[str, float]:
+    # `CallbackList` hands out a copy of the logs, which would lose what the callbacks add.
+    for callback in hooks.callbacks:
+        callback.on_epoch_end(epoch, logs)
+    return logs
+
+
+def _row(epoch: int, logs: dict[str, float]) -> dict[str, float]:
+    numbers = {name: float(value) for name, value in logs.items()}
+    return dict.fromkeys(COLUMNS, 0.0) | numbers | {"epoch": epoch + 1}
+
+
+def _chiefs(cluster: Cluster, history: History, stopped: bool) -> tuple[History, bool]:
+    return json.loads(cluster.from_chief(json.dumps([history, stopped]).encode()))
+
+
+def _check_finite(
+    values: Sequence[float | np.ndarray], epoch: int, recipe: Recipe, execution: Execution
+) -> None:
+    if all(np.isfinite(value).all() for value in values):
+        return
+    advice = f"a lower --learning-rate, such as {recipe.schedule.learning_rate / 10:g}"
+    if execution.precision != "float32":
+        advice += ", or with --precision float32"
+    raise DivergedError(
+        f"Training diverged in epoch {epoch + 1}: the loss became NaN or infinite. "
+        f"Train again with {advice}."
+    )
+
+
+def _write_history(history: History, path: Path | None) -> None:
+    if path is not None:
+        write_csv(pd.DataFrame(history), path)
+
+
+def _announce(
+    model: keras.Model,
+    recipe: Recipe,
+    data: PreparedData,
+    hardware: Hardware,
+    execution: Execution,
+    cluster: Cluster,
+) -> None:
+    shape = "x".join(map(str, data.shape))
+    _log.info(
+        f"Training {recipe.name} ({model.count_params():,} parameters) on {data.train.count:,} "
+        f"images of {shape} in {len(data.class_names)} classes."
+    )
+    choices = [execution.precision, "XLA" if execution.xla else "no XLA"]
+    if forms := convolution_forms(model, batch_size_for(recipe, data, cluster) // cluster.replicas):
+        choices.append(f"convolutions {', '.join(forms)}")
+    if cluster.replicas > 1:
+        choices.insert(0, f"{cluster.replicas} replicas under {type(cluster.strategy).__name__}")
+    _log.info("Device: %s; %s.", hardware.name, "; ".join(choices))
+    if execution.precision not in ("float32", *hardware.fast_precisions):
+        _log.warning("This device emulates %s, which is slower than float32.", execution.precision)
+
+
+def _report(row: dict[str, float], epochs: int, seconds_left: float) -> None:
+    _log.info(
+        f"Epoch {row['epoch']}/{epochs}: loss {row['loss']:.3f}, accuracy {row['accuracy']:.1%}, "
+        f"validation {row['val_accuracy']:.1%}, {row['images_per_second']:,.0f} images/s, "
+        f"{timedelta(seconds=round(seconds_left))} left"
+    )

@@ -1,0 +1,97 @@
+"""AdamW, SGD and loss scaling on TensorFlow's fused update kernels.
+
+Keras's optimizers emit a dozen small operations for each weight, which costs a small network a
+good share of its step. Here a weight takes one or two. Under `tf.distribute`, every replica applies
+the same summed gradients to its own copy.
+"""
+
+from collections.abc import Callable, Sequence
+
+import keras
+import tensorflow as tf
+
+from app.recipes import Schedule
+
+Gradients = Sequence[tf.Tensor]
+
+
+def _state(initial: tf.Tensor | float) -> tf.Variable:
+    return tf.Variable(initial, trainable=False)
+
+
+class AdamW:
+    """Adam with decoupled decay (Loshchilov and Hutter 2019), which spares biases and norms."""
+
+    BETA_2, EPSILON = 0.999, 1e-7
+
+    def __init__(self, weights: Sequence[keras.Variable], schedule: Schedule) -> None:
+        self._weights = weights
+        self._beta_1 = schedule.momentum
+        self._decay = schedule.weight_decay
+        self._updates = _state(0.0)
+        self._means = [_state(tf.zeros(weight.shape)) for weight in weights]
+        self._squares = [_state(tf.zeros(weight.shape)) for weight in weights]
+        self.variables = [self._updates, *self._means, *self._squares]
+
+    def apply(self, gradients: Gradients, rate: tf.Tensor) -> None:
+        self._updates.assign_add(1.0)
+        shared = {
+            "beta1_power": tf.pow(self._beta_1, self._updates),
+            "beta2_power": tf.pow(self.BETA_2, self._updates),
+            "beta1": tf.constant(self._beta_1, tf.float32),
+            "beta2": tf.constant(self.BETA_2),
+            "epsilon": tf.constant(self.EPSILON),
+            "lr": rate,
+        }
+        kept = 1 - rate * self._decay
+        slots = zip(self._weights, gradients, self._means, self._squares, strict=True)
+        for weight, gradient, mean, square in slots:
+            if self._decay and weight.ndim > 1:
+                weight.value.assign(weight.value * kept)
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle, m=mean.handle, v=square.handle, grad=gradient, **shared
+            )
+
+
+class Sgd:
+    """PyTorch's SGD: decay joins every gradient before momentum. Keras's bypasses momentum."""
+
+    def __init__(self, weights: Sequence[keras.Variable], schedule: Schedule) -> None:
+        self._weights = weights
+        self._momentum = schedule.momentum
+        self._decay = schedule.weight_decay
+        self.variables = [_state(tf.zeros(weight.shape)) for weight in weights]
+
+    def apply(self, gradients: Gradients, rate: tf.Tensor) -> None:
+        momentum = tf.constant(self._momentum, tf.float32)
+        for weight, gradient, total in zip(self._weights, gradients, self.variables, strict=True):
+            decayed = gradient + self._decay * weight.value if self._decay else gradient
+            tf.raw_ops.ResourceApplyMomentum(
+                var=weight.handle, accum=total.handle, lr=rate, grad=decayed, momentum=momentum
+            )
+
+
+OPTIMIZERS: dict[str, type[AdamW | Sgd]] = {"adamw": AdamW, "sgd": Sgd}
+
+
+class LossScale:
+    """Keeps float16 gradients from underflowing (Micikevicius et al. 2018).
+
+    A step that overflows is skipped and halves the factor; a long run of good steps doubles it.
+    """
+
+    INITIAL, STEPS_TO_GROW = 2.0**15, 2000
+
+    def __init__(self) -> None:
+        self.factor = _state(self.INITIAL)
+        self._good_steps = _state(0.0)
+        self.variables = [self.factor, self._good_steps]
+
+    def apply_if_finite(self, gradients: Gradients, apply: Callable[[Gradients], None]) -> None:
+        unscaled = [gradient / self.factor for gradient in gradients]
+        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in unscaled])
+        tf.cond(finite, lambda: apply(unscaled), lambda: None)
+        good_steps = tf.where(finite, self._good_steps + 1, 0.0)
+        change = tf.where(finite, tf.where(good_steps >= self.STEPS_TO_GROW, 2.0, 1.0), 0.5)
+        self.factor.assign(self.factor * change)
+        self._good_steps.assign(good_steps % self.STEPS_TO_GROW)

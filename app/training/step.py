@@ -1,0 +1,142 @@
+"""The compiled training step: the same on one device, several, or several machines."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from app.recipes import Schedule
+from app.training.optimizers import OPTIMIZERS, Gradients, LossScale
+
+
+def logits_of(model: keras.Model) -> keras.Model:
+    """The model up to its `logits` layer, with the same weights."""
+    return keras.Model(model.input, model.get_layer("logits").output)
+
+
+def summed_scores(
+    logits: tf.Tensor,
+    labels: tf.Tensor,
+    smoothing: float = 0.0,
+    class_weights: np.ndarray | None = None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The batch's total cross-entropy, in float32, and its number of right answers."""
+    logits, labels = tf.cast(logits, tf.float32), tf.cast(labels, tf.int64)
+    spread = smoothing / logits.shape[-1]
+    targets = tf.one_hot(labels, logits.shape[-1], 1.0 - smoothing + spread, spread)
+    if class_weights is not None:
+        targets *= tf.gather(class_weights.astype(np.float32), labels)[:, None]
+    loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits))
+    return loss, tf.reduce_sum(tf.cast(tf.argmax(logits, -1) == labels, tf.float32))
+
+
+class TrainingStep:
+    """Updates a model from batches of pixels (n, h, w, c) and integer labels (n,).
+
+    Make it under the same `tf.distribute` scope as the model; the model's dtype policy sets the
+    precision. `one` is a single step, as the benchmark times it, and `many` loops over that step
+    without returning to Python:
+
+        step = TrainingStep(model, Schedule(batch_size=128))
+        loss, accuracy = step.one(images, labels, tf.constant(1e-3))
+
+    `schedule.batch_size` must be the true size of a batch over all workers.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        schedule: Schedule,
+        *,
+        xla: bool = False,
+        class_weights: np.ndarray | None = None,
+    ) -> None:
+        self._strategy = tf.distribute.get_strategy()
+        self._network = logits_of(model)
+        self._weights = self._network.trainable_variables
+        self._schedule = schedule
+        self._class_weights = class_weights
+        self._optimizer = OPTIMIZERS[schedule.optimizer](self._weights, schedule)
+        in_float16 = model.get_layer("logits").compute_dtype == "float16"
+        self._loss_scale = LossScale() if in_float16 else None
+        self._xla = xla
+        self.variables: list[keras.Variable | tf.Variable] = [
+            *model.variables,
+            *self._optimizer.variables,
+            *(self._loss_scale.variables if self._loss_scale else ()),
+        ]
+        """All that a checkpoint must hold, batch statistics and dropout's seeds included."""
+        self.one = tf.function(self._one, autograph=False)
+        self.many = tf.function(self._many, autograph=False)
+
+    def _one(self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        """Return the loss and the accuracy of the global batch."""
+        replicas = len(self._strategy.experimental_local_results(self._weights[0].value))
+        shares = (self._share_out(images, replicas), self._share_out(labels, replicas))
+        scores = self._strategy.run(self._on_replica, (*shares, rate))
+        return self._strategy.experimental_local_results(scores)[0]
+
+    def _many(self, batches: tf.data.Iterator, rates: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+        """Take a step at each rate, adding its scores to `totals`, until a loss is not finite."""
+
+        def go_on(index: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+            return (index < tf.size(rates)) & tf.math.is_finite(totals[0])
+
+        def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            scores = self._one(*next(batches), rates[index])
+            return index + 1, totals + tf.cast(scores, totals.dtype)
+
+        return tf.while_loop(go_on, step, (0, totals), parallel_iterations=1)[1]
+
+    def _share_out(self, batch: tf.Tensor, replicas: int) -> tf.Tensor:
+        """Cut this worker's batch among its replicas. Shares may differ in size by one."""
+        if replicas == 1:
+            return batch
+        size = batch.shape[0] or tf.shape(batch)[0]
+
+        def share(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+            index = context.replica_id_in_sync_group % replicas
+            return batch[size * index // replicas : size * (index + 1) // replicas]
+
+        return self._strategy.experimental_distribute_values_from_function(share)
+
+    def _on_replica(self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        differentiate, update = self._differentiate, self._update
+        if self._xla:  # in two parts, because the exchange between replicas stays outside XLA
+            differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
+            update = tf.function(update, jit_compile=True, autograph=False)
+        results = differentiate(images, labels)
+        if self._strategy.num_replicas_in_sync > 1:
+            results = tf.distribute.get_replica_context().all_reduce("SUM", results)
+        scores, *gradients = results
+        update(gradients, rate)
+        return scores
+
+    def _differentiate(self, images: tf.Tensor, labels: tf.Tensor) -> Sequence[tf.Tensor]:
+        """This replica's part of the scores and gradients. Parts add up to the global mean."""
+        batch_size = self._schedule.batch_size
+        with tf.GradientTape() as tape:
+            logits = self._network(tf.cast(images, tf.float32), training=True)
+            total, right = summed_scores(
+                logits, labels, self._schedule.label_smoothing, self._class_weights
+            )
+            loss = total / batch_size
+            for penalty in self._network.losses:
+                loss += tf.nn.scale_regularization_loss(tf.cast(penalty, tf.float32))
+            objective = loss * self._loss_scale.factor if self._loss_scale else loss
+        weights = [weight.value for weight in self._weights]
+        gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
+        return [tf.stack([loss, right / batch_size]), *map(tf.convert_to_tensor, gradients)]
+
+    def _update(self, gradients: Gradients, rate: tf.Tensor) -> None:
+        def apply(gradients: Gradients) -> None:
+            self._optimizer.apply(gradients, rate)
+            for weight in self._weights:
+                if weight.constraint is not None:
+                    weight.assign(weight.constraint(weight))
+
+        if self._loss_scale:
+            self._loss_scale.apply_if_finite(gradients, apply)
+        else:
+            apply(gradients)

@@ -1,0 +1,240 @@
+"""The main flow, shared by `train` and `tune`: records, fit, evaluate, export."""
+
+import dataclasses
+import logging
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import pandas as pd
+
+from app.evaluation.scoring import score_run
+from app.plans import Plan, check_resumable, find_resumable
+from app.recipes import Recipe
+from app.runs import ExportSettings, Manifest, Run, is_run, new_folder
+from app.serving.exporter import check_export_target, export_run, find_export
+from app.training import DivergedError, OutOfMemoryError, fit, new_model
+from app.training.cluster import Cluster, join_cluster
+from app.training.devices import choose_execution, find_hardware
+from app.training.trainer import batch_size_for
+from pipelines.atomic import atomic_file
+from pipelines.errors import UserError
+from pipelines.prepared import PreparedData, prepare
+from pipelines.settings import DataSettings, Shape
+from pipelines.sources import Source, open_source
+
+RUNS = Path("runs")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    scales: pd.DataFrame
+    export: Path | None
+
+
+def prepare_data(recipe: Recipe, settings: DataSettings) -> PreparedData:
+    """The records that `recipe` trains on, at the input size that suits it and the images."""
+    source = open_source(settings)
+    return _records(source, recipe, settings, _input_shape(source, recipe, settings))
+
+
+def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outcome | None:
+    """Take a run from wherever it stands to its export. Only a cluster's chief gets the outcome.
+
+    Nothing is written to `out` until the data, the network and the export's name have proved good.
+    With `resume`, a run that had not begun when it was killed begins now.
+    """
+    cluster = join_cluster()
+    with cluster.watching_peers(), ExitStack() as held:
+        if not cluster.is_chief:
+            _follow(plan, cluster)
+            return None
+        with cluster.together():
+            run, manifest, data = _settle(plan, out, resume, held)
+        finished = run is not None and run.is_finished()
+        cluster.from_chief(b"" if finished else manifest.to_json().encode())
+        if run is not None and finished:
+            _log.info("%s has already finished training.", run.folder)
+            return Outcome(run, _stored_scales(run), _export_once(run, manifest.export))
+
+        with cluster.together():
+            model = _checked_model(manifest, data, cluster)
+        with cluster.together():
+            run = run or _begin(manifest, data, out, held)
+        with _resumable(run):
+            _fit(model, manifest, data, run)
+            with cluster.together():
+                return _finish(run, manifest, model, data)
+
+
+def _follow(plan: Plan, cluster: Cluster) -> None:
+    """Train beside the chief, on its settings and this machine's copy of the data."""
+    cluster.wait()
+    if not (sent := cluster.from_chief(b"")):
+        return
+    manifest = Manifest.from_json(sent.decode())
+    with cluster.together():
+        settings = dataclasses.replace(manifest.data, data=plan.data.data or manifest.data.data)
+        source = open_source(settings)
+        _check_same_data(source, manifest)
+        data = _records(source, manifest.recipe, settings, manifest.input_shape)
+        model = _checked_model(manifest, data, cluster)
+    cluster.wait()
+    _fit(model, manifest, data, None)
+    cluster.wait()
+
+
+def _settle(
+    plan: Plan, out: Path | None, resume: bool, held: ExitStack
+) -> tuple[Run | None, Manifest, PreparedData]:
+    """Find and lock the run to resume, if there is one, and fix every setting."""
+    run = Run(out) if out is not None and resume and is_run(out) else None
+    if run is None and out is not None:
+        Run(out).check_vacant()
+        if resume and plan == Plan():
+            raise UserError(
+                f"{out} holds no run to resume. If training was stopped before it began, "
+                "repeat the original command."
+            )
+    source = open_source(plan.data)
+    if resume and out is None:
+        run = find_resumable(plan, _default_folder(source, plan.recipe))
+    if run is None:
+        if resume:
+            _log.info("Found no run to resume, so this one starts from the beginning.")
+        manifest = _new_manifest(plan, source)
+    else:
+        held.enter_context(run.locked())
+        manifest = _resumed_manifest(plan, source, run)
+    if manifest.export.export:
+        target = manifest.export
+        check_export_target(target.name, target.export_to, source.class_names, source.channels)
+    if run is not None and manifest != run.manifest():
+        run.write_manifest(manifest)
+    if source.is_photos and not manifest.recipe.hints.suits_photos:
+        _log.info(
+            "%s is a paper's small network. For photos, try "
+            "--recipe jitter --backbone hf://timm/resnet18.a1_in1k",
+            manifest.recipe.name,
+        )
+    return run, manifest, _records(source, manifest.recipe, manifest.data, manifest.input_shape)
+
+
+def _new_manifest(plan: Plan, source: Source) -> Manifest:
+    return Manifest(
+        recipe=plan.recipe,
+        data=dataclasses.replace(plan.data, data=source.location),
+        fingerprint=source.fingerprint,
+        class_names=tuple(source.class_names),
+        input_shape=_input_shape(source, plan.recipe, plan.data),
+        protocols=plan.protocols,
+        seed=plan.seed,
+        published=source.is_published,
+        precision=choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
+        export=plan.export.absolute(),
+    )
+
+
+def _resumed_manifest(plan: Plan, source: Source, run: Run) -> Manifest:
+    check_resumable(plan, run)
+    manifest = run.manifest()
+    _check_same_data(source, manifest)
+    return dataclasses.replace(
+        manifest,
+        data=dataclasses.replace(manifest.data, data=source.location),
+        export=manifest.export if plan.export == ExportSettings() else plan.export.absolute(),
+    )
+
+
+def _check_same_data(source: Source, manifest: Manifest) -> None:
+    if source.fingerprint != manifest.fingerprint:
+        raise UserError(
+            f"The images or labels in {source.location or source.name} are not those that the run "
+            "began with. Point --data at an unchanged copy, or start a new run."
+        )
+
+
+def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:
+    return (*recipe.input_size(source.native_size, settings.image_size), source.channels)
+
+
+def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
+    return prepare(source, settings, shape, headroom=max(1.0, *recipe.augmentation.zoom))
+
+
+def _default_folder(source: Source, recipe: Recipe) -> Path:
+    return RUNS / f"{source.name}-{recipe.name}"
+
+
+def _checked_model(manifest: Manifest, data: PreparedData, cluster: Cluster) -> keras.Model:
+    """Build what could still be refused: the splits, the batch and the network."""
+    _ = data.train, data.validation
+    batch_size_for(manifest.recipe, data, cluster)
+    return new_model(manifest.recipe, data, manifest.seed)
+
+
+def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:
+    seen = data.seen_digests()
+    run = Run(out or new_folder(_default_folder(data.source, manifest.recipe)))
+    held.enter_context(run.locked())
+    run.check_vacant()  # another process may have been quicker
+    run.begin(manifest, seen)
+    _log.info("Run folder: %s", run.folder)
+    return run
+
+
+@contextmanager
+def _resumable(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(
+            f"To go on: scaleproof train --out {shlex.quote(str(run.folder))} --resume"
+        )
+        raise
+    except (DivergedError, OutOfMemoryError):
+        if not run.checkpoint_folder.exists():  # nothing to keep, so free the name for a new try
+            run.abandon()
+        raise
+
+
+def _fit(model: keras.Model, manifest: Manifest, data: PreparedData, run: Run | None) -> None:
+    fit(
+        model,
+        manifest.recipe,
+        data,
+        seed=manifest.seed,
+        precision=manifest.precision,
+        checkpoint_folder=run.checkpoint_folder if run else None,
+        history_path=run.history_path if run else None,
+    )
+
+
+def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData) -> Outcome:
+    """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
+    with atomic_file(run.model_path) as scratch:
+        model.save(scratch)
+    scales = score_run(run, model, data, manifest.protocols)
+    export = _export_once(run, manifest.export)
+    shutil.rmtree(run.checkpoint_folder)
+    return Outcome(run, scales, export)
+
+
+def _export_once(run: Run, settings: ExportSettings) -> Path | None:
+    if not settings.export:
+        return None
+    if published := run.export_path() or find_export(run, settings.export_to):
+        run.record_export(published)  # a kill may have come between publishing and recording
+        return published
+    return export_run(run, name=settings.name, export_to=settings.export_to)
+
+
+def _stored_scales(run: Run) -> pd.DataFrame:
+    return pd.read_csv(run.scales_path, dtype={"scale": str})
