@@ -1,0 +1,39 @@
+"""`scaleproof export`: write a run's model as the next version."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from app.console import command, load_tensorflow, parse
+from app.runs import Run
+from app.serving.catalog import Format
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Export a run's model, check it against the Keras model, and print the version's folder."""
+
+    run: Positional[Path]
+    """A folder that `train` or `tune` wrote."""
+    name: str | None = None
+    """Export as the next version of this model. The default is a new model named as the run."""
+    export_to: Path = Path("saved_models")
+    """Folder of exported models."""
+    format: Format = "saved_model"
+    """Every version is a SavedModel. `onnx` adds model.onnx to it, and `litert` model.tflite."""
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    flags = parse(Flags, argv, prog="scaleproof export")
+    run = Run.open(flags.run)
+    load_tensorflow()
+    from app.serving.exporter import export_run
+
+    print(export_run(run, name=flags.name, export_to=flags.export_to, format=flags.format))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""The layout of exports, `<name>/<version>/`, and what each version says about itself."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from app.runs import Run, is_run
+from pipelines.errors import UserError
+from pipelines.settings import Fit, Shape
+
+Format = Literal["saved_model", "onnx", "litert"]
+
+FORMAT_VERSION = 1
+CARD_FILE = "assets.extra/model.json"
+RUN_FOLDER = "assets.extra/run"
+"""Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""
+
+
+class _Versioned(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+
+
+class ModelCard(_Versioned, frozen=True):
+    """The contents of `assets.extra/model.json`."""
+
+    class_names: tuple[str, ...] = Field(min_length=1)
+    input_shape: Shape
+    fit: Fit
+    recipe: str
+    run_id: str
+    accuracy_by_scale: dict[str, dict[str, float]] = {}
+    """By protocol, then by scale: a whole percentage or `all`."""
+
+
+def read_card(version: Path) -> ModelCard:
+    """Read a version's card, refusing one that a later release wrote."""
+    path = version / CARD_FILE
+    try:
+        text = path.read_bytes()
+        written_as = _Versioned.model_validate_json(text).format_version
+        if written_as > FORMAT_VERSION:
+            raise UserError(
+                f"{version} has format version {written_as}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade scaleproof."
+            )
+        return ModelCard.model_validate_json(text)
+    except (OSError, ValidationError) as error:
+        raise UserError(
+            f"{path} is missing or damaged, so {version} is not a whole scaleproof export. "
+            "Write one with `scaleproof export RUN`."
+        ) from error
+
+
+def versions(model_folder: Path) -> dict[int, Path]:
+    """A model's version folders, oldest first. As in TensorFlow Serving, only numbers count."""
+    if not model_folder.is_dir():
+        return {}
+    found = {
+        int(child.name): child
+        for child in model_folder.iterdir()
+        if child.name.isascii() and child.name.isdigit() and child.is_dir()
+    }
+    return dict(sorted(found.items()))
+
+
+def models(root: Path) -> dict[str, dict[int, Path]]:
+    """The versions of every model under `root`, by name. Hidden folders are work in progress."""
+    children = sorted(child for child in root.iterdir() if not child.name.startswith("."))
+    return {child.name: found for child in children if (found := versions(child))}
+
+
+def is_export(path: Path) -> bool:
+    """Whether `path` is a version, or a model's folder, that scaleproof wrote."""
+    return any((folder / CARD_FILE).is_file() for folder in (path, *versions(path).values()))
+
+
+def find_version(path: Path) -> Path:
+    """The version that `path` means: itself, a model's latest, or a run's export."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give an export's folder, one version, or a run.")
+    if (path / "saved_model.pb").is_file() or (path / CARD_FILE).is_file():
+        return path
+    if is_run(path):
+        return _export_of(Run.open(path))
+    if found := versions(path):
+        return found[max(found)]
+    inside = [str(path / name) for name in models(path)] if path.is_dir() else []
+    advice = f"Choose one of: {', '.join(inside)}." if inside else "Give one of those."
+    raise UserError(f"{path} is not an export's folder, a version or a run. {advice}")
+
+
+def _export_of(run: Run) -> Path:
+    version = run.export_path()
+    if version is None or read_card(version).run_id != run.manifest().run_id:
+        raise UserError(
+            f"The run {run.folder} has no export, or its export was moved or replaced. "
+            f"Write one with `scaleproof export {run.folder}`."
+        )
+    return version
+
+
+def find_export(run: Run, root: Path) -> Path | None:
+    """A version under `root` that was made from `run`, whether or not the run recorded it."""
+    run_id = run.manifest().run_id
+    for found in models(root).values() if root.is_dir() else ():
+        for version in reversed(found.values()):
+            with suppress(UserError):
+                if read_card(version).run_id == run_id:
+                    return version
+    return None
+
+
+def check_root(root: Path) -> None:
+    """Refuse a folder to serve that is missing, or is one or two levels too deep."""
+    if not root.is_dir():
+        raise UserError(
+            f"{root} is not a folder. Train a model first, or name your exports' folder."
+        )
+    if is_export(root):
+        above = root.resolve().parents[1 if (root / CARD_FILE).is_file() else 0]
+        raise UserError(f"{root} is one model. Serve the folder of models that holds it: {above}")

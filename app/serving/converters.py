@@ -1,0 +1,92 @@
+"""ONNX and LiteRT files. Both take uint8 `images` at the input size and give `probabilities`."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from app.serving.graph import frozen
+from pipelines.errors import UserError
+
+Classifier = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Converter:
+    """One more file for a version's folder."""
+
+    title: str
+    extra: str
+    modules: tuple[str, ...]
+    file_name: str
+    convert: Callable[[Any], bytes]
+    load: Callable[[bytes], Classifier]
+
+    def write(self, model: keras.Model, folder: Path) -> Classifier:
+        """Write the file, and return it as its own runtime has read it back."""
+        if not all(importlib.util.find_spec(module) for module in self.modules):
+            raise UserError(
+                f"Writing the {self.title} needs more packages: "
+                f"pip install 'scaleproof[{self.extra}]'"
+            )
+        # One form for every batch size leaves the graph without branches, which runtimes prefer.
+        classify = frozen(model, batch_size=1)
+        function = tf.function(
+            lambda images: {"probabilities": classify(images)},
+            input_signature=[tf.TensorSpec(model.input_shape, tf.uint8, name="images")],
+            autograph=False,
+        )
+        path = folder / self.file_name
+        try:
+            path.write_bytes(self.convert(function))
+            return self.load(path.read_bytes())
+        except OSError:
+            raise
+        except Exception as error:  # Each converter and runtime has exceptions of its own.
+            raise UserError(
+                f"This network does not convert to the {self.title}; its SavedModel is not "
+                f"affected. The converter said: {str(error).strip()[:500]}"
+            ) from error
+
+
+def _to_onnx(function: Any) -> bytes:
+    import tf2onnx
+
+    model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=17)
+    return model.SerializeToString()
+
+
+def _load_onnx(content: bytes) -> Classifier:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(["probabilities"], {"images": images})[0]
+
+
+def _to_litert(function: Any) -> bytes:
+    owner = tf.Module()  # The converter writes a signature only for a function with an owner.
+    owner.function = function
+    concrete = function.get_concrete_function()
+    return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()
+
+
+def _load_litert(content: bytes) -> Classifier:
+    from ai_edge_litert.interpreter import Interpreter
+
+    run = Interpreter(model_content=content).get_signature_runner("serving_default")
+    return lambda images: run(images=images)["probabilities"]
+
+
+CONVERTERS = {
+    "onnx": Converter(
+        "ONNX model", "onnx", ("tf2onnx", "onnxruntime"), "model.onnx", _to_onnx, _load_onnx
+    ),
+    "litert": Converter(
+        "LiteRT model", "litert", ("ai_edge_litert",), "model.tflite", _to_litert, _load_litert
+    ),
+}

@@ -1,0 +1,128 @@
+"""From a finished run to a published version."""
+
+import csv
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from app.runs import Run
+from app.serving.catalog import CARD_FILE, RUN_FOLDER, Format, ModelCard, find_export
+from app.serving.converters import CONVERTERS
+from app.serving.graph import write_saved_model
+from app.serving.predictor import Predictor
+from app.serving.publishing import check_target as check_export_target
+from app.serving.publishing import draft, publish, unused_name
+from pipelines.errors import UserError
+from pipelines.geometry import fit_images
+from pipelines.settings import Shape
+
+__all__ = ["check_export_target", "export_run", "find_export"]
+
+TOLERANCE = 1e-4
+"""The most that an export's probability may differ from the Keras model's."""
+
+_log = logging.getLogger(__name__)
+
+
+def export_run(
+    run: Run,
+    *,
+    name: str | None = None,
+    export_to: Path = Path("saved_models"),
+    format: Format = "saved_model",
+) -> Path:
+    """Publish the run's model as a new version, record that in the run, and return its folder.
+
+    Without `name` the version is the first of a new model, so nothing that is live changes.
+    Every version is a SavedModel, and another `format` adds its file to the folder, so a server
+    never meets a latest version that it cannot load.
+    """
+    card = _card(run)
+    check_export_target(name, export_to, card.class_names, card.input_shape[-1])
+    model = _load_model(run)
+    try:
+        with draft(export_to) as folder:
+            write_saved_model(model, folder, card.class_names, card.fit)
+            Run(folder / RUN_FOLDER).begin(run.manifest(), run.seen_digests())
+            (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+            _compare("SavedModel", Predictor(folder).probabilities, model, card, any_size=True)
+            if converter := CONVERTERS.get(format):
+                _compare(converter.title, converter.write(model, folder), model, card)
+            # Another exporter may have taken the name while this one waited for its turn.
+            check_export_target(name, export_to, card.class_names, card.input_shape[-1])
+            version = publish(folder, export_to / (name or unused_name(export_to, run.name)))
+    except OSError as error:
+        raise UserError(f"Cannot export to {export_to}: {error}.") from error
+    run.record_export(version)
+    return version
+
+
+def _card(run: Run) -> ModelCard:
+    manifest = run.manifest()
+    accuracy: dict[str, dict[str, float]] = {}
+    if run.scales_path.is_file():
+        with run.scales_path.open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file):
+                accuracy.setdefault(row["protocol"], {})[row["scale"]] = float(row["accuracy"])
+    return ModelCard(
+        class_names=manifest.class_names,
+        input_shape=manifest.input_shape,
+        fit=manifest.data.fit,
+        recipe=manifest.recipe.name,
+        run_id=manifest.run_id,
+        accuracy_by_scale=accuracy,
+    )
+
+
+def _load_model(run: Run) -> keras.Model:
+    if not run.model_path.is_file():
+        raise UserError(
+            f"The run {run.folder} has no model yet. "
+            f"Finish it with `scaleproof train --out {run.folder} --resume`."
+        )
+    try:
+        return keras.saving.load_model(run.model_path, compile=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot load {run.model_path}: {error}") from error
+
+
+def _compare(
+    what: str,
+    exported: Callable[[np.ndarray], np.ndarray],
+    model: keras.Model,
+    card: ModelCard,
+    *,
+    any_size: bool = False,
+) -> None:
+    """Refuse an export that does not give the Keras model's probabilities."""
+    height, width, channels = card.input_shape
+    batches = [_probes(8, card.input_shape)]
+    batches.append(
+        _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
+    )
+    fitted = [fit_images(tf.constant(batch), (height, width), card.fit) for batch in batches]
+    expected = model(tf.cast(tf.concat(fitted, axis=0), tf.float32), training=False).numpy()
+    if not np.isfinite(expected).all():
+        raise UserError(
+            "The model's outputs are not finite, so nothing was exported. "
+            "Train it again with a lower --learning-rate."
+        )
+    difference = np.abs(np.concatenate([exported(batch) for batch in batches]) - expected).max()
+    if not difference <= TOLERANCE:
+        raise UserError(
+            f"The {what} differs from the Keras model by {difference:.1e} in a probability, "
+            f"more than {TOLERANCE:.0e}, so nothing was exported."
+        )
+    _log.info("The %s matches the Keras model within %.0e.", what, max(difference, 1e-7))
+
+
+def _probes(count: int, shape: Shape) -> np.ndarray:
+    """Blobs with grain. Pure noise drives a model to one certain answer, which hides errors."""
+    random = np.random.default_rng(0)
+    blobs = tf.image.resize(random.uniform(0, 224, (count, 5, 5, shape[-1])), shape[:2]).numpy()
+    brightness = np.linspace(1, 0.25, count).reshape(-1, 1, 1, 1)
+    return (brightness * (blobs + random.uniform(0, 31, blobs.shape))).astype(np.uint8)

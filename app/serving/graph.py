@@ -1,0 +1,56 @@
+"""The graph of an export: fit the images, classify them, name the class."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from app.models import for_inference
+from pipelines.geometry import fit_images
+from pipelines.settings import Fit
+
+
+def frozen(model: keras.Model, batch_size: int | None = None) -> Callable[[tf.Tensor], tf.Tensor]:
+    """The model as a function of uint8 images at its input size, to be traced.
+
+    The weights enter as constants. TensorFlow can then fold batch normalisation and lay out each
+    filter once, at load time, which it cannot do with variables.
+    """
+    model = for_inference(model, batch_size)
+    trainable = [variable.numpy() for variable in model.trainable_variables]
+    others = [variable.numpy() for variable in model.non_trainable_variables]
+
+    def probabilities(images: tf.Tensor) -> tf.Tensor:
+        pixels = tf.cast(images, tf.float32)
+        return model.stateless_call(trainable, others, pixels, training=False)[0]
+
+    return probabilities
+
+
+def write_saved_model(
+    model: keras.Model, folder: Path, class_names: Sequence[str] | None = None, fit: Fit = "crop"
+) -> None:
+    """Write a SavedModel whose `serving_default` takes uint8 images of any height and width."""
+    _, height, width, channels = model.input_shape
+    names = class_names or [str(label) for label in range(model.output_shape[-1])]
+    classify = frozen(model)
+
+    @tf.function(
+        input_signature=[tf.TensorSpec((None, None, None, channels), tf.uint8, name="images")],
+        autograph=False,
+    )
+    def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        fitted = fit_images(images, (height, width), fit)
+        probabilities = classify(tf.ensure_shape(fitted, model.input_shape))
+        label = tf.gather(tf.constant(list(names)), tf.argmax(probabilities, axis=-1))
+        return {"probabilities": probabilities, "label": label}
+
+    module = tf.Module()
+    module.serve = serve
+    tf.saved_model.save(
+        module,
+        str(folder),
+        signatures={"serving_default": serve},
+        options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+    )

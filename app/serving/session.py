@@ -1,0 +1,61 @@
+"""A SavedModel in TensorFlow's session loader, which is how TensorFlow Serving runs one.
+
+Unlike `tf.saved_model.load`, it rebuilds no Python objects: a call costs less, and the memory
+comes back when the model is dropped.
+"""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.errors import UserError
+
+SIGNATURE = "serving_default"
+INPUT = "images"
+
+
+class ModelSession:
+    """Runs `serving_default`. Threads may share one."""
+
+    def __init__(self, folder: Path) -> None:
+        # On recent GPUs TensorFlow would otherwise round float32 products to 10 bits.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True})
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        try:
+            with self._session.graph.as_default(), _literal(folder) as path:
+                meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], path)
+        # Damage surfaces as whatever the protobuf, graph or checkpoint reader happens to raise.
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise UserError(f"Cannot load {folder}: {reason} Export the run again.") from error
+        self.signature = type(meta_graph.signature_def[SIGNATURE])()
+        self.signature.CopyFrom(meta_graph.signature_def[SIGNATURE])
+        if list(self.signature.inputs) != [INPUT] or "probabilities" not in self.signature.outputs:
+            raise UserError(f"{folder} has no `{SIGNATURE}` from `{INPUT}` to `probabilities`.")
+        tensor = self._session.graph.get_tensor_by_name
+        self._input = tensor(self.signature.inputs[INPUT].name)
+        self._outputs = {
+            name: tensor(info.name) for name, info in sorted(self.signature.outputs.items())
+        }
+
+    def run(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        """Every output, by name, for uint8 images (n, height, width, channels)."""
+        return self._session.run(self._outputs, {self._input: images})
+
+
+@contextmanager
+def _literal(folder: Path) -> Iterator[str]:
+    """TensorFlow reads a checkpoint's path as a pattern, so `models [old]` needs another name."""
+    if not glob.has_magic(str(folder)):
+        yield str(folder)
+        return
+    with TemporaryDirectory() as scratch:
+        link = Path(scratch, "model")
+        link.symlink_to(folder.resolve())
+        yield str(link)
