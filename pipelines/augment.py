@@ -62,7 +62,7 @@ def _axis_weights(
     stored: int, length: int, zoom: tf.Tensor, shift: tf.Tensor, fill: tf.Tensor
 ) -> tf.Tensor:
     """(n, length, stored): each output pixel's share of each stored pixel, along one axis."""
-    resized = tf.maximum(tf.cast(zoom * length + 0.5, tf.int32), 1)[:, None]
+    resized = tf.maximum(tf.cast(tf.round(zoom * length), tf.int32), 1)[:, None]
     start = tf.truncatediv(length - resized, 2) + shift[:, None]
     position = tf.range(length) - start
     shown = ((position >= 0) & (position < resized)) | (fill == "mirror")[:, None]

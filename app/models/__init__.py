@@ -24,6 +24,8 @@ def build_model(network: Network, task: Task) -> keras.Model:
         features = architecture.features(pixels, network, task)
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
-    logits = keras.layers.Dense(task.classes, name="logits")(features)
+    initializer = getattr(architecture, "LOGITS_INITIALIZER", "glorot_uniform")
+    classifier = keras.layers.Dense(task.classes, kernel_initializer=initializer, name="logits")
+    logits = classifier(features)
     probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
     return keras.Model(pixels, probabilities, name=network.architecture)

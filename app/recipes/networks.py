@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 from tyro.conf import Suppress
 
+from app.recipes.pixels import PixelScaling
+from pipelines.errors import UserError
+
 
 @dataclass(frozen=True)
 class LeNet5:
@@ -48,4 +51,35 @@ class Sicnn:
     """Normalise across channels after each pooling."""
 
 
-Network = Annotated[LeNet5 | Sfcnn | Sicnn, Field(discriminator="architecture")]
+@dataclass(frozen=True)
+class Convnet:
+    """A small residual network, trained from scratch."""
+
+    architecture: Suppress[Literal["convnet"]] = "convnet"
+    widths: tuple[int, ...] = (32, 96, 192)
+    """Filters in each stage. A stage halves the image."""
+
+
+@dataclass(frozen=True)
+class Pretrained(PixelScaling):
+    """A new classifier on a pretrained backbone. A KerasHub preset brings its own pixel range."""
+
+    architecture: Suppress[Literal["pretrained"]] = "pretrained"
+    backbone: Suppress[str] = ""
+    """A KerasHub preset, or the absolute path of a .keras file."""
+    fine_tune: float = 0.25
+    """Share of the backbone's layers that train, counted from its output. 0 freezes them all."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.fine_tune <= 1:
+            raise UserError(f"--fine-tune must lie between 0 and 1, not {self.fine_tune}.")
+
+    @property
+    def is_file(self) -> bool:
+        return self.backbone.endswith(".keras") and "://" not in self.backbone
+
+
+Network = Annotated[
+    LeNet5 | Sfcnn | Sicnn | Convnet | Pretrained, Field(discriminator="architecture")
+]

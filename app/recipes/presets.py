@@ -1,7 +1,10 @@
 """The named recipes. `docs/recipes.md` gives each one's run time and the accuracy to expect."""
 
-from app.recipes.networks import LeNet5, Sfcnn, Sicnn
-from app.recipes.settings import Recipe, Schedule, Sizes
+from dataclasses import replace
+
+from app.recipes.networks import Convnet, LeNet5, Pretrained, Sfcnn, Sicnn
+from app.recipes.settings import Hints, Recipe, Schedule, Sizes
+from pipelines.settings import Augmentation
 
 DEFAULT_RECIPE = "sfcnn"
 
@@ -9,6 +12,16 @@ _LENET_SIZES = Sizes(smallest=24, default=32, native_up_to=64, largest=224)
 _COLUMN_SIZES = Sizes(smallest=8, default=32, native_up_to=48, largest=96)
 _COLUMN_SCHEDULE = Schedule(epochs=8, batch_size=128)
 _COLUMN_WIDTHS = (32, 32, 64)
+
+_PLAIN = Recipe(
+    "plain",
+    Convnet(),
+    Sizes(smallest=8, default=64, native_up_to=64, largest=512),
+    Schedule(epochs=20, batch_size=64, learning_rate=5e-3, warmup=0.15, label_smoothing=0.1),
+    Augmentation(mirror=True, shift=0.0625),
+    Hints(bfloat16_on_cpu=True, suits_photos=True),
+)
+_JITTER = replace(_PLAIN, name="jitter", augmentation=replace(_PLAIN.augmentation, zoom=(0.5, 1.5)))
 
 PRESETS = {
     recipe.name: recipe
@@ -24,5 +37,21 @@ PRESETS = {
             _COLUMN_SCHEDULE,
         ),
         Recipe("sicnn", Sicnn(widths=_COLUMN_WIDTHS), _COLUMN_SIZES, _COLUMN_SCHEDULE),
+        # What a practitioner would try first
+        _PLAIN,
+        _JITTER,
     )
 }
+
+BACKBONE_PRESETS = {
+    recipe.name: replace(
+        recipe,
+        network=Pretrained(),
+        sizes=Sizes(smallest=16, default=160, native_up_to=160, largest=512),
+        schedule=Schedule(
+            epochs=15, batch_size=32, learning_rate=5e-4, warmup=0.1, label_smoothing=0.1
+        ),
+    )
+    for recipe in (_PLAIN, _JITTER)
+}
+"""What a recipe's name stands for once `--backbone` is given."""

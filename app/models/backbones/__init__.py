@@ -1,0 +1,90 @@
+"""Feature extractors from KerasHub presets and from users' own `.keras` files."""
+
+import functools
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+
+from app.models.backbones.heads import without_head
+from app.models.backbones.hub import load_preset
+from app.models.loading import load_keras
+from app.recipes.networks import Pretrained
+from pipelines.errors import UserError
+
+# Presets learned from photos and reduce them 32 times, which leaves nothing of a thumbnail.
+_SMALLEST_SIDE_FOR_PRESETS = 64
+_ADVICE = "Save a model made of Keras's own layers, and give its scaling with --pixel-range."
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A plain functional model from images to features, and the images that it expects."""
+
+    model: keras.Model
+    scale: list[float]
+    """The model takes `pixel * scale + offset`, with one of each a channel."""
+    offset: list[float]
+    smallest_side: int
+
+
+def load_backbone(network: Pretrained) -> Backbone:
+    if network.is_file:
+        if not Path(network.backbone).is_file():
+            raise UserError(f"The backbone {network.backbone} is missing. Put the file back.")
+        model, stated = load_keras(Path(network.backbone), _ADVICE), None
+    else:
+        model, stated = load_preset(network.backbone)
+    _check_takes_images(model, network.backbone)
+
+    features = without_head(model) if network.is_file else model.outputs[0]
+    if features.ndim not in (2, 3, 4):
+        raise UserError(
+            f"The backbone {network.backbone} returns shape {features.shape}. It must return a "
+            "vector, a row of tokens or a feature map for each image."
+        )
+    channels = model.inputs[0].shape[-1]
+    scale, offset = network.scale_and_offset(channels)
+    if not network.is_given:
+        if stated:
+            scale, offset = stated
+        elif not _scales_pixels_itself(model):
+            _warn_of_raw_pixels(network.backbone)
+    extractor = keras.Model(model.inputs[0], features, name="backbone")
+    return Backbone(extractor, scale, offset, 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS)
+
+
+def _check_takes_images(model: keras.Model, name: str) -> None:
+    inputs, outputs = getattr(model, "inputs", None), getattr(model, "outputs", None)
+    if not inputs or not outputs:
+        raise UserError(
+            f"The backbone {name} has no graph of layers to build on. Save a functional or "
+            "Sequential model that starts with keras.Input."
+        )
+    if len(inputs) != 1 or len(outputs) != 1:
+        raise UserError(
+            f"The backbone {name} must have one input and one output, not {len(inputs)} and "
+            f"{len(outputs)}. Use a model from images to features or classes."
+        )
+    if inputs[0].ndim != 4 or inputs[0].shape[-1] not in (1, 3):
+        raise UserError(
+            f"The backbone {name} takes shape {inputs[0].shape}. It must take images as "
+            "(batch, height, width, 1 or 3 channels)."
+        )
+
+
+def _scales_pixels_itself(model: keras.Model) -> bool:
+    scaling = (keras.layers.Rescaling, keras.layers.Normalization)
+    return any(isinstance(layer, scaling) for layer in model._flatten_layers())
+
+
+@functools.cache  # a run builds its model more than once
+def _warn_of_raw_pixels(name: str) -> None:
+    _log.warning(
+        "%s has no Rescaling layer, and gets pixels from 0 to 255. If it was trained on others, "
+        "say so, as in --pixel-range 0 1 or --pixel-range -1 1.",
+        name,
+    )

@@ -1,0 +1,36 @@
+"""From `--recipe` and `--backbone` to the recipe whose settings are the other flags' defaults."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from app.recipes.networks import Pretrained
+from app.recipes.presets import BACKBONE_PRESETS, PRESETS
+from app.recipes.settings import Recipe
+from pipelines.errors import UserError
+
+
+def preset(name: str, backbone: str | None = None) -> Recipe:
+    """The named recipe, or its variant that starts from a pretrained backbone."""
+    if name not in PRESETS:
+        raise UserError(f"No recipe is named {name!r}. Use one of {', '.join(PRESETS)}.")
+    if backbone is None:
+        return PRESETS[name]
+    if name not in BACKBONE_PRESETS:
+        choices = " or ".join(f"--recipe {choice}" for choice in BACKBONE_PRESETS)
+        raise UserError(f"The recipe {name} takes no --backbone. Use {choices}.")
+    return replace(BACKBONE_PRESETS[name], network=Pretrained(backbone=_located(backbone)))
+
+
+def _located(backbone: str) -> str:
+    """Make a path absolute, so that the run can resume from another folder."""
+    path = Path(backbone).expanduser()
+    is_built_in_name = "/" not in backbone and not path.exists() and not path.suffix[1:].isalpha()
+    if "://" in backbone or is_built_in_name:
+        return backbone
+    if (path.suffix == ".keras" and path.is_file()) or (path / "config.json").is_file():
+        return str(path.absolute())
+    problem = "is neither a .keras file nor a preset's folder" if path.exists() else "is missing"
+    raise UserError(
+        f"The backbone {backbone} {problem}. Give a .keras file, as model.save() writes it and a "
+        "run folder holds it, or a KerasHub preset such as hf://timm/resnet18.a1_in1k."
+    )
