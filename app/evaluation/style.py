@@ -1,0 +1,104 @@
+"""The look of every plot, and users' text inside plots."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from pipelines.atomic import atomic_file
+
+INK, MUTED, RULE = "#1c2430", "#5d6878", "#e3e7ed"
+# Hues that stay apart with colour blindness; markers tell the lines apart without them.
+COLOURS = ("#2563c9", "#e07b12", "#14937a", "#c2418f", "#6b4fc8", "#8a6d1d", "#4aa8d8", "#5d6878")
+MARKERS = ("o", "s", "D", "^", "v", "P", "X")
+WIDTH = 10.0
+"""Inches across the report's column."""
+
+_FONT = "DejaVu Sans"  # ships with matplotlib
+_LONGEST_LABEL = 26
+_STYLE = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#b9c1cc",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.labelcolor": MUTED,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.spines.left": False,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlepad": 10,
+    "axes.titlesize": 10.5,
+    "font.size": 9.5,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "lines.linewidth": 2,
+    "lines.markersize": 5,
+    "savefig.dpi": 160,
+    "text.color": INK,
+    "text.parse_math": False,  # a class may be called `$x$`
+    "xtick.color": "#b9c1cc",
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "ytick.major.size": 0,
+}
+
+
+@contextmanager
+def figure(
+    path: Path, height: float, width: float = WIDTH, texts: Iterable[str] = ()
+) -> Iterator[Figure]:
+    """Yield a figure in the product's style, then save it as a PNG.
+
+    `texts` are the `legible` labels that it will show, so that their fonts can be found.
+    """
+    fonts = {_font_with(character) for text in texts for character in text} - {None, _FONT}
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()  # a user's matplotlibrc may ask for LaTeX
+        matplotlib.rcParams.update(_STYLE | {"font.family": [_FONT, *sorted(map(str, fonts))]})
+        drawing = Figure(figsize=(width, height), layout="constrained")
+        yield drawing
+        with atomic_file(path) as scratch:
+            drawing.savefig(scratch)
+
+
+def legible(text: str, otherwise: str) -> str:
+    """`text`, short enough for a label, or `otherwise` if no installed font can draw it."""
+    if len(text) > _LONGEST_LABEL:
+        half = _LONGEST_LABEL // 2
+        text = f"{text[: half - 1]}…{text[-half:]}"
+    return text if text.isprintable() and all(map(_font_with, text)) else otherwise
+
+
+def series(number: int) -> dict[str, str]:
+    """The colour and marker of a model, the same in every plot."""
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def percent_axis(axes: Axes) -> None:
+    """Label the vertical axis, which holds fractions, in percent."""
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@cache
+def _font_with(character: str) -> str | None:
+    installed = sorted(
+        font.name
+        for font in font_manager.fontManager.ttflist
+        # Last Resort has a box for every character.
+        if (font.style, font.weight) == ("normal", 400) and "Last" not in font.name
+    )
+    return next((name for name in (_FONT, *installed) if ord(character) in _charmap(name)), None)
+
+
+@cache
+def _charmap(family: str) -> frozenset[int]:
+    path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+    return frozenset(font_manager.get_font(path).get_charmap())

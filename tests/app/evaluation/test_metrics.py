@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from app.evaluation import metrics
+from app.evaluation.answers import Answers
+
+SCALES = (150, 140, 120, 100, 80, 60, 50)
+
+
+def answers_of(labels, predicted, probability=None):
+    predicted = np.array(predicted)
+    probability = np.full(predicted.shape, 0.5) if probability is None else probability
+    return Answers("m", "seven-scales", SCALES, np.array(labels), predicted, probability)
+
+
+def with_accuracy(*percentages):
+    return answers_of(np.zeros(100, int), [np.arange(100) >= share for share in percentages])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_metrics_equal_scikit_learns(seed):
+    random = np.random.default_rng(seed)
+    labels = random.choice(5, 200, p=[0.5, 0.2, 0.1, 0.1, 0.1])
+    guesses = np.where(random.random((7, 200)) < 0.6, labels, random.integers(0, 5, (7, 200)))
+    predicted = guesses.clip(max=3)  # the last class is never predicted
+    answers = answers_of(labels, predicted)
+
+    table = metrics.scale_table(answers)
+    pooled = np.tile(labels, 7), predicted.ravel()
+    assert table["scale"].tolist() == [*SCALES, "all"]
+    for row, pair in zip(
+        table.itertuples(), [(labels, p) for p in predicted] + [pooled], strict=True
+    ):
+        assert row.images == len(pair[0])
+        assert row.accuracy == pytest.approx(reference.accuracy_score(*pair))
+        precision = reference.precision_score(*pair, average="macro", zero_division=0)
+        assert row.precision == pytest.approx(precision)
+        assert row.recall == pytest.approx(reference.balanced_accuracy_score(*pair))
+
+    classes = metrics.class_table(answers, list("abcde"))
+    tn, fp, fn, tp = reference.multilabel_confusion_matrix(*pooled).reshape(5, 4).T
+    np.testing.assert_allclose(classes["sensitivity"], tp / (tp + fn))
+    np.testing.assert_allclose(classes["specificity"], tn / (tn + fp))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_class_with_no_test_images_has_no_sensitivity_and_lowers_no_average():
+    answers = answers_of([0, 2], [[0, 2]] * 7)
+    assert metrics.scale_table(answers)[["precision", "recall"]].eq(1).all(axis=None)
+    classes = metrics.class_table(answers, list("abcd"))
+    assert classes["sensitivity"].isna().tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "expected"),
+    [
+        ((70, 80, 89, 90, 88, 60, 50), (80, 120, 100)),  # exactly two points is within
+        ((89, 80, 89, 90, 87, 90, 50), (100, 120, 100)),  # a dip ends the range
+        ((70, 91, 80, 85, 70, 60, 50), (140, 140, 140)),
+        ((90, 90, 90, 90, 90, 90, 90), (50, 150, 100)),
+    ],
+)
+def test_the_steady_range_is_unbroken_and_holds_the_best(accuracy, expected):
+    steady = metrics.steady_range(with_accuracy(*accuracy))
+    assert (steady.low, steady.high, steady.best_scale) == expected
+
+
+def test_the_steady_range_reads_as_a_sentence():
+    assert str(metrics.steady_range(with_accuracy(70, 80, 89, 90, 88, 60, 50))) == (
+        "Accuracy stays within 2 points of its best (90.0% at 100% scale) from 80% to 120% scale."
+    )
+
+
+def test_flips_are_ranked_by_the_change_of_scale_then_by_confidence():
+    wrong_at = [(), (50,), (100, 120), (80,), (120, 50), (120,)]
+    predicted = [[int(scale in wrong) for wrong in wrong_at] for scale in SCALES]
+    probability = np.tile([0.9, 0.9, 0.9, 0.9, 0.6, 0.8], (7, 1))
+    answers = answers_of([0] * 6, predicted, probability)
+    assert metrics.soonest_flips(answers, 10) == [5, 4, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("counts", "uneven"), [((100, 100), False), ((2, 3), False), ((100, 30), True)]
+)
+def test_classes_are_uneven_only_beyond_rounding(counts, uneven):
+    assert metrics.is_uneven(np.repeat([0, 1], counts)) is uneven
