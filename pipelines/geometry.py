@@ -9,8 +9,6 @@ import tensorflow as tf
 from pipelines.protocols import View
 from pipelines.settings import Fit
 
-_PAD_MODES = {"black": "CONSTANT", "mirror": "SYMMETRIC"}
-
 
 def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:
     """Bring uint8 (n, H, W, c) to (n, *size, c), keeping the aspect ratio.
@@ -33,12 +31,14 @@ def view_images(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) 
     images = _crop(images, _pixels(target / factor))
     content = tf.minimum(tf.round(original * factor), target)
     images = _resize(images, _pixels(content * view.zoom))
-    if fit == "pad":
-        images = _pad(images, _pixels(target * view.zoom), "CONSTANT")
     if view.zoom > 1:
-        images = _crop(images, _pixels(target))
-    elif view.zoom < 1:
-        images = _pad(images, _pixels(target), _PAD_MODES[view.fill])
+        images = _crop(images, tf.constant(size))
+    if view.zoom < 1 and view.fill == "mirror":
+        # The bars of a padded image are part of it, and are mirrored with it.
+        images = _pad(images, _pixels(target * view.zoom), "CONSTANT")
+        images = _pad(images, tf.constant(size), "SYMMETRIC")
+    elif view.zoom < 1 or fit == "pad":
+        images = _pad(images, tf.constant(size), "CONSTANT")
     return tf.ensure_shape(images, (batch, *size, channels))
 
 

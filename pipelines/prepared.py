@@ -1,7 +1,7 @@
 """A source as cached records at one input size, each set built when it is first needed."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from pipelines.protocols import PROTOCOLS, View
 from pipelines.records import DamagedRecordsError, RecordSet, Shard, verified_shards, write_sets
 from pipelines.rendering import render
 from pipelines.settings import DataSettings, Shape
-from pipelines.sources import Source
+from pipelines.sources.source import SPLITS, Source
 from pipelines.splits import Splits
 from pipelines.tfds_metadata import write_metadata
 
@@ -72,6 +72,18 @@ class PreparedData:
             self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
         return dict(self._scaled[split, protocol])
 
+    def build(self, protocols: Sequence[str]) -> None:
+        """Build now what a training would build as it goes."""
+        _ = self.train, self.validation
+        for protocol in protocols:
+            self.scaled("test", protocol)
+
+    def counts(self) -> pd.DataFrame:
+        """The number of images by class and split, with a last row of totals."""
+        columns = {split: self._class_counts(self._splits.rows(split)) for split in SPLITS}
+        counts = {split: [*column, sum(column)] for split, column in columns.items()}
+        return pd.DataFrame({"class": [*self.class_names, "total"], **counts})
+
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The training images' mean (h, w, c) and each channel's deviation (c,), at least 1."""
 
@@ -91,6 +103,9 @@ class PreparedData:
     def seen_digests(self) -> set[str]:
         """Content hashes of the training and validation images."""
         return {*self._splits.rows("train")["digest"], *self._splits.rows("validation")["digest"]}
+
+    def _class_counts(self, rows: pd.DataFrame) -> tuple[int, ...]:
+        return tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
 
     def _stored_shape(self, rows: pd.DataFrame) -> Shape:
         """The input shape with as much of the headroom as the median image has pixels for."""
@@ -118,7 +133,7 @@ class PreparedData:
                     write_sets(folder, [*missing], shape, rows, _counted(images, advance))
                 shards |= {name: verified_shards(folder, name, len(rows)) for name in missing}
             write_metadata(folder, shape, self.class_names)
-        counts = tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
+        counts = self._class_counts(rows)
         return [RecordSet(folder, name, shards[name], shape, counts) for name in views]
 
 

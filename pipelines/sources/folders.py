@@ -20,7 +20,8 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
     paths: list[str] = []
     class_folders: list[Path] = []
     other_files: Counter[str] = Counter()
-    for parent, split in _split_folders(root).items():
+    parents = _split_folders(root)
+    for parent, split in parents.items():
         for folder in subfolders(parent):
             class_folders.append(folder)
             label, above = _as_text(folder.name), folder.relative_to(root).as_posix()
@@ -30,11 +31,6 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
                     paths.append(f"{above}/{below}")
                 else:
                     other_files[Path(below).suffix.lower() or "no suffix"] += 1
-        if entries and (loose := images_in(parent)):
-            _log.warning(
-                "Passing over %s in %s but in no class folder: %s.",
-                *(counted(len(loose), "image"), parent, some(loose)),
-            )
     if not entries:
         raise UserError(
             f"{root} has no class folders with images. Put each class's images in a folder named "
@@ -46,6 +42,10 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
             f"No images in class {some((f.relative_to(root) for f in empty), 20)} of {root}. "
             "Add some, or remove the folder."
         )
+    for parent in sorted({root, *parents}):
+        if loose := images_in(parent):
+            number = counted(len(loose), "image")
+            _log.warning("Passing over %s in %s but in no class: %s.", number, parent, some(loose))
     if other_files:
         kinds = some(suffix for suffix, _ in other_files.most_common())
         _log.info(
@@ -65,20 +65,16 @@ def _split_folders(root: Path) -> dict[Path, str]:
     folders = subfolders(root)
     named = [folder for folder in folders if folder.name.lower() in SPLIT_WORDS]
     others = [folder for folder in folders if folder not in named and _has_images(folder)]
-    # Beside bus/ and car/, train/ is a class.
-    if not named or (others and len(named) == 1 and not subfolders(named[0])):
+    # Beside bus/ and car/, a train/ that holds images itself is a class.
+    if not named or (others and all(images_in(f) or not subfolders(f) for f in named)):
         return {root: ""}
     if others and len(named) == 1:
-        if images_in(named[0]):
-            return {root: ""}
         raise UserError(
             f"Cannot tell whether {named[0]} is a split or a class, since it stands beside "
             f"{some(folder.name for folder in others)}. Name split folders train, val and test, "
             "and keep other images elsewhere; if it is a class, rename it."
         )
     if others:
-        if all(not subfolders(folder) for folder in named) and len(named) < len(others):
-            return {root: ""}
         _log.warning("Passing over %s: not train, val or test.", some(f.name for f in others))
     return {folder: SPLIT_WORDS[folder.name.lower()] for folder in named}
 

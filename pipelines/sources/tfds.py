@@ -72,11 +72,12 @@ def _builder(name: str) -> tfds.core.DatasetBuilder:
 def _keys(name: str, info: tfds.core.DatasetInfo) -> tuple[str, str]:
     """The features that hold the image and its class."""
     features = dict(info.features.items()) if hasattr(info.features, "items") else {}
-    for keys in (info.supervised_keys or (), ("image", "label")):
-        kinds = [features.get(key) if isinstance(key, str) else None for key in keys]
-        match kinds:
-            case [tfds.features.Image(), tfds.features.ClassLabel()]:
-                return keys[0], keys[1]
+    images = [key for key in features if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
+    for keys in (info.supervised_keys, ("image", "label")):
+        match keys:
+            case [image, label] if image in images and label in labels:
+                return image, label
     raise UserError(
         f"tfds:{name} is not an image classification set: it needs one image and one class an "
         f"example, and has {', '.join(features)}."

@@ -1,0 +1,92 @@
+import unicodedata
+
+import pytest
+
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+from pipelines.sources import open_source
+
+CLEAN = """\
+path,label,split,group
+in/0.png,007,train,g
+in/1.png,NA,val,
+in/2.png,7,test,h
+in/3.png,=1+1,,g
+"""
+
+
+@pytest.fixture
+def open_table(photo_folder):
+    root = photo_folder({"in": 4})
+
+    def save_and_open(text, name="labels.csv", encoding="utf-8", **flags):
+        (root / name).write_bytes(text.replace("ROOT", str(root)).encode(encoding))
+        return open_source(DataSettings(str(root / name), **flags))
+
+    return save_and_open
+
+
+def test_labels_stay_text_and_columns_keep_their_meaning(open_table):
+    source = open_table(CLEAN)
+    assert [source.class_names[n] for n in source.catalog["label"]] == ["007", "NA", "7", "=1+1"]
+    assert source.catalog["split"].tolist() == ["train", "validation", "test", ""]
+    assert list(source.groups_by_digest().values()) == ["g", "h", "g"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n\n,,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        "Photos, by label; 2024\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("path,label,split,group", "File Name,CLASS,Split,group_id"),
+        CLEAN.replace("train", "Train").replace("val", "VALID"),
+        CLEAN.replace("/", "\\"),
+        "".join(f'"note, {n}",{line}\n' for n, line in enumerate(CLEAN.splitlines())),
+    ],
+)
+def test_tables_as_people_save_them_read_the_same(open_table, text):
+    assert open_table(text).fingerprint == open_table(CLEAN).fingerprint
+
+
+def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_photo, tmp_path):
+    save_photo(tmp_path / "photos" / unicodedata.normalize("NFD", "é.png"))
+    assert len(open_table("label\tpath\na\tROOT/in/0.png\nb\té.png", "labels.TSV").catalog) == 2
+
+
+def test_missing_files_are_listed_with_the_broken_ones(open_table):
+    text = CLEAN + "in/8.png,7,,\nin/9.png,7,,\n"
+    with pytest.raises(UserError, match=r"in/8\.png: No such file.*\n.*in/9\.png"):
+        open_table(text)
+    assert len(open_table(text, skip_unreadable=True).catalog) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header row"),
+        ("in/0.png,a\nin/1.png,b\n", "no header row.*starts with 'in/0.png,a'"),
+        ("path,label\n", "no rows below its header"),
+        ("path,label,Label\nin/0.png,a,b\n", "two label columns"),
+        ("path,label\n\nin/0.png,\n", "Line 3 .* has no label"),
+        ("path,label\nin/0.png,red, large\n", "Line 2 .* more cells than the header"),
+        ('path,label\nin/0.png,"a\nin/1.png,b\n', "Line 2 .* has the label"),
+        (CLEAN.replace("test", "tset"), "Line 4 .* has the split 'tset'"),
+        (CLEAN.replace("in/", ""), "None of the files .* the table's folder"),
+    ],
+)
+def test_wrong_tables_are_explained(open_table, text, message):
+    with pytest.raises(UserError, match=message):
+        open_table(text)
+
+
+def test_another_encoding_is_refused_with_the_fix(open_table):
+    with pytest.raises(UserError, match="CSV UTF-8"):
+        open_table(CLEAN, encoding="utf-16")
