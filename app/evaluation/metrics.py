@@ -79,11 +79,11 @@ class SteadyRange:
     best_accuracy: float
 
     def __str__(self) -> str:
-        best = f"its best ({self.best_accuracy:.1%} at {self.best_scale}% scale)"
-        margin = f"within {STEADY_MARGIN * 100:.0f} points of {best}"
+        steady = f"Accuracy stays within {STEADY_MARGIN * 100:.0f} points of its best"
+        best = f"{self.best_accuracy:.1%}"
         if self.low == self.high:
-            return f"Accuracy stays {margin} only at that scale."
-        return f"Accuracy stays {margin} from {self.low}% to {self.high}% scale."
+            return f"{steady} ({best}) only at {self.best_scale}% scale."
+        return f"{steady} ({best} at {self.best_scale}%) from {self.low}% to {self.high}% scale."
 
 
 def steady_range(answers: Answers) -> SteadyRange:
@@ -97,13 +97,17 @@ def steady_range(answers: Answers) -> SteadyRange:
 
 
 def soonest_flips(answers: Answers, count: int) -> list[int]:
-    """Images that are right unscaled and wrong after the least change, the most confident first."""
+    """Images that are right unscaled and wrong after the least change of scale.
+
+    Among those that flip equally soon the classes take turns, each with its most confident first.
+    """
     (unscaled,) = answers.rows(UNSCALED)
     change = np.where(answers.correct, np.inf, _distance(np.array(answers.scales))[:, None])
-    soonest = change.min(axis=0)
-    flipped = np.flatnonzero(answers.correct[unscaled] & np.isfinite(soonest))
-    confidence = answers.probability[unscaled, flipped]
-    return flipped[np.lexsort((-confidence, soonest[flipped]))][:count].tolist()
+    images = pd.DataFrame({"change": change.min(axis=0), "label": answers.labels})
+    images["doubt"] = 1 - answers.probability[unscaled]
+    flipped = images[answers.correct[unscaled] & np.isfinite(images["change"])]
+    turn = flipped.groupby(["change", "label"])["doubt"].rank(method="first")
+    return flipped.assign(turn=turn).sort_values(["change", "turn", "doubt"]).index[:count].tolist()
 
 
 def _distance(scales: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from pipelines.batches import ordered_batches
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
 from pipelines.records import RecordSet
+from pipelines.settings import Shape
 
 Classify = Callable[[np.ndarray], np.ndarray]
 """From uint8 images (n, height, width, channels) to probabilities (n, classes)."""
@@ -38,7 +39,7 @@ class Candidate:
 def classifier(model: keras.Model) -> Classify:
     """One of this product's models as a function, traced once for every batch size."""
     use_full_precision()
-    folded = for_inference(model)
+    folded = for_inference(model, batch_size_for(model.input_shape[1:]))
 
     @tf.function(input_signature=[tf.TensorSpec(model.input_shape, tf.uint8)], autograph=False)
     def forward(images: tf.Tensor) -> tf.Tensor:
@@ -57,21 +58,22 @@ def mean_accuracy(model: keras.Model, record_sets: dict[int, RecordSet]) -> floa
     classify = classifier(model)
     correct = 0
     for records in record_sets.values():
-        for batch in ordered_batches(records, batch_size_for([records])).as_numpy_iterator():
+        for batch in ordered_batches(
+            records, batch_size_for(records.image_shape)
+        ).as_numpy_iterator():
             correct += np.count_nonzero(classify(batch["image"]).argmax(1) == batch["label"])
     return float(correct / sum(records.count for records in record_sets.values()))
 
 
-def batch_size_for(record_sets: Sequence[RecordSet]) -> int:
+def batch_size_for(shape: Shape) -> int:
     """A batch holds about as many pixels, and so needs as much memory, at any input size."""
-    pixels = max(records.image_shape[0] * records.image_shape[1] for records in record_sets)
-    return int(np.clip(_PIXELS_PER_BATCH // pixels, 1, 256))
+    return int(np.clip(_PIXELS_PER_BATCH // (shape[0] * shape[1]), 1, 256))
 
 
 def list_images(records: RecordSet) -> pd.DataFrame:
     """The `source`, `label` and `digest` of each image, in the records' order."""
     columns: dict[str, list] = {"source": [], "label": [], "digest": []}
-    for batch in ordered_batches(records, batch_size_for([records])).as_numpy_iterator():
+    for batch in ordered_batches(records, batch_size_for(records.image_shape)).as_numpy_iterator():
         columns["label"].extend(batch["label"])
         for text in ("source", "digest"):
             columns[text].extend(cell.decode() for cell in batch[text])
@@ -120,7 +122,7 @@ def predict(
 def pixels_of(records: RecordSet, positions: Sequence[int]) -> list[np.ndarray]:
     """A few images of a record set, by their positions in it."""
     found = {}
-    size = batch_size_for([records])
+    size = batch_size_for(records.image_shape)
     needed = ordered_batches(records, size).take(max(positions, default=-1) // size + 1)
     for number, batch in enumerate(needed.as_numpy_iterator()):
         found |= {at: batch["image"][at % size].copy() for at in positions if at // size == number}
@@ -129,7 +131,7 @@ def pixels_of(records: RecordSet, positions: Sequence[int]) -> list[np.ndarray]:
 
 def _in_step(record_sets: Sequence[RecordSet], chosen: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Batches of the same chosen images from each record set."""
-    size = batch_size_for(record_sets)
+    size = min(batch_size_for(records.image_shape) for records in record_sets)
     streams = [ordered_batches(records, size).as_numpy_iterator() for records in record_sets]
     for start, *batches in zip(range(0, len(chosen), size), *streams, strict=True):
         keep = chosen[start : start + size]

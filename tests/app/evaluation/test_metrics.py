@@ -68,7 +68,7 @@ def test_the_steady_range_is_unbroken_and_holds_the_best(accuracy, expected):
 
 def test_the_steady_range_reads_as_a_sentence():
     assert str(metrics.steady_range(with_accuracy(70, 80, 89, 90, 88, 60, 50))) == (
-        "Accuracy stays within 2 points of its best (90.0% at 100% scale) from 80% to 120% scale."
+        "Accuracy stays within 2 points of its best (90.0% at 100%) from 80% to 120% scale."
     )
 
 
@@ -78,6 +78,13 @@ def test_flips_are_ranked_by_the_change_of_scale_then_by_confidence():
     probability = np.tile([0.9, 0.9, 0.9, 0.9, 0.6, 0.8], (7, 1))
     answers = answers_of([0] * 6, predicted, probability)
     assert metrics.soonest_flips(answers, 10) == [5, 4, 3, 1]
+
+
+def test_one_class_does_not_fill_the_list_of_flips():
+    labels = np.array([0, 0, 1])
+    predicted = [labels if scale == 100 else labels + 1 for scale in SCALES]
+    answers = answers_of(labels, predicted, np.tile([0.8, 0.9, 0.6], (7, 1)))
+    assert metrics.soonest_flips(answers, 2) == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,206 @@
+"""The command, from its flags to its files."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+
+from app.evaluate import main
+from app.serving.exporter import export_run
+from pipelines.batches import ordered_batches
+from pipelines.settings import DataSettings
+from pipelines.sources import open_source
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory, paint):
+    return paint(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, photos, make_run):
+    return make_run(tmp_path_factory.mktemp("runs") / "first", photos)[0]
+
+
+@pytest.fixture(scope="module")
+def their_model(tmp_path_factory, colour_model):
+    """Takes pixels from 0 to 1 at its own size, and returns logits for red, green and blue."""
+    path = tmp_path_factory.mktemp("theirs") / "their.keras"
+    colour_model((0, 1, 2), (10, 14, 3), gain=5, activation=None).save(path)
+    return path
+
+
+@pytest.fixture
+def evaluate(tmp_path, monkeypatch):
+    """Run the command, and return `predictions.csv`."""
+    monkeypatch.chdir(tmp_path)
+
+    def evaluate(*arguments):
+        main([*map(str, arguments), "--out", "out"])
+        return pd.read_csv("out/predictions.csv", dtype={"true_class": str, "predicted_class": str})
+
+    return evaluate
+
+
+@pytest.fixture
+def refusal(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def refusal(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        assert exit.value.code == 2
+        assert not (tmp_path / "runs").exists()
+        return capsys.readouterr().err
+
+    return refusal
+
+
+def unseen(folder, *runs):
+    catalog = open_source(DataSettings(str(folder))).catalog
+    seen = set().union(*(run.seen_digests() for run in runs))
+    return set(catalog["name"][~catalog["digest"].isin(seen)])
+
+
+def test_a_trained_run_remembers_its_data_and_scores_as_it_did(tiny_run, tmp_path):
+    command = [sys.executable, "-m", "app.evaluate", tiny_run.folder]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Accuracy by scale" in done.stdout
+    assert "arning" not in done.stderr
+    for name in ("scales.csv", "classes.csv", "predictions.csv"):
+        table = pd.read_csv(tmp_path / "runs/shapes-evaluation" / name)
+        assert (table.columns[0], set(table.pop("model"))) == ("model", {tiny_run.name})
+        pd.testing.assert_frame_equal(table, pd.read_csv(tiny_run.folder / name), atol=1e-5)
+
+
+def test_a_foreign_model_is_scored_on_every_image(evaluate, their_model, photos, tmp_path):
+    (tmp_path / "order.txt").write_bytes("red\r\ngreen\r\nblue\r\n\r\n".encode("utf-8-sig"))
+    flags = ["--data", photos, "--pixel-range", "0", "1", "--class-order", "order.txt"]
+    predictions = evaluate(their_model, *flags)
+    assert len(predictions) == 7 * 30
+    assert (predictions["true_class"] == predictions["predicted_class"]).all()
+    assert predictions["probability"].max() < 0.95  # at 0 to 255 it would be certain
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "from 50% to 150% scale" in page
+    assert "Nothing records which images it trained on" in page
+    assert "Balanced" not in page
+
+
+@pytest.mark.parametrize("through", ["run", "model.keras", "export"])
+def test_seen_images_stay_out_after_the_folder_changes(
+    evaluate, tmp_path, paint, make_run, through
+):
+    photos = paint(tmp_path / "photos")
+    run, *_ = make_run(tmp_path / "run", photos)
+    model = {"run": run.folder, "model.keras": run.model_path}.get(through)
+    model = model or export_run(run, export_to=tmp_path / "exports").parent
+    for file in list(photos.glob("*/*.png")):
+        file.rename(file.with_name(f"renamed {file.name}"))
+    paint(photos, counts=(3, 3, 3), seed=1)
+    expected = unseen(photos, run)
+    if through == "export":
+        shutil.rmtree(run.folder)
+
+    assert len(expected) == 6 + 9
+    assert set(evaluate(model)["source"]) == expected
+
+
+def test_unlike_models_meet_on_the_images_that_neither_saw(evaluate, tmp_path, paint, make_run):
+    photos = paint(tmp_path / "photos", counts=(16, 16, 16))
+    first, *_ = make_run(tmp_path / "a/run", photos, test_fraction=0.6)
+    other = {"split_seed": 1, "fit": "pad", "class_names": ("green", "red", "blue")}
+    second, *_ = make_run(tmp_path / "b/run", photos, shape=(24, 24, 3), test_fraction=0.6, **other)
+
+    predictions = evaluate("a/run", "b/run")
+    expected = unseen(photos, first, second)
+    assert 0 < len(expected) < len(unseen(photos, first))
+    assert predictions.groupby("model")["source"].agg(set).to_dict() == dict.fromkeys(
+        ["a/run", "b/run"], expected
+    )
+    assert (predictions["true_class"] == predictions["predicted_class"]).all()
+
+
+def test_a_vote_and_a_comparison_of_a_sample(evaluate, tmp_path, photos, make_run, colour_model):
+    good, good_model, data = make_run(tmp_path / "good", photos)
+    grey_model = colour_model((0, 0, 0), (16, 16, 1))  # has no opinion, so it always says blue
+    make_run(tmp_path / "grey", photos, grey_model, (16, 16, 1))
+    predictions = evaluate("grey", good.folder, "--vote", "--per-class", 1)
+
+    (batch,) = ordered_batches(data.scaled("test", "center-crops")[100], 99).as_numpy_iterator()
+    mean = (np.asarray(good_model(batch["image"].astype("float32"))) + softmax([0, 0, 0])) / 2
+    expected = pd.Series(mean.max(axis=1), [source.decode() for source in batch["source"]])
+    vote = predictions.query("model == 'vote' and scale == 100")
+    assert sorted(vote["true_class"]) == ["blue", "green", "red"]
+    np.testing.assert_allclose(vote["probability"], expected[vote["source"]], atol=1e-5)
+
+    def table(name):
+        return pd.read_csv(tmp_path / f"out/{name}.csv").set_index("model")
+
+    np.testing.assert_allclose(table("differences")["difference"], 2 / 3)
+    assert table("hit_rates").loc["good", "hits"].tolist() == [3, 3, 3, 2, 1]
+    assert table("summary")["training_cost"].to_dict() == {"grey": 1, "good": 1, "vote": 2}
+
+    (tmp_path / "out/notes.txt").write_text("mine")
+    evaluate(good.folder)
+    left = {path.name for path in (tmp_path / "out").iterdir()}
+    assert "notes.txt" in left
+    assert not left & {"hit_rates.csv", "center-crops-confusion-2.png"}
+
+
+def test_numbered_labels_take_a_runs_names(evaluate, tmp_path, make_run, colour_model, run):
+    labels = np.arange(30) % 3
+    images = np.random.default_rng(0).integers(0, 90, (30, 8, 8, 3), np.uint8)
+    images[np.arange(30), ..., 2 - labels] += 150  # label 0 is blue, as in `run`
+    np.savez("numbered.npz", x_train=images, y_train=labels)
+    make_run(tmp_path / "unnamed", tmp_path / "numbered.npz", colour_model())
+
+    predictions = evaluate(run.folder, "unnamed", "--data", "numbered.npz")
+    assert set(predictions["true_class"]) == {"blue", "green", "red"}
+    assert (predictions["true_class"] == predictions["predicted_class"]).all()
+
+
+def test_files_that_it_did_not_write_are_never_replaced(refusal, run, tmp_path):
+    before = {path: path.read_bytes() for path in run.folder.iterdir()}
+    assert "is a run" in refusal(run.folder, "--out", run.folder)
+    assert {path: path.read_bytes() for path in run.folder.iterdir()} == before
+    (tmp_path / "report.html").write_text("mine")
+    assert "did not write" in refusal(run.folder, "--out", tmp_path)
+    assert "not a folder" in refusal(run.folder, "--out", tmp_path / "report.html/below")
+
+
+def test_other_classes_are_refused(refusal, run, their_model, photos, paint, tmp_path):
+    two = paint(tmp_path / "two", counts=(2, 2))
+    assert "tells 3 classes apart, but the data has 2" in refusal(their_model, "--data", two)
+    other = paint(tmp_path / "other", counts=(1, 1, 1), names=("red", "lime", "blue"))
+    assert "'lime' where first has 'green'" in refusal(run.folder, "--data", other)
+    order = ["--class-order", "red", "red", "blue"]
+    assert "lacks 'green'" in refusal(their_model, "--data", photos, *order)
+
+
+def test_data_that_has_moved_or_was_all_seen(refusal, tmp_path, paint, make_run):
+    photos = paint(tmp_path / "photos")
+    run, *_ = make_run(tmp_path / "run", photos)
+    for name in unseen(photos, run):
+        (photos / name).unlink()
+    assert "All 24 images" in refusal(run.folder)
+    shutil.rmtree(photos)
+    assert "If it has moved" in refusal(run.folder)
+    run.model_path.unlink()
+    assert "--resume" in refusal(run.folder)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["absent"], "absent does not exist"),
+        (["--vote"], "two models"),
+        (["--per-class", 0], "at least 1"),
+        (["--pixel-range", -1, 1], "not trained here"),
+    ],
+)
+def test_wrong_flags(refusal, run, flags, message):
+    assert message in refusal(run.folder, *flags)
