@@ -1,10 +1,9 @@
 """What the convolutional layers share: `Conv2D`'s weight options, and running the fast forms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from app.layers import arguments
@@ -13,7 +12,7 @@ from app.layers.convolution import Form, Geometry, Tensor, choose_form
 Filters = tuple[Tensor, Tensor | None]
 """A kernel and its bias."""
 
-_USUAL_BATCH = 64
+USUAL_BATCH = 64
 # A larger band or spectrum would swell an export, and is cheap beside the work that it serves.
 _LARGEST_CONSTANT = 2**19
 
@@ -48,7 +47,7 @@ class BaseConv(keras.layers.Layer):
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.geometries: tuple[Geometry, ...] = ()
-        self._folded: _Folded | None = None
+        self._folded: list[Callable[[Tensor], Tensor]] = []
 
     def kernels_and_biases(self) -> list[Filters]:
         """The filters of each convolution, in the order of `geometries`."""
@@ -60,7 +59,8 @@ class BaseConv(keras.layers.Layer):
 
     def fold(self, batch_size: int) -> None:
         """Turn all that depends only on the weights into constants. The layer stops learning."""
-        self._folded = _Folded(self.forms(batch_size), self.kernels_and_biases())
+        pairs = zip(self.forms(batch_size), self.kernels_and_biases(), strict=False)
+        self._folded = [_with_constants(form, *filters) for form, filters in pairs]
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -93,12 +93,12 @@ class BaseConv(keras.layers.Layer):
             constraint=self.bias_constraint,
         )
 
-    def _convolve(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _convolve(self, inputs: Sequence[Tensor], geometries: Sequence[Geometry]) -> list[Tensor]:
         """Run each convolution on its input."""
-        if self._folded is not None:
-            return self._folded.convolve(inputs)
-        batch_size = inputs[0].shape[0]
-        forms = self.forms(batch_size if isinstance(batch_size, int) else _USUAL_BATCH)
+        if self._folded and tuple(geometries) == tuple(self.geometries):
+            return [convolve(images) for convolve, images in zip(self._folded, inputs, strict=True)]
+        batch_size = inputs[0].shape[0] if isinstance(inputs[0].shape[0], int) else USUAL_BATCH
+        forms = [choose_form(geometry, batch_size) for geometry in geometries]
         return [
             form.apply(images, form.prepare(ops.convert_to_tensor(kernel)), bias)
             for form, images, (kernel, bias) in zip(
@@ -107,26 +107,18 @@ class BaseConv(keras.layers.Layer):
         ]
 
 
-class _Folded:
-    """A layer's convolutions with their filters as NumPy constants."""
+def _with_constants(form: Form, kernel: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    prepared = ops.convert_to_numpy(form.prepare(ops.convert_to_tensor(kernel)))
+    is_small = prepared.size <= _LARGEST_CONSTANT
+    constant = prepared if is_small else ops.convert_to_numpy(kernel)
+    offsets = None if bias is None else ops.convert_to_numpy(bias)
 
-    def __init__(self, forms: list[Form], filters: list[Filters]) -> None:
-        self.convolutions: list[tuple[Form, np.ndarray, bool, np.ndarray | None]] = []
-        for form, (kernel, bias) in zip(forms, filters, strict=True):
-            prepared = ops.convert_to_numpy(form.prepare(ops.convert_to_tensor(kernel)))
-            is_prepared = prepared.size <= _LARGEST_CONSTANT
-            constant = prepared if is_prepared else ops.convert_to_numpy(kernel)
-            offsets = None if bias is None else ops.convert_to_numpy(bias)
-            self.convolutions.append((form, constant, is_prepared, offsets))
+    def convolve(images: Tensor) -> Tensor:
+        filters = ops.convert_to_tensor(constant)
+        return form.apply(
+            images,
+            filters if is_small else form.prepare(filters),
+            None if offsets is None else ops.convert_to_tensor(offsets),
+        )
 
-    def convolve(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        maps = []
-        for (form, constant, is_prepared, bias), images in zip(
-            self.convolutions, inputs, strict=True
-        ):
-            kernel = ops.convert_to_tensor(constant)
-            offsets = None if bias is None else ops.convert_to_tensor(bias)
-            maps.append(
-                form.apply(images, kernel if is_prepared else form.prepare(kernel), offsets)
-            )
-        return maps
+    return convolve

@@ -54,7 +54,7 @@ class FastConv(BaseConv):
         return [(self.kernel, self.bias)]
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.activation(self._convolve([inputs])[0])
+        return self.activation(self._convolve([inputs], self.geometries)[0])
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         return (input_shape[0], *self.geometries[0].output_shape)

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from app.layers.base_conv import BaseConv
+from app.layers.base_conv import USUAL_BATCH, BaseConv
 from app.layers.convolution import Tensor
 
-_FEW, _MANY = 1, 64
+_FEW, _MANY = 1, USUAL_BATCH
 _SMALLEST_MANY = 12
 
 
@@ -44,7 +44,7 @@ def for_inference(model: keras.Model, batch_size: int | None = None) -> keras.Mo
 
 class _ByBatchSize(keras.layers.Layer):
     def __init__(self, few: keras.Model, many: keras.Model) -> None:
-        super().__init__(dtype="float32")
+        super().__init__(dtype="float32", name="by_batch_size")
         self.few, self.many = few, many
 
     def call(self, images: Tensor) -> Tensor:

@@ -20,7 +20,8 @@ def stack_axis(size: int, factor: int, kernel: int | None = None, stride: int = 
         raise ValueError(
             f"No padding lets a kernel of {kernel} with stride {stride} take {size} pixels to the "
             f"{ceil_div(size, factor)} that factor {factor} needs. "
-            + (f"Kernel sizes that fit: {fitting}." if fitting else "Use a smaller stride.")
+            f"Kernel sizes that fit: {fitting or 'none'}."
+            + (" Use a smaller stride for this stack." if stride > factor else "")
         )
     return axis
 

@@ -90,11 +90,11 @@ class StackedFiltersConv(BaseConv):
 
     def stack_maps(self, inputs: Tensor) -> list[Tensor]:
         """Each stack's maps before upscaling."""
-        return self._convolve([inputs] * len(self.factors))
+        return self._convolve([inputs] * len(self.factors), self.geometries)
 
     def call(self, inputs: Tensor) -> Tensor:
         size = (inputs.shape[1], inputs.shape[2])
-        gradient = self.gradient if self._folded is None else "exact"
+        gradient = "exact" if self._folded else self.gradient  # an export has no backward pass
         upscaled = [
             upscale(maps, factor, size, self.interpolation, gradient)
             for maps, factor in zip(self.stack_maps(inputs), self.factors, strict=True)

@@ -62,7 +62,7 @@ class TiedColumnsConv(BaseConv):
 
     def build(self, input_shape: Sequence[Any]) -> None:
         self.geometries = self._geometries_for(input_shape)
-        channels = self.geometries[0].channels
+        channels = self._column_shapes(input_shape)[0][-1]
         shape = (self.kernel_size, self.kernel_size, channels, self.filters)
         self.kernel, self.bias = self._add_filters(shape)
 
@@ -78,12 +78,17 @@ class TiedColumnsConv(BaseConv):
 
     def call(self, inputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
         columns = list(inputs) if isinstance(inputs, list | tuple) else [inputs] * self.columns
-        self.geometries = self._geometries_for([tuple(column.shape) for column in columns])
-        return [self.activation(maps) for maps in self._convolve(columns)]
+        if geometries := self._geometries_for([tuple(column.shape) for column in columns]):
+            outputs = self._convolve(columns, geometries)
+        else:
+            outputs = list(map(self._convolve_any_size, columns, self.column_kernels()))
+        return [self.activation(maps) for maps in outputs]
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> list[tuple[Any, ...]]:
         batch_size = self._column_shapes(input_shape)[0][0]
-        return [(batch_size, *each.output_shape) for each in self._geometries_for(input_shape)]
+        if not (geometries := self._geometries_for(input_shape)):
+            return [(batch_size, None, None, self.filters)] * self.columns
+        return [(batch_size, *each.output_shape) for each in geometries]
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -103,21 +108,33 @@ class TiedColumnsConv(BaseConv):
         scaled = ops.matmul(both_axes, ops.reshape(canonical, (self.kernel_size**2, -1)))
         return ops.reshape(scaled, (size, size, *canonical.shape[2:]))
 
+    def _convolve_any_size(self, images: Tensor, kernel: Tensor) -> Tensor:
+        padding = self.padding
+        if isinstance(padding, int):
+            images = ops.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+            padding = "valid"
+        maps = ops.conv(images, kernel, self.strides, padding, data_format="channels_last")
+        return maps if self.bias is None else maps + self.bias
+
     def _column_shapes(self, input_shape: Sequence[Any]) -> Sequence[Sequence[Any]]:
-        if not isinstance(input_shape[0], list | tuple):
-            return [input_shape] * self.columns
-        if len(input_shape) != self.columns or len({shape[-1] for shape in input_shape}) > 1:
+        is_list = isinstance(input_shape[0], list | tuple)
+        shapes = input_shape if is_list else [input_shape] * self.columns
+        kinds = {(len(shape), shape[-1]) for shape in shapes}
+        if len(shapes) != self.columns or kinds != {(4, shapes[0][-1] or 0)}:
             raise ValueError(
-                f"Expected one tensor, or {self.columns} with the same number of channels, one "
-                f"for each column. Received shapes: {input_shape}"
+                f"Expected one (batch, height, width, channels) tensor, or {self.columns} with "
+                f"the same number of channels, one for each column. Received: {input_shape}"
             )
-        return input_shape
+        return shapes
 
     def _geometries_for(self, input_shape: Sequence[Any]) -> tuple[Geometry, ...]:
+        """Each column's convolution, or none if the images' size is not known yet."""
         sizes = self.column_sizes * (2 if self.flip else 1)
         geometries = []
         for shape, size in zip(self._column_shapes(input_shape), sizes, strict=True):
-            height, width, channels = arguments.image_shape(shape)
+            _, height, width, channels = shape
+            if height is None or width is None:
+                return ()
             rows = Axis.padded(height, size, self.strides[0], self.padding)
             columns = Axis.padded(width, size, self.strides[1], self.padding)
             geometries.append(Geometry(rows, columns, channels, self.filters))

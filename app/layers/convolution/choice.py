@@ -22,15 +22,15 @@ _BANDED_OVERHEAD = 3e6
 _SPECTRAL_OVERHEAD = 1.5e7
 # Thin matrix products wait on memory more than convolutions do.
 _SPECTRAL_SLOWDOWN = 1.4
-# Accelerators have tuned convolutions: leave them only to save nearly all of the work.
-_ACCELERATOR_MARGIN = 20
+# Accelerators have well-tuned convolutions, so they keep them up to this many kernel pixels.
+_LARGEST_ON_ACCELERATOR = 32 * 32
 
 
 def choose_form(geometry: Geometry, batch_size: int) -> Form:
     direct, spectral = Direct(geometry), Spectral(geometry)
     if _has_accelerator():
-        saves = _ACCELERATOR_MARGIN * _cost(spectral, batch_size) < batch_size * geometry.products
-        return spectral if saves else direct
+        taps = geometry.rows.kernel * geometry.columns.kernel
+        return direct if taps <= _LARGEST_ON_ACCELERATOR else spectral
     width = geometry.columns.output
     banded = [Banded(geometry, tile) for tile in (*_TILES, width) if 1 < tile <= width]
     forms: list[Form] = [direct, *banded, spectral]
