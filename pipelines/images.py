@@ -6,6 +6,8 @@ Importing this module sets Pillow's size limit to `MAX_PIXELS` and teaches it to
 import io
 import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -67,24 +69,20 @@ def decode(file: bytes | Path, channels: int | None = None) -> np.ndarray:
     Without `channels`, a grey file gives one channel and any other three. An animation or a
     file of several pages gives its first image. Safe to call from several threads.
     """
-    try:
-        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
-            pixels = np.atleast_3d(np.asarray(_read(stream)))
-    except UnreadableImageError:
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise ImageTooLargeError(_TOO_LARGE) from error
-    except UnidentifiedImageError as error:
-        formats = ", ".join(_SUFFIXES_BY_FORMAT)
-        raise UnreadableImageError(
-            f"it is damaged, or not an image in one of the formats {formats}"
-        ) from error
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's readers report damage through many exception types.
-        reason = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()})"
-        raise UnreadableImageError(reason) from error
+    with _opened(file) as image:
+        _match_colour_key_to_pixels(image)
+        # Loading turns TIFF and HEIC upright and clears their tag, so the tag is read after it.
+        image.load()
+        turn = _turn_to_upright(image)
+        flat = _opaque(_eight_bit(image))
+        pixels = np.atleast_3d(np.asarray(flat if turn is None else flat.transpose(turn)))
     return pixels if channels is None else with_channels(pixels, channels)
+
+
+def pixel_count(file: bytes | Path) -> int:
+    """Width times height, from the header alone: a measure of what decoding will cost."""
+    with _opened(file) as image:
+        return image.width * image.height
 
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
@@ -100,21 +98,31 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     raise UserError(f"Cannot turn {present} channels into {channels}: images have 1 or 3.")
 
 
-def _read(stream: IO[bytes]) -> Image.Image:
-    """An upright, opaque image in mode L or RGB."""
-    if not stream.read(1):
-        raise UnreadableImageError("the file is empty")
-    image = Image.open(stream, formats=tuple(_SUFFIXES_BY_FORMAT))
-    if image.width * image.height > MAX_PIXELS:
-        raise ImageTooLargeError(_TOO_LARGE)
-    if image.format == "HEIF" and _ends_inside_its_pixels(stream):
-        raise UnreadableImageError("it is damaged (image file is truncated)")
-    _match_colour_key_to_pixels(image)
-    # Loading turns TIFF and HEIC upright and clears their tag, so the tag is read after it.
-    image.load()
-    turn = _turn_to_upright(image)
-    flat = _opaque(_eight_bit(image))
-    return flat if turn is None else flat.transpose(turn)
+@contextmanager
+def _opened(file: bytes | Path) -> Iterator[ImageFile.ImageFile]:
+    """The image before it is decoded. Whatever fails in the block becomes one of our errors."""
+    try:
+        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
+            if not stream.read(1):
+                raise UnreadableImageError("the file is empty")
+            image = Image.open(stream, formats=tuple(_SUFFIXES_BY_FORMAT))
+            if image.width * image.height > MAX_PIXELS:
+                raise ImageTooLargeError(_TOO_LARGE)
+            if image.format == "HEIF" and _ends_inside_its_pixels(stream):
+                raise UnreadableImageError("it is damaged (image file is truncated)")
+            yield image
+    except (UnreadableImageError, MemoryError):
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise ImageTooLargeError(_TOO_LARGE) from error
+    except UnidentifiedImageError as error:
+        formats = ", ".join(_SUFFIXES_BY_FORMAT)
+        raise UnreadableImageError(
+            f"it is damaged, or not an image in one of the formats {formats}"
+        ) from error
+    except Exception as error:  # Pillow's readers report damage through many exception types.
+        reason = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()})"
+        raise UnreadableImageError(reason) from error
 
 
 def _ends_inside_its_pixels(heif: IO[bytes]) -> bool:

@@ -11,7 +11,13 @@ import pytest
 from PIL import ExifTags, Image
 
 from pipelines.errors import UserError
-from pipelines.images import ImageTooLargeError, UnreadableImageError, decode, with_channels
+from pipelines.images import (
+    ImageTooLargeError,
+    UnreadableImageError,
+    decode,
+    pixel_count,
+    with_channels,
+)
 
 # Four flat blocks, wider than high: every turn or flip changes it, and lossy formats keep it.
 BLOCKS = np.uint8([[[220, 30, 30], [30, 200, 30]], [[30, 30, 220], [230, 220, 40]]])
@@ -191,6 +197,10 @@ def test_empty_and_missing_files_say_so(tmp_path):
 def test_too_many_pixels_are_refused_from_the_header_alone(height):
     with pytest.raises(ImageTooLargeError, match="200 megapixels"):
         decode(png(20_000, height, 8, 0))
+
+
+def test_pixels_are_counted_from_the_header_alone():
+    assert pixel_count(png(3_000, 4_000, 8, 2)) == 12_000_000
 
 
 def test_the_largest_allowed_image_decodes_in_silence(tmp_path):
