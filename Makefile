@@ -1,0 +1,38 @@
+# Every target installs what it needs into .venv. Pass flags on with ARGS="...".
+PYTHON ?= python3
+BIN := .venv/bin
+ARGS ?=
+
+.PHONY: train test lint test-backends bench
+
+train: .venv/installed
+	$(BIN)/python -m app.train $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-backends: .venv/installed-dev .venv/installed-bench
+	for backend in jax torch; do \
+	  KERAS_BACKEND=$$backend $(BIN)/pytest -n 2 --dist loadfile \
+	    tests/app/layers tests/app/models/test_paper_networks.py $(ARGS) || exit; \
+	done
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".[$*]"
+	touch $@
