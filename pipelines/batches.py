@@ -48,20 +48,15 @@ class TrainingBatches:
         self.batch_size = min(batch_size, records.count)
         self.steps_per_epoch = records.count // self.batch_size
         self._records = records
+        self._size = size
         self._seed = seed
+        self._augmentation = augmentation
         self._image_bytes = prod(records.image_shape)
         self._block = self.batch_size * max(_BLOCK_BYTES // self._image_bytes // self.batch_size, 1)
         fits = records.count * self._image_bytes <= memory_limit
         self._in_memory = _read_all(records, self._block) if fits else ()
-        # Traced once, instead of once for each epoch's data set.
-        self._augment = tf.function(
-            lambda images, seed: augment(images, size, augmentation, seed),
-            input_signature=[
-                tf.TensorSpec((None, *records.image_shape), tf.uint8),
-                tf.TensorSpec((2,), tf.int32),
-            ],
-            autograph=False,
-        )
+        # Traced once: building a pipeline takes as long as many steps of a small network.
+        self._pipeline = tf.function(self._build, autograph=False)
 
     def epoch(self, epoch: int, worker: int = 0, workers: int = 1) -> tf.data.Dataset:
         """Full batches of (images from 0 to 255, labels), a pure function of the seed and epoch.
@@ -69,31 +64,42 @@ class TrainingBatches:
         With several workers, each gets its contiguous slice of every batch.
         """
         random = np.random.default_rng([self._seed, epoch])
-        augment_seed = int(random.integers(2**31))
+        seeds = random.integers(2**31, size=2, dtype=np.int32)
+        units = self._records.count if self._in_memory else len(self._records.shards)
         start, stop = (self.batch_size * edge // workers for edge in (worker, worker + 1))
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        with tf.device("CPU"):
+            order = tf.constant(random.permutation(units))
+            return self._pipeline(order, tf.constant(seeds), start, stop).with_options(options)
 
+    def _build(self, order: tf.Tensor, seeds: tf.Tensor, start: int, stop: int) -> tf.data.Dataset:
         def into_batches(number: tf.Tensor, block: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
-            images = self._augment(block[0], tf.stack([augment_seed, tf.cast(number, tf.int32)]))
+            seed = tf.stack([seeds[0], tf.cast(number, tf.int32)])
+            images = augment(block[0], self._size, self._augmentation, seed)
             return tuple(
                 tf.reshape(part, (-1, self.batch_size, *part.shape[1:]))[:, start:stop]
                 for part in (images, block[1])
             )
 
-        blocks = self._gathered(random) if self._in_memory else self._streamed(random)
+        blocks = self._gathered(order) if self._in_memory else self._streamed(order, seeds[1])
         batches = blocks.enumerate().map(into_batches).prefetch(2).unbatch()
         return batches.apply(tf.data.experimental.assert_cardinality(self.steps_per_epoch))
 
-    def _gathered(self, random: np.random.Generator) -> tf.data.Dataset:
-        order = random.permutation(self._records.count)[: self.steps_per_epoch * self.batch_size]
-        blocks = tf.data.Dataset.from_tensor_slices(order).batch(self._block)
-        return blocks.map(lambda rows: tuple(tf.gather(part, rows) for part in self._in_memory))
+    def _gathered(self, image_order: tf.Tensor) -> tf.data.Dataset:
+        def gather(first: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            rows = used[first : first + self._block]
+            return tuple(tf.gather(part, rows) for part in self._in_memory)
 
-    def _streamed(self, random: np.random.Generator) -> tf.data.Dataset:
+        used = image_order[: self.steps_per_epoch * self.batch_size]
+        return tf.data.Dataset.range(0, used.shape[0], self._block).map(gather)
+
+    def _streamed(self, shard_order: tf.Tensor, window_seed: tf.Tensor) -> tf.data.Dataset:
         """Interleave shards in random order, and shuffle within a window of bounded size.
 
         `Dataset.shuffle` would also depend on TensorFlow's global seed.
         """
-        window_seed = int(random.integers(2**31))
 
         def shuffle(number: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
             seed = tf.stack([window_seed, tf.cast(number, tf.int32)])
@@ -103,7 +109,7 @@ class TrainingBatches:
             block = self._records.parse(serialized)
             return block["image"], block["label"]
 
-        shards = tf.data.Dataset.from_tensor_slices(random.permutation(self._records.paths))
+        shards = tf.data.Dataset.from_tensor_slices(tf.gather(self._records.paths, shard_order))
         serialized = shards.interleave(
             lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES),
             cycle_length=_SHARDS_AT_ONCE,

@@ -58,7 +58,7 @@ def _entries(table: Path) -> Iterator[Entry]:
             )
         cells = {column: row[at] if at < len(row) else "" for column, at in columns.items()}
         for column in ("path", "label"):
-            if not cells[column] or not cells[column].replace("\t", " ").isprintable():
+            if not cells[column] or re.search(r"[\x00-\x1f]", cells[column]):
                 found = f"the {column} {cells[column][:80]!r}" if cells[column] else f"no {column}"
                 raise UserError(f"{where} has {found}. Mend the row or remove it.")
         word = cells.get("split", "").lower()
@@ -68,7 +68,8 @@ def _entries(table: Path) -> Iterator[Entry]:
                 "empty."
             )
         path = cells["path"].replace("\\", "/")
-        yield Entry(path, cells["label"], SPLIT_WORDS.get(word, ""), cells.get("group", ""))
+        label = " ".join(cells["label"].split())  # No-break and double spaces look like plain ones.
+        yield Entry(path, label, SPLIT_WORDS.get(word, ""), cells.get("group", ""))
 
 
 def _find_header(table: Path, text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:

@@ -61,6 +61,13 @@ def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_p
     assert len(open_table("label\tpath\na\tROOT/in/0.png\nb\té.png", "labels.TSV").catalog) == 2
 
 
+def test_labels_that_look_the_same_are_one_class_or_are_reported(open_table, caplog):
+    labels = ["red fox", "red\xa0fox", "Red fox", "می\u200cرود", "1", "1.0"]
+    source = open_table("path,label\n" + "".join(f"in/0.png,{label}\n" for label in labels))
+    assert source.class_names == ("1", "1.0", "Red fox", "red fox", labels[3])
+    assert "'1', '1.0', 'Red fox', 'red fox'." in caplog.text
+
+
 def test_missing_files_are_listed_with_the_broken_ones(open_table):
     text = CLEAN + "in/8.png,7,,\nin/9.png,7,,\n"
     with pytest.raises(UserError, match=r"in/8\.png: No such file.*\n.*in/9\.png"):
