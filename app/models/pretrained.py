@@ -38,11 +38,10 @@ def _use_current_precision(backbone: keras.Model) -> None:
 
 def _freeze(backbone: keras.Model, fine_tune: float) -> None:
     """Leave trainable the last `fine_tune` of the kernels, and the weights that follow them."""
-    backbone.trainable = True
+    # Layer by layer: on a model that is trainable already, the setter never reaches frozen parts.
     for layer in backbone._flatten_layers():
-        # This also fixes their statistics, which a few small batches would only spoil.
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.trainable = False
+        # Frozen batch normalisation keeps its statistics, which small batches would only spoil.
+        layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
     weights = backbone.trainable_weights
     kernels = [index for index, weight in enumerate(weights) if weight.ndim > 1]
     first_trained = [*kernels, len(weights)][len(kernels) - round(fine_tune * len(kernels))]

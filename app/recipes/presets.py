@@ -47,9 +47,9 @@ BACKBONE_PRESETS = {
     recipe.name: replace(
         recipe,
         network=Pretrained(),
-        sizes=Sizes(smallest=16, default=160, native_up_to=160, largest=512),
+        sizes=Sizes(smallest=16, default=224, native_up_to=224, largest=512),
         schedule=Schedule(
-            epochs=15, batch_size=32, learning_rate=5e-4, warmup=0.1, label_smoothing=0.1
+            epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
         ),
     )
     for recipe in (_PLAIN, _JITTER)

@@ -5,6 +5,8 @@ from PIL import Image
 
 from pipelines.augment import augment
 from pipelines.errors import UserError
+from pipelines.geometry import view_images
+from pipelines.protocols import PROTOCOLS
 from pipelines.settings import Augmentation
 
 EVERYTHING = Augmentation(mirror=True, shift=0.125, zoom=(0.5, 1.5))
@@ -42,6 +44,15 @@ def test_a_zoom_is_an_antialiased_bicubic_resize_centred_on_the_fill(zoom, fill,
     top, left = 20 + (height - 16) // 2, 20 + (width - 24) // 2
     result = augmented(images, (16, 24), Augmentation(zoom=(zoom, zoom), fills=(fill,)))
     np.testing.assert_allclose(result[1], large[top : top + 16, left : left + 24], atol=0.01)
+
+
+@pytest.mark.parametrize("protocol", ["seven-scales", "seven-scales-mirror"])
+def test_zooms_agree_with_the_test_protocols(protocol):
+    images = noise(2, 28, 32, 1)
+    for view in PROTOCOLS[protocol].views:
+        settings = Augmentation(zoom=(view.zoom, view.zoom), fills=(view.fill,))
+        expected = view_images(images, (28, 32), "crop", view)
+        np.testing.assert_allclose(augmented(images, (28, 32), settings), expected, atol=0.51)
 
 
 def test_about_half_are_mirrored_and_none_is_otherwise_changed():
