@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.models.loading import load_keras
 from app.runs import Run
 from app.serving.catalog import CARD_FILE, RUN_FOLDER, Format, ModelCard, find_export
 from app.serving.converters import CONVERTERS
@@ -84,10 +85,7 @@ def _load_model(run: Run) -> keras.Model:
             f"The run {run.folder} has no model yet. "
             f"Finish it with `scaleproof train --out {run.folder} --resume`."
         )
-    try:
-        return keras.saving.load_model(run.model_path, compile=False)
-    except (OSError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot load {run.model_path}: {error}") from error
+    return load_keras(run.model_path, "Restore the file, or train again.")
 
 
 def _compare(
@@ -117,7 +115,7 @@ def _compare(
             f"The {what} differs from the Keras model by {difference:.1e} in a probability, "
             f"more than {TOLERANCE:.0e}, so nothing was exported."
         )
-    _log.info("The %s matches the Keras model within %.0e.", what, max(difference, 1e-7))
+    _log.info("The %s matches the Keras model (largest difference %.0e).", what, difference)
 
 
 def _probes(count: int, shape: Shape) -> np.ndarray:

@@ -41,7 +41,9 @@ def write_saved_model(
         autograph=False,
     )
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        fitted = fit_images(images, (height, width), fit)
+        # Fitting would leave such images as they are, but only after dozens of small operations.
+        fits = tf.reduce_all(tf.shape(images)[1:3] == (height, width))
+        fitted = tf.cond(fits, lambda: images, lambda: fit_images(images, (height, width), fit))
         probabilities = classify(tf.ensure_shape(fitted, model.input_shape))
         label = tf.gather(tf.constant(list(names)), tf.argmax(probabilities, axis=-1))
         return {"probabilities": probabilities, "label": label}

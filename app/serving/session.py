@@ -1,7 +1,7 @@
 """A SavedModel in TensorFlow's session loader, which is how TensorFlow Serving runs one.
 
-Unlike `tf.saved_model.load`, it rebuilds no Python objects: a call costs less, and the memory
-comes back when the model is dropped.
+Unlike `tf.saved_model.load`, it gives each model a graph of its own, so that a server gets the
+memory back when it drops a version.
 """
 
 import glob

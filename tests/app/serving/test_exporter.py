@@ -84,7 +84,7 @@ def test_mistakes_are_named_before_anything_is_written(run, root):
     with pytest.raises(UserError, match="not a folder"):
         export_run(run, export_to=run.model_path / "below")
     run.model_path.write_bytes(run.model_path.read_bytes()[:500])
-    with pytest.raises(UserError, match="Cannot load"):
+    with pytest.raises(UserError, match="damaged"):
         export_run(run, export_to=root)
     run.model_path.unlink()
     with pytest.raises(UserError, match="--resume"):

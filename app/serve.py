@@ -1,0 +1,26 @@
+"""`scaleproof serve`: answer HTTP requests with the exported models."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from app.console import command, load_tensorflow, parse
+from app.serving.catalog import check_root
+from app.serving.settings import ServerSettings
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    settings = parse(ServerSettings, argv, prog="scaleproof serve")
+    check_root(settings.folder)
+    with settings.listen() as listener:
+        load_tensorflow()
+        from app.serving.server import serve
+
+        # uvicorn passes SIGTERM on once the open requests are finished. That is a clean end.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        serve(settings, listener)
+
+
+if __name__ == "__main__":
+    main()

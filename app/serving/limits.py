@@ -1,0 +1,43 @@
+"""What the server accepts, and how it says no. `docs/serving.md` explains each figure."""
+
+MEGABYTE = 2**20
+
+BODY_BYTES = 32 * MEGABYTE
+BODY_SECONDS = 60
+HEAD_BYTES = 64 * 1024
+IMAGES_PER_REQUEST = 1024
+IMAGE_SIDE = 65_535  # As in JPEG. Resizing takes memory by the length of a side, not the area.
+PIXELS_PER_REQUEST = 1_000_000_000
+QUEUED_BYTES = 8 * BODY_BYTES
+
+
+class RequestError(Exception):
+    """Ends a request with this status and `{"error": message}`."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Allowance:
+    """An amount that open requests share. Only the event loop's thread may use it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+    def take(self, amount: int) -> None:
+        # A request that is alone always fits, or it could be told to retry for ever.
+        if self.used and self.used + amount > self.limit:
+            raise RequestError("The server's queue is full. Try again shortly.", 503)
+        self.used += amount
+
+    def give_back(self, amount: int) -> None:
+        self.used -= amount
+
+
+def check_image_count(count: int) -> None:
+    if count > IMAGES_PER_REQUEST:
+        raise RequestError(
+            f"A request may hold {IMAGES_PER_REQUEST:,} images. Send these in several.", 413
+        )

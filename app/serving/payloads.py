@@ -1,0 +1,166 @@
+"""Reading the body of a `:predict` request: TensorFlow Serving's JSON, or uploaded files.
+
+Pixels never become Python objects. As nested lists, a 32 MB body would take a gigabyte, and a
+small one would cost more than the model does.
+"""
+
+import base64
+import itertools
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+from python_multipart import create_form_parser
+from python_multipart.multipart import Field, File
+
+from app.serving.limits import BODY_BYTES, IMAGES_PER_REQUEST, RequestError, check_image_count
+
+Instance = np.ndarray | bytes
+"""uint8 pixels (height, width, channels), or an image file."""
+
+
+@dataclass(frozen=True)
+class Payload:
+    instances: list[Instance]
+    columnar: bool = False
+    """The request said `inputs`, so the answer says `outputs`."""
+    signature_name: str = ""
+
+
+class _Body(msgspec.Struct):
+    signature_name: str = ""
+    instances: Raw = Raw()
+    inputs: Raw = Raw()
+
+
+class _Object(msgspec.Struct, forbid_unknown_fields=True):
+    images: Raw = Raw()
+    b64: str | None = None
+
+
+# Read as a struct, a list's items past the limit are skipped rather than built.
+_ListStart = msgspec.defstruct(
+    "_ListStart",
+    [(f"item{index}", Raw, Raw()) for index in range(IMAGES_PER_REQUEST + 1)],
+    array_like=True,
+    gc=False,
+)
+
+
+def parse(body: bytes, content_type: str) -> Payload:
+    """Anything but an upload is read as JSON, because `curl -d` calls JSON a form."""
+    if content_type.lower().startswith("multipart/form-data"):
+        return _parse_upload(body, content_type)
+    try:
+        return _parse_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except msgspec.ValidationError as error:
+        raise RequestError(
+            f"{str(error)[:200]}. Send an object with 'instances' or 'inputs'; the model's "
+            "one input is named 'images'."
+        ) from None
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise RequestError(f"JSON Parse error: {error}") from None
+
+
+def _parse_json(text: bytes) -> Payload:
+    body = msgspec.json.decode(text, type=_Body)
+    if body.instances and body.inputs:
+        raise RequestError("Give only one of 'inputs' and 'instances'.")
+    if body.instances:
+        items = [_unnamed(item) for item in _items(body.instances, "instances")]
+    elif body.inputs:
+        column = _unnamed(body.inputs)
+        items = [column] if _is_object(column) else _items(column, "inputs")
+    else:
+        raise RequestError("Missing 'inputs' or 'instances' key")
+    instances = []
+    for index, item in enumerate(items):
+        try:
+            instances.append(_file(item) if _is_object(item) else _pixels(bytes(item)))
+        except ValueError as error:
+            raise RequestError(f"Image {index}: {str(error)[:300]}") from None
+    return Payload(instances, bool(body.inputs), body.signature_name)
+
+
+def _is_object(value: Raw) -> bool:
+    return memoryview(value)[:1] == b"{"
+
+
+def _unnamed(value: Raw) -> Raw:
+    """`{"images": x}` and `x` mean the same."""
+    return (_is_object(value) and msgspec.json.decode(value, type=_Object).images) or value
+
+
+def _items(value: Raw, key: str) -> list[Raw]:
+    slots = msgspec.structs.astuple(msgspec.json.decode(value, type=_ListStart))
+    items = list(itertools.takewhile(len, slots))
+    if not items:
+        raise RequestError(f"No values in '{key}' array")
+    check_image_count(len(items))
+    return items
+
+
+def _file(value: Raw) -> bytes:
+    encoded = msgspec.json.decode(value, type=_Object).b64
+    if encoded is None:
+        raise ValueError('expected pixels or {"b64": ...}.')
+    try:
+        # The `base64` command wraps its lines, and some clients use the URL-safe alphabet.
+        unbroken = encoded.encode().translate(None, b" \r\n")
+        return base64.b64decode(unbroken + b"=" * (-len(unbroken) % 4), b"-_", validate=True)
+    except ValueError:
+        raise ValueError("'b64' is not valid base64.") from None
+
+
+def _pixels(text: bytes) -> np.ndarray:
+    """Valid JSON is an image if, without its digits, it has the brackets and commas of one."""
+    outline = text.translate(None, b"0123456789 \t\r\n")
+    if outline.translate(None, b"[],"):
+        raise ValueError("pixels are whole numbers from 0 to 255, written with no decimal point.")
+    channels = max(outline.find(b"]") - 2, 1)
+    width = max(outline.find(b"]]") // (channels + 2), 1)
+    row = _list_of(_list_of(b"", channels), width)
+    height = max(len(outline) // (len(row) + 1), 1)
+    numbers = text.translate(None, b"[] \t\r\n")
+    if outline != _list_of(row, height) or b",," in b",%b," % numbers:
+        raise ValueError("expected lists of even lengths, nested as [height][width][channels].")
+    values = np.fromstring(numbers, dtype=np.int64, sep=",")
+    if values.max() > 255:
+        raise ValueError("pixels are whole numbers from 0 to 255.")
+    return values.astype(np.uint8).reshape(height, width, channels)
+
+
+def _list_of(item: bytes, count: int) -> bytes:
+    return b"[" + (item + b",") * (count - 1) + item + b"]"
+
+
+def _parse_upload(body: bytes, content_type: str) -> Payload:
+    files: list[File] = []
+    fields: list[Field] = []
+
+    def add(parts: list, part: File | Field) -> None:
+        parts.append(part)
+        check_image_count(len(parts))
+
+    try:
+        parser = create_form_parser(
+            {"Content-Type": content_type.encode("latin-1")},
+            on_field=lambda field: add(fields, field),
+            on_file=lambda file: add(files, file),
+            config={"MAX_MEMORY_FILE_SIZE": BODY_BYTES},
+        )
+        parser.write(body)
+        parser.finalize()
+    except ValueError as error:
+        raise RequestError(f"The upload is malformed: {str(error)[:200]}") from None
+    if not files:
+        raise RequestError("The upload holds no file. With curl, write -F image=@photo.jpg.")
+    named = {field.field_name: field.value or b"" for field in fields}
+    signature_name = named.get(b"signature_name", b"").decode(errors="replace")
+    return Payload([_content(file) for file in files], signature_name=signature_name)
+
+
+def _content(file: File) -> bytes:
+    file.file_object.seek(0)
+    return file.file_object.read()

@@ -1,0 +1,91 @@
+"""The paths and answers of TensorFlow Serving's REST API."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+
+from app.serving.batcher import Outputs
+from app.serving.limits import RequestError
+from app.serving.repository import Loaded, Version
+from app.serving.session import SIGNATURE
+
+_PATH = re.compile(
+    r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
+    r"(?P<action>|/metadata|:predict|:classify|:regress)"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a path asks for."""
+
+    name: str
+    version: int | None
+    action: str
+    """Empty for the status, `/metadata` or `:predict`."""
+
+
+def target(method: str, path: str) -> Target:
+    match = _PATH.fullmatch(path)
+    if not match or (method == "POST") != match["action"].startswith(":"):
+        raise RequestError(f"Malformed request: {method} {path}")
+    if match["label"]:
+        raise RequestError(f"Unrecognized servable version label: {match['label']}")
+    if match["action"] in (":classify", ":regress"):
+        raise RequestError(f"The model has no {match['action'][1:]} signature. Use :predict.")
+    version = int(match["version"]) if match["version"] else None
+    return Target(match["name"], version, match["action"])
+
+
+def check_signature(name: str) -> None:
+    if name not in ("", SIGNATURE):
+        raise RequestError(f'Serving signature name: "{name[:100]}" not found in signature def')
+
+
+def status(wanted: Target, versions: dict[int, Version]) -> dict[str, Any]:
+    """`GetModelStatusResponse`, in which protobuf writes a 64-bit number as a string."""
+    states = [
+        {
+            "version": str(number),
+            "state": "AVAILABLE" if version.loaded else "END",
+            "status": {
+                "error_code": "OK" if version.loaded else "UNKNOWN",
+                "error_message": "" if version.loaded else version.error,
+            },
+        }
+        for number, version in versions.items()
+        if wanted.version in (None, number)
+    ]
+    if not states:
+        missing = "any versions" if wanted.version is None else f"version {wanted.version}"
+        raise RequestError(f"Could not find {missing} of model {wanted.name}", 404)
+    return {"model_version_status": states}
+
+
+def metadata(name: str, loaded: Loaded) -> dict[str, Any]:
+    """`GetModelMetadataResponse`. The key `signature_def` comes twice there too."""
+    signature = MessageToDict(
+        loaded.predictor.session.signature,
+        preserving_proto_field_name=True,
+        always_print_fields_with_no_presence=True,
+    )
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(loaded.number)},
+        "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature}}},
+    }
+
+
+def predictions(outputs: Outputs, columnar: bool) -> dict[str, Any]:
+    """An export has several outputs, so they are always named."""
+    columns = {name: _values(values) for name, values in outputs.items()}
+    if columnar:
+        return {"outputs": columns}
+    rows = zip(*columns.values(), strict=True)
+    return {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
+
+
+def _values(tensor: np.ndarray) -> list[Any]:
+    return [text.decode() for text in tensor] if tensor.dtype == object else tensor.tolist()

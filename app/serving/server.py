@@ -1,0 +1,60 @@
+"""Running the application on uvicorn."""
+
+import gc
+import logging
+import socket
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from app.serving import limits
+from app.serving.repository import Repository
+from app.serving.routes import create_app
+from app.serving.settings import ServerSettings
+
+_SHUTDOWN_SECONDS = 2 * limits.BODY_SECONDS
+_log = logging.getLogger(__name__)
+
+
+def serve(settings: ServerSettings, listener: socket.socket) -> None:
+    """Warm the models, then answer until SIGTERM or Ctrl-C, and finish the open requests."""
+    repository = Repository(settings.folder, settings.keep_versions, settings.batching)
+    config = uvicorn.Config(
+        create_app(repository, settings.queue_size, settings.key),
+        http=_BoundedHeads,
+        ws="none",
+        lifespan="off",
+        proxy_headers=False,
+        access_log=False,
+        log_level="warning",
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    # Otherwise each full collection walks TensorFlow's modules while requests wait.
+    gc.freeze()
+    repository.refresh()
+    if not repository.latest():
+        _log.warning("No models in %s yet. Exports are served as they arrive.", settings.folder)
+    host, port = listener.getsockname()[:2]
+    _log.info("Ready at http://%s:%d/", f"[{host}]" if ":" in host else host, port)
+    with repository.watching():
+        uvicorn.Server(config).run([listener])
+
+
+class _BoundedHeads(HttpToolsProtocol):
+    """uvicorn's fast parser, which on its own would store a header of any length."""
+
+    _pending = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._pending += len(data)
+        super().data_received(data)
+        if self._pending > limits.HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too long.")
+
+    def on_body(self, body: bytes) -> None:
+        self._pending = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._pending = 0
+        super().on_message_complete()

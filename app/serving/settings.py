@@ -1,0 +1,69 @@
+"""The server's settings, and the socket that they allow. Nothing here imports TensorFlow."""
+
+import ipaddress
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import FlagCreatePairsOff, Positional
+
+from pipelines.errors import UserError
+
+KEY_VARIABLE = "SCALEPROOF_API_KEY"
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    """Serve every exported model in a folder, with TensorFlow Serving's REST API."""
+
+    folder: Positional[Path] = Path("saved_models")
+    """Folder of exported models. New versions in it are picked up while the server runs."""
+    host: str = "127.0.0.1"
+    """Address to listen on. One that other machines can reach needs an API key."""
+    port: int = 8501
+    """Port to listen on; 0 takes a free one."""
+    api_key: str | None = None
+    """Key that clients must send. Prefer SCALEPROOF_API_KEY: other users can read flags."""
+    allow_no_key: FlagCreatePairsOff[bool] = False
+    """Listen on any address without a key, as behind a proxy that checks its own."""
+    batching: bool = True
+    """Run concurrent requests as one batch."""
+    queue_size: int = 2048
+    """Images that open requests may hold together. Past it, requests get 503."""
+    keep_versions: int = 8
+    """How many of each model's newest versions stay loaded."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port <= 65535:
+            raise UserError(f"--port must lie between 0 and 65535, not {self.port}.")
+        for flag, value in (("queue-size", self.queue_size), ("keep-versions", self.keep_versions)):
+            if value < 1:
+                raise UserError(f"--{flag} must be at least 1, not {value}.")
+        if self.key and not (self.key.isascii() and self.key.isprintable()):
+            raise UserError("The API key travels in a header, so it must be printable ASCII.")
+
+    @property
+    def key(self) -> str | None:
+        return (self.api_key or os.environ.get(KEY_VARIABLE, "")).strip() or None
+
+    def check_exposure(self, address: str) -> None:
+        """Refuse to be open to other machines by accident."""
+        if not (ipaddress.ip_address(address).is_loopback or self.key or self.allow_no_key):
+            raise UserError(
+                f"Other machines can reach {self.host}, so it needs an API key. Set "
+                f"{KEY_VARIABLE} or --api-key, or pass --allow-no-key to go without."
+            )
+
+    def listen(self) -> socket.socket:
+        """Take the port now, so that a busy one is reported before the models load."""
+        try:
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+            family, _, _, _, address = min(found, key=lambda entry: entry[0])  # IPv4 first
+            self.check_exposure(str(address[0]))
+            return socket.create_server(address, family=family, backlog=2048)
+        except (OSError, UnicodeError) as error:
+            raise UserError(
+                f"Cannot listen on {self.host} port {self.port}: {error}. "
+                "Choose another --host or --port."
+            ) from error

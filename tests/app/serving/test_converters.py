@@ -1,0 +1,41 @@
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+from app.models import Task, build_model
+from app.recipes.networks import Sfcnn, Sicnn
+from app.serving import catalog
+from app.serving.converters import CONVERTERS
+from app.serving.exporter import export_run
+from app.serving.predictor import Predictor
+from pipelines.errors import UserError
+
+
+@pytest.mark.parametrize("network", [Sfcnn(), Sicnn(widths=(4, 4, 4))], ids=["sfcnn", "sicnn"])
+@pytest.mark.parametrize("format", CONVERTERS)
+def test_the_file_matches_keras_beside_a_whole_saved_model(
+    format, network, make_run, picture, tmp_path
+):
+    converter = CONVERTERS[format]
+    for module in converter.modules:
+        pytest.importorskip(module, reason=f"needs the `{converter.extra}` extra")
+    keras.utils.set_random_seed(0)
+    model = build_model(network, Task((32, 32, 3), classes=4))
+    export_run(make_run(tmp_path / "run", model=model), export_to=tmp_path / "out", format=format)
+
+    version = catalog.find_version(tmp_path / "out/run")
+    images = np.stack([picture(seed, 32, 32) for seed in range(3)])
+    expected = model(images).numpy()
+    assert np.ptp(expected, axis=0).max() > 1e-3
+    converted = converter.load((version / converter.file_name).read_bytes())
+    np.testing.assert_allclose(converted(images), expected, atol=1e-5)
+    np.testing.assert_allclose(Predictor(version).probabilities(images), expected, atol=1e-5)
+
+
+def test_a_missing_extra_is_named_and_nothing_is_published(colours, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(UserError, match=r"scaleproof\[onnx\]"):
+        export_run(colours, export_to=tmp_path, format="onnx")
+    assert catalog.models(tmp_path) == {}

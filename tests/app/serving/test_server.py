@@ -1,0 +1,192 @@
+"""The server in operation: limits, reloading, the key and stopping."""
+
+import base64
+import gzip
+import json
+import shutil
+import signal
+import socket
+import struct
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
+
+import numpy as np
+import pytest
+
+from app import serve
+from app.serving.exporter import export_run
+from app.serving.limits import BODY_BYTES, Allowance, RequestError
+from app.serving.settings import ServerSettings
+from pipelines.errors import UserError
+
+PREDICT = "/v1/models/colours:predict"
+PIXEL = [[[1, 2, 3]]]
+
+
+def begin_request(server, length, start=b"", headers=()):
+    """A request of which only the start has been sent."""
+    connection = HTTPConnection("127.0.0.1", server.port, timeout=120)
+    connection.request("POST", PREDICT, start, {"Content-Length": str(length), **dict(headers)})
+    return connection
+
+
+def test_a_body_past_the_limit_is_refused_however_it_comes(server):
+    assert begin_request(server, BODY_BYTES + 1).getresponse().status == 413
+    chunks = (b" " * 2**20 for _ in range(33))
+    assert server.http.post(PREDICT, content=chunks).status_code == 413
+    bomb, zipped = gzip.compress(bytes(BODY_BYTES + 1), 1), {"Content-Encoding": "gzip"}
+    assert server.http.post(PREDICT, content=bomb, headers=zipped).status_code == 413
+    largest = json.dumps({"instances": [PIXEL]}).encode().ljust(BODY_BYTES)
+    assert server.http.post(PREDICT, content=largest).status_code == 200
+
+
+def test_a_header_without_end_is_cut_off(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nLong: " + b"x" * 66_000)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_batch_may_hold_1024_images(server, picture, png):
+    assert (
+        len(server.predict({"inputs": [picture(0).tolist()] * 1024}).json()["outputs"]["label"])
+        == 1024
+    )
+    assert server.predict({"instances": [PIXEL] * 1025}).status_code == 413
+    uploads = [("image", png(picture(0)))] * 1025
+    assert server.http.post(PREDICT, files=uploads).status_code == 413
+
+
+@pytest.mark.parametrize(("side", "count"), [(14_143, 1), (14_000, 6)])
+def test_too_many_pixels_are_refused_from_the_headers(server, picture, png, side, count):
+    file = bytearray(png(picture(0)))
+    file[16:24] = struct.pack(">II", side, side)
+    file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
+    answer = server.predict({"instances": [{"b64": base64.b64encode(file).decode()}] * count})
+    assert answer.status_code == 413
+    assert "megapixels" in answer.json()["error"]
+
+
+def test_an_absurdly_long_image_is_refused(server, png):
+    thread = png(np.zeros((1, 65_536), np.uint8))
+    assert server.http.post(PREDICT, files={"image": thread}).status_code == 413
+
+
+def test_a_full_queue_gets_503_until_it_drains(server, eventually):
+    with ExitStack() as uploads:
+        for _ in range(8):
+            uploads.enter_context(closing(begin_request(server, BODY_BYTES, bytes(BODY_BYTES - 1))))
+        eventually(lambda: server.metric("scaleproof_queued_bytes") == 8 * (BODY_BYTES - 1))
+        refusal = server.predict({"instances": [PIXEL]})
+        assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
+        assert server.http.get("/healthz").status_code == 200
+    eventually(lambda: server.metric("scaleproof_queued_bytes") == 0)
+    assert server.predict({"instances": [PIXEL]}).status_code == 200
+
+
+def test_a_request_larger_than_the_queue_fits_when_it_is_alone():
+    queue = Allowance(4)
+    queue.take(10)
+    with pytest.raises(RequestError, match="full"):
+        queue.take(1)
+    queue.give_back(10)
+    queue.take(2)
+    queue.take(2)
+    assert queue.used == 4
+
+
+def test_versions_change_under_load_with_no_request_dropped(
+    server, colours, make_run, eventually, tmp_path
+):
+    def answer(model="live"):
+        response = server.predict({"instances": [PIXEL]}, model)
+        assert response.status_code == 200, response.text
+        return tuple(np.round(response.json()["predictions"][0]["probabilities"], 3))
+
+    def states():
+        found = server.http.get("/v1/models/live").json().get("model_version_status", [])
+        return {int(version["version"]): version["state"] for version in found}
+
+    def keep_asking():
+        while not done.wait(0.01):
+            answer()
+
+    live, done = server.root / "live", threading.Event()
+    shutil.copytree(colours.export_path(), live / "1")
+    eventually(lambda: states() == {1: "AVAILABLE"})
+    first = answer()
+    with ThreadPoolExecutor(2) as pool, ExitStack() as stack:
+        stack.callback(done.set)
+        clients = [pool.submit(keep_asking) for _ in range(2)]
+        export_run(make_run(tmp_path / "new", seed=1), name="live", export_to=server.root)
+        eventually(lambda: 2 in states())
+        second = answer()
+        assert second != first == answer("live/versions/1")
+
+        broken = shutil.copytree(live / "1", tmp_path / "3")
+        graph = (broken / "saved_model.pb").read_bytes()
+        (broken / "saved_model.pb").write_bytes(graph[: len(graph) // 2])
+        broken.rename(live / "3")
+        shutil.rmtree(live / "1")
+        eventually(lambda: states() == {3: "END", 2: "AVAILABLE"})
+        assert answer() == second
+
+        (live / "3/saved_model.pb").write_bytes(graph)  # as when a slow copy ends
+        eventually(lambda: states()[3] == "AVAILABLE")
+        assert answer() == first
+    for client in clients:
+        client.result()
+    assert "Version 3 of live did not load" in server.log.read_text()
+    assert server.metric('scaleproof_model_version{model="live"}') == 3
+    shutil.rmtree(live)
+    eventually(lambda: not states())
+
+
+def test_the_key_guards_the_models_and_sigterm_finishes_open_requests(start_server, eventually):
+    body, key = json.dumps({"instances": [PIXEL]}).encode(), {"Authorization": "Bearer secret"}
+    with start_server(key="secret") as server:
+        for path in ("/v1/models/colours", "/models", "/metrics"):
+            assert server.http.get(path).status_code == 401
+            assert server.http.get(path, headers={"Authorization": "Bearer no"}).status_code == 401
+            assert server.http.get(path, headers=key).status_code == 200
+            assert server.http.get(path, headers={"X-API-Key": "secret"}).status_code == 200
+        assert "API key" in server.predict({"instances": [PIXEL]}).json()["error"]
+        assert server.http.get("/healthz").json() == {"status": "ok", "models": 1}
+
+        def port_is_closed():
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", server.port)):
+                return False
+            return True
+
+        request = begin_request(server, len(body), body[:5], key)
+        eventually(lambda: server.metric("scaleproof_queued_bytes", headers=key) == 5)
+        server.process.send_signal(signal.SIGTERM)
+        eventually(port_is_closed)
+        request.send(body[5:])
+        assert len(json.load(request.getresponse())["predictions"]) == 1
+        assert server.process.wait(60) == 0
+
+
+def test_other_addresses_need_a_key_or_the_flag(monkeypatch):
+    monkeypatch.setenv("SCALEPROOF_API_KEY", " ")
+    for address in ("0.0.0.0", "::", "192.0.2.1"):
+        with pytest.raises(UserError, match="needs an API key"):
+            ServerSettings(host=address).check_exposure(address)
+        ServerSettings(host=address, api_key="secret").check_exposure(address)
+        ServerSettings(host=address, allow_no_key=True).check_exposure(address)
+
+
+def test_mistakes_at_the_start_are_named(server, tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("SCALEPROOF_API_KEY", raising=False)
+    busy = ["--port", server.port]  # So that a check that fails to refuse opens nothing.
+    for flags, message in (
+        ([tmp_path / "missing", *busy], "is not a folder"),
+        ([server.root / "colours", *busy], "is one model"),
+        ([tmp_path, *busy], "Choose another --host or --port"),
+        ([tmp_path, *busy, "--host", "0.0.0.0"], "needs an API key"),
+    ):
+        with pytest.raises(SystemExit, match="2"):
+            serve.main([str(flag) for flag in flags])
+        assert message in capsys.readouterr().err
