@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 
 from app.models.backbones.heads import without_head
-from app.models.backbones.hub import load_preset
+from app.models.backbones.hub import as_plain_model, load_preset
 from app.models.loading import load_keras
 from app.recipes.networks import Pretrained
 from pipelines.errors import UserError
@@ -35,7 +35,7 @@ def load_backbone(network: Pretrained) -> Backbone:
     if network.is_file:
         if not Path(network.backbone).is_file():
             raise UserError(f"The backbone {network.backbone} is missing. Put the file back.")
-        model, stated = load_keras(Path(network.backbone), _ADVICE), None
+        model, stated = as_plain_model(load_keras(Path(network.backbone), _ADVICE)), None
     else:
         model, stated = load_preset(network.backbone)
     _check_takes_images(model, network.backbone)

@@ -43,6 +43,16 @@ def load_preset(preset: str) -> tuple[keras.Model, Scaling | None]:
     return model, json.loads(scaling_path.read_text(encoding="utf-8"))
 
 
+def as_plain_model(model: keras.Model) -> keras.Model:
+    """Shed KerasHub's class where its layers are all Keras's, so that loading needs only Keras."""
+    if not type(model).__module__.startswith("keras_hub."):
+        return model
+    if all(type(layer).__module__.startswith("keras.") for layer in model.layers):
+        return keras.Model(model.inputs, model.outputs)
+    # Some of KerasHub's own layers, such as ViT's, can only be loaded through their model's class.
+    return keras.Model(model.inputs, model(model.input))
+
+
 def _convert(preset: str) -> tuple[keras.Model, Scaling | None]:
     try:
         import keras_hub
@@ -63,8 +73,7 @@ def _convert(preset: str) -> tuple[keras.Model, Scaling | None]:
         converter = keras_hub.layers.ImageConverter.from_preset(preset)
     except (FileNotFoundError, ValueError):
         converter = None
-    # The same layers without KerasHub's class around them, so that loading needs only Keras.
-    model = keras.Model(backbone.inputs, backbone.outputs)
+    model = as_plain_model(backbone)
     if converter is None:
         return model, None
     scale = 1.0 if converter.scale is None else converter.scale
