@@ -30,6 +30,10 @@ class Answers:
         """(scales, images)."""
         return self.predicted == self.labels
 
+    @property
+    def scales_and_all(self) -> tuple[int | str, ...]:
+        return (*self.scales, ALL)
+
     def rows(self, scale: int | str) -> list[int]:
         """The rows of one scale, or of `all`."""
         return [row for row, own in enumerate(self.scales) if scale in (own, ALL)]

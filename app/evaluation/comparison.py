@@ -44,7 +44,7 @@ def difference_table(models: Sequence[Answers]) -> pd.DataFrame:
     baseline, *others = models
     rows = []
     for model in others:
-        for scale in (*model.scales, ALL):
+        for scale in model.scales_and_all:
             own, theirs = (answers.correct[answers.rows(scale)] for answers in (model, baseline))
             gain = own.mean() - theirs.mean()
             rows.append((model.model, model.protocol, scale, gain, *paired_interval(own, theirs)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -59,8 +60,8 @@ def plot_confusion(answers: Answers, class_names: Sequence[str], path: Path) -> 
     return path
 
 
-def _draw(axes: Axes, shares: np.ndarray, title: str, **image: object) -> None:
-    axes.imshow(shares, cmap=_SHADES, interpolation="nearest", **image)  # type: ignore[arg-type]
+def _draw(axes: Axes, shares: np.ndarray, title: str, **image: Any) -> None:
+    axes.imshow(shares, cmap=_SHADES, interpolation="nearest", **image)
     axes.set(title=title, xlabel="Predicted class", ylabel="True class")
     axes.grid(False)
     axes.spines[:].set_visible(False)
@@ -71,7 +72,9 @@ def _draw_named(axes: Axes, shares: np.ndarray, labels: Sequence[str], title: st
     _draw(axes, shares, title, vmin=0, vmax=1)
     size = float(np.interp(len(labels), (4, 10, MOST_NAMED), (10, 8.5, 6.5)))
     upright = max(map(len, labels)) * len(labels) <= 24
-    slant = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = (
+        {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    )
     axes.set_xticks(range(len(labels)), labels, fontsize=size, **slant)
     axes.set_yticks(range(len(labels)), labels, fontsize=size)
     for row, column in np.argwhere(shares >= 0.005):

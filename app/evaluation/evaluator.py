@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from app.evaluation.answers import UNSCALED
 from app.evaluation.classes import are_numbers, check_count, output_order, read_class_order
 from app.evaluation.destination import check_destination, earlier_files
 from app.evaluation.loading import LoadedModel, load_models
+from app.evaluation.metrics import is_guesswork
 from app.evaluation.predictions import Candidate, list_images
 from app.evaluation.report import write_report
 from app.evaluation.results import Results
@@ -50,6 +51,13 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
     for note in notes:
         _log.info("%s", note)
     results = score(candidates, images, protocols, settings.vote)
+    for model, answers in zip(models, results[0].answers, strict=False):
+        if not model.run and is_guesswork(answers):
+            notes.append(
+                f"{model.name} does no better than always naming the largest class. "
+                "Check --pixel-range and --class-order."
+            )
+            _log.warning("%s", notes[-1])
 
     folder = settings.out or new_folder(Path("runs", f"{source.name}-evaluation"))
     folder.mkdir(parents=True, exist_ok=True)
@@ -79,12 +87,12 @@ def _open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sour
         if run and settings.data is None:
             error.add_note("That is the run's own data. If it has moved, give it with --data.")
         raise
-    names = source.class_names
-    if run and len(names) == len(run.class_names) and are_numbers(names):  # noqa: SIM102
-        if not are_numbers(run.class_names):
-            _log.info("Taking the numbered labels to mean %s.", some(run.class_names, 10))
-            data = replace(data, class_names=run.class_names)
-            source = open_source(data)
+    unnamed = are_numbers(source.class_names)
+    names = run.class_names if run else ()
+    if unnamed and len(names) == len(source.class_names) and not are_numbers(names):
+        _log.info("Taking the numbered labels to mean %s.", some(names, 10))
+        data = replace(data, class_names=names)
+        source = open_source(data)
     return source, data
 
 
@@ -119,9 +127,9 @@ def _choose_images(
     split = split_to_score(data.source, runs)
     listing = list_images(data.scaled(split, protocol)[UNSCALED])
     chosen = ~listing["digest"].isin(seen_by(runs, data.source)).to_numpy()
-    seen = "trained or validated on" + (
-        ", or that share a group with those" * bool(data.source.groups_by_digest())
-    )
+    seen = "trained or validated on"
+    if data.source.groups_by_digest():
+        seen += ", or that share a group with those"
     if not chosen.any():
         raise UserError(
             f"All {len(chosen):,} images are ones that a run has {seen}, so a score on them would "
@@ -137,19 +145,18 @@ def _choose_images(
         chosen = sample_by_class(labels, chosen, settings.per_class, settings.seed)
         sample = counted(settings.per_class, "image")
         notes.append(f"A random sample of {sample} a class is scored, with seed {settings.seed}.")
-    counts = pd.Series(
-        np.bincount(labels[chosen], minlength=len(data.class_names)), data.class_names
-    )
-    if len(short := counts[counts < (settings.per_class or 1)]):
+    counts = np.bincount(labels[chosen], minlength=len(data.class_names))
+    if short := list(compress(data.class_names, counts < (settings.per_class or 1))):
         amount = "Fewer" if settings.per_class else "No"
-        notes.append(f"{amount} images are left to score in class {some(short.index)}.")
+        notes.append(f"{amount} images are left to score in class {some(short)}.")
     return Images.of(listing, split, chosen), notes
 
 
 def _describe_foreign(model: LoadedModel, source: Source, settings: EvaluationSettings) -> str:
     flags = settings.foreign
     black, white = flags.pixel_range or (0, 255)
-    standardised = ", then standardised" * ((flags.pixel_mean, flags.pixel_std) != ((0,), (1,)))
+    plain = (flags.pixel_mean, flags.pixel_std) == ((0,), (1,))
+    standardised = "" if plain else ", then standardised"
     order = source.class_names
     if flags.class_order:
         order = tuple(read_class_order(flags.class_order, order))

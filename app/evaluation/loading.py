@@ -54,7 +54,8 @@ def _load(path: Path, settings: EvaluationSettings) -> LoadedModel:
     if path.is_file() and path.suffix == ".keras":
         name, graph = path.name, keras_graph(path)
     elif (path / "saved_model.pb").is_file() or catalog.versions(path):
-        name, graph = path.resolve().name, saved_model_graph(catalog.find_version(path))
+        name = "/".join(path.resolve().parts[-2 if path.name.isdigit() else -1 :])
+        graph = saved_model_graph(catalog.find_version(path))
     else:
         raise UserError(
             f"{path} is not a run, an export, a .keras file or a SavedModel's folder. "

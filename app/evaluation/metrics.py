@@ -15,7 +15,7 @@ STEADY_MARGIN = 0.02
 def scale_table(answers: Answers) -> pd.DataFrame:
     """One row a scale, then `all`. Precision and recall average the classes that have images."""
     rows = []
-    for scale in (*answers.scales, ALL):
+    for scale in answers.scales_and_all:
         correct = answers.correct[answers.rows(scale)]
         low, high = accuracy_interval(correct)
         images, claimed, hits = _counts(*answers.pairs(scale))
@@ -69,6 +69,11 @@ def is_uneven(labels: np.ndarray) -> bool:
     return bool(counts.max() > max(1.25 * counts.min(), counts.min() + 1))
 
 
+def is_guesswork(answers: Answers) -> bool:
+    """Whether always naming the largest class would do as well on the unscaled images."""
+    return bool(answers.correct[answers.rows(UNSCALED)].sum() <= np.bincount(answers.labels).max())
+
+
 @dataclass(frozen=True)
 class SteadyRange:
     """The unbroken run of tested scales, around the best, that is within two points of it."""
@@ -93,7 +98,7 @@ def steady_range(answers: Answers) -> SteadyRange:
     outside = np.flatnonzero((accuracy[best] - accuracy).round(9) > STEADY_MARGIN)
     low = outside[outside < best].max(initial=-1) + 1
     high = outside[outside > best].min(initial=len(scales)) - 1
-    return SteadyRange(*scales[[low, high, best]].tolist(), float(accuracy[best]))
+    return SteadyRange(int(scales[low]), int(scales[high]), int(scales[best]), accuracy[best])
 
 
 def soonest_flips(answers: Answers, count: int) -> list[int]:
@@ -111,8 +116,7 @@ def soonest_flips(answers: Answers, count: int) -> list[int]:
 
 
 def _distance(scales: np.ndarray) -> np.ndarray:
-    """Halving is as large a change as doubling."""
-    return np.abs(np.log(scales / UNSCALED))
+    return np.abs(scales - UNSCALED)
 
 
 def _counts(labels: np.ndarray, predicted: np.ndarray, classes: int = 0) -> list[np.ndarray]:

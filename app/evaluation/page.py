@@ -32,6 +32,6 @@ def write_page(
     write_text(path, page.encode(errors="backslashreplace").decode())
 
 
-def _embedded(png: Path | bytes) -> str:
-    content = png.read_bytes() if isinstance(png, Path) else png
-    return f"data:image/png;base64,{b64encode(content).decode()}"
+def _embedded(image: Path | bytes, kind: str = "png") -> str:
+    content = image.read_bytes() if isinstance(image, Path) else image
+    return f"data:image/{kind};base64,{b64encode(content).decode()}"

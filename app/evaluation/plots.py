@@ -34,6 +34,8 @@ def plot_by_scale(
             _write_values(axes, curves["scale"], curves[metric])
         if steady and steady.low < steady.high:
             axes.axvspan(steady.low, steady.high, color=COLOURS[2], alpha=0.08, linewidth=0)
+            middle = (steady.low + steady.high) / 2
+            axes.text(middle, 0.03, "steady", color=COLOURS[2], horizontalalignment="center")
         ticks = sorted(curves["scale"].unique())
         axes.set_xticks(ticks, [f"{scale}%" for scale in ticks])
         axes.axvline(UNSCALED, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)

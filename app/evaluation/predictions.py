@@ -58,11 +58,9 @@ def mean_accuracy(model: keras.Model, record_sets: dict[int, RecordSet]) -> floa
     classify = classifier(model)
     correct = 0
     for records in record_sets.values():
-        for batch in ordered_batches(
-            records, batch_size_for(records.image_shape)
-        ).as_numpy_iterator():
-            correct += np.count_nonzero(classify(batch["image"]).argmax(1) == batch["label"])
-    return float(correct / sum(records.count for records in record_sets.values()))
+        for batch in _read(records, batch_size_for(records.image_shape)):
+            correct += int(np.sum(classify(batch["image"]).argmax(1) == batch["label"]))
+    return correct / sum(records.count for records in record_sets.values())
 
 
 def batch_size_for(shape: Shape) -> int:
@@ -73,7 +71,7 @@ def batch_size_for(shape: Shape) -> int:
 def list_images(records: RecordSet) -> pd.DataFrame:
     """The `source`, `label` and `digest` of each image, in the records' order."""
     columns: dict[str, list] = {"source": [], "label": [], "digest": []}
-    for batch in ordered_batches(records, batch_size_for(records.image_shape)).as_numpy_iterator():
+    for batch in _read(records, batch_size_for(records.image_shape)):
         columns["label"].extend(batch["label"])
         for text in ("source", "digest"):
             columns[text].extend(cell.decode() for cell in batch[text])
@@ -119,20 +117,27 @@ def predict(
     ]
 
 
-def pixels_of(records: RecordSet, positions: Sequence[int]) -> list[np.ndarray]:
-    """A few images of a record set, by their positions in it."""
-    found = {}
+def pixels_of(records: RecordSet, positions: Sequence[int]) -> np.ndarray:
+    """A few images of a record set, by their positions in it. No others are parsed."""
+    found: dict[int, bytes] = {}
     size = batch_size_for(records.image_shape)
-    needed = ordered_batches(records, size).take(max(positions, default=-1) // size + 1)
-    for number, batch in enumerate(needed.as_numpy_iterator()):
-        found |= {at: batch["image"][at % size].copy() for at in positions if at // size == number}
-    return [found[at] for at in positions]
+    needed = tf.data.TFRecordDataset(records.paths).take(max(positions) + 1).batch(size)
+    for number, batch in enumerate(needed):
+        found |= {at: batch.numpy()[at % size] for at in positions if at // size == number}
+    return records.parse(tf.constant([found[at] for at in positions]))["image"].numpy()
+
+
+def _read(records: RecordSet, batch_size: int) -> Iterator[dict[str, np.ndarray]]:
+    options = tf.data.Options()
+    # There is nothing to tune, and closing an iterator waits for the tuner's sleeping thread.
+    options.autotune.enabled = False
+    return ordered_batches(records, batch_size).with_options(options).as_numpy_iterator()
 
 
 def _in_step(record_sets: Sequence[RecordSet], chosen: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Batches of the same chosen images from each record set."""
     size = min(batch_size_for(records.image_shape) for records in record_sets)
-    streams = [ordered_batches(records, size).as_numpy_iterator() for records in record_sets]
+    streams = [_read(records, size) for records in record_sets]
     for start, *batches in zip(range(0, len(chosen), size), *streams, strict=True):
         keep = chosen[start : start + size]
         if keep.any():

@@ -14,7 +14,8 @@ from app.evaluation.selection import Images
 from app.evaluation.style import figure
 from pipelines.prepared import PreparedData
 
-_THUMBNAIL = (160, 160)
+_THUMBNAIL = (212, 212)
+_COARSE = 64
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,14 @@ class Copy:
     probability: float
     correct: bool
 
-    def png(self) -> bytes:
+    @property
+    def is_coarse(self) -> bool:
+        """Small enough that its single pixels are worth seeing."""
+        return max(self.picture.size) <= _COARSE
+
+    def webp(self) -> bytes:
         file = io.BytesIO()
-        self.picture.save(file, "png")
+        self.picture.save(file, "webp", lossless=self.is_coarse, method=0)
         return file.getvalue()
 
 
@@ -52,6 +58,8 @@ def cut_strips(
     answers: Answers, data: PreparedData, images: Images, numbers: Sequence[int]
 ) -> list[Strip]:
     """Read the scored images with these numbers back from the records, as the model saw them."""
+    if not numbers:
+        return []
     names = data.class_names
     strips = [Strip(images.sources[at], names[images.labels[at]], []) for at in numbers]
     positions = np.flatnonzero(images.chosen)[list(numbers)].tolist()
@@ -76,7 +84,7 @@ def plot_strips(strips: Sequence[Strip], path: Path) -> Path:
                 across, down = 0.45 * np.array(copy.picture.size) / max(copy.picture.size)
                 left, right, bottom, top = column - across, column + across, row + down, row - down
                 pixels = np.asarray(copy.picture.convert("RGB"))
-                axes.imshow(pixels, extent=(left, right, bottom, top), interpolation="nearest")
+                axes.imshow(pixels, extent=(left, right, bottom, top))
                 if not copy.correct:
                     corners = [left, right, right, left], [top, top, bottom, bottom]
                     axes.fill(*corners, fill=False, edgecolor="#d93a3a", linewidth=2)

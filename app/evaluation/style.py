@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-import matplotlib
+import matplotlib.style
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator
 
 from pipelines.atomic import atomic_file
 
@@ -22,19 +24,20 @@ WIDTH = 10.0
 
 _FONT = "DejaVu Sans"  # ships with matplotlib
 _LONGEST_LABEL = 26
-_STYLE = {
+_STYLE: dict[str, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#b9c1cc",
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.labelcolor": MUTED,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.left": False,
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlepad": 10,
     "axes.titlesize": 10.5,
+    "figure.constrained_layout.wspace": 0.05,
     "font.size": 9.5,
     "grid.color": RULE,
     "legend.frameon": False,
@@ -59,9 +62,8 @@ def figure(
     `texts` are the `legible` labels that it will show, so that their fonts can be found.
     """
     fonts = {_font_with(character) for text in texts for character in text} - {None, _FONT}
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()  # a user's matplotlibrc may ask for LaTeX
-        matplotlib.rcParams.update(_STYLE | {"font.family": [_FONT, *sorted(map(str, fonts))]})
+    style = _STYLE | {"font.family": [_FONT, *sorted(map(str, fonts))]}
+    with matplotlib.style.context(style, after_reset=True):  # a matplotlibrc may ask for LaTeX
         drawing = Figure(figsize=(width, height), layout="constrained")
         yield drawing
         with atomic_file(path) as scratch:
@@ -76,7 +78,7 @@ def legible(text: str, otherwise: str) -> str:
     return text if text.isprintable() and all(map(_font_with, text)) else otherwise
 
 
-def series(number: int) -> dict[str, str]:
+def series(number: int) -> dict[str, Any]:
     """The colour and marker of a model, the same in every plot."""
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
@@ -84,7 +86,7 @@ def series(number: int) -> dict[str, str]:
 def percent_axis(axes: Axes) -> None:
     """Label the vertical axis, which holds fractions, in percent."""
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
 
 @cache

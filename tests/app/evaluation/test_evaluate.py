@@ -88,6 +88,12 @@ def test_a_foreign_model_is_scored_on_every_image(evaluate, their_model, photos,
     assert "from 50% to 150% scale" in page
     assert "Nothing records which images it trained on" in page
     assert "Balanced" not in page
+    assert "Check --pixel-range" not in page
+
+
+def test_a_wrong_class_order_is_pointed_out(evaluate, their_model, photos, capsys):
+    evaluate(their_model, "--data", photos, "--protocol", "center-crops")
+    assert "Check --pixel-range and --class-order" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("through", ["run", "model.keras", "export"])

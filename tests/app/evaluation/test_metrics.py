@@ -77,7 +77,7 @@ def test_flips_are_ranked_by_the_change_of_scale_then_by_confidence():
     predicted = [[int(scale in wrong) for wrong in wrong_at] for scale in SCALES]
     probability = np.tile([0.9, 0.9, 0.9, 0.9, 0.6, 0.8], (7, 1))
     answers = answers_of([0] * 6, predicted, probability)
-    assert metrics.soonest_flips(answers, 10) == [5, 4, 3, 1]
+    assert metrics.soonest_flips(answers, 10) == [3, 5, 4, 1]
 
 
 def test_one_class_does_not_fill_the_list_of_flips():
