@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import Positional
+from tyro.conf import Positional, arg
 
 from app.console import command, load_tensorflow, parse
 from app.runs import Run
@@ -15,7 +16,7 @@ from app.serving.catalog import Format
 class Flags:
     """Export a run's model, check it against the Keras model, and print the version's folder."""
 
-    run: Positional[Path]
+    run: Annotated[Positional[Path], arg(metavar="RUN")]
     """A folder that `train` or `tune` wrote."""
     name: str | None = None
     """Export as the next version of this model. The default is a new model named as the run."""

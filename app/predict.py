@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import FlagCreatePairsOff, Positional
+from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.console import command, load_tensorflow, parse
 from app.serving.catalog import find_version
@@ -17,9 +18,9 @@ from pipelines.errors import UserError
 class Flags:
     """Classify images, and print CSV with the columns path, label and probability."""
 
-    model: Positional[Path]
+    model: Annotated[Positional[Path], arg(metavar="MODEL")]
     """An export's folder (its latest version), one version, or a run."""
-    paths: Positional[tuple[Path, ...]]
+    paths: Annotated[Positional[tuple[Path, ...]], arg(metavar="PATH [PATH ...]")]
     """Image files, and folders to search for them."""
     top_k: int = 1
     """Print this many classes for each image, the likeliest first."""

@@ -41,7 +41,7 @@ class Flags:
     clients: int = 32
     rounds: int = 5
     """The two servers take turns this many times, and the median round is reported."""
-    round_requests: int = 4_000
+    round_requests: int = 2_000
     soak_requests: int = 20_000
     seconds: float = 150
     """Give up after this long."""

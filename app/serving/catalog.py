@@ -18,6 +18,10 @@ RUN_FOLDER = "assets.extra/run"
 """Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""
 
 
+class DamagedExportError(UserError):
+    """A version whose card cannot be read."""
+
+
 class _Versioned(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
 
@@ -47,7 +51,7 @@ def read_card(version: Path) -> ModelCard:
             )
         return ModelCard.model_validate_json(text)
     except (OSError, ValidationError) as error:
-        raise UserError(
+        raise DamagedExportError(
             f"{path} is missing or damaged, so {version} is not a whole scaleproof export. "
             "Write one with `scaleproof export RUN`."
         ) from error

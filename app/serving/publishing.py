@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from app.serving.catalog import read_card, versions
+from app.serving.catalog import DamagedExportError, read_card, versions
 from pipelines.errors import UserError
 from pipelines.wording import some
 
@@ -34,7 +34,16 @@ def check_target(name: str | None, root: Path, class_names: Sequence[str], chann
             "Choose another --export-to or --name."
         )
     if name is not None and (existing := versions(target)):
-        _check_same_task(existing[max(existing)], class_names, channels)
+        _check_same_task(_newest_whole(existing), class_names, channels)
+
+
+def _newest_whole(existing: dict[int, Path]) -> Path:
+    """A broken version, which servers pass over, must not block the one that replaces it."""
+    for version in reversed(existing.values()):
+        with suppress(DamagedExportError):
+            read_card(version)
+            return version
+    raise UserError(f"{version.parent} holds a model from elsewhere. Choose another --name.")
 
 
 def _check_same_task(latest: Path, class_names: Sequence[str], channels: int) -> None:

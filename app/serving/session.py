@@ -46,6 +46,8 @@ class ModelSession:
 
     def run(self, images: np.ndarray) -> dict[str, np.ndarray]:
         """Every output, by name, for uint8 images (n, height, width, channels)."""
+        if images.dtype != np.uint8:  # A session would cast pixels from 0 to 1 to black.
+            raise TypeError(f"Images must be uint8, not {images.dtype}.")
         return self._session.run(self._outputs, {self._input: images})
 
 

@@ -5,8 +5,9 @@ import os
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import FlagCreatePairsOff, Positional
+from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from pipelines.errors import UserError
 
@@ -17,7 +18,7 @@ KEY_VARIABLE = "SCALEPROOF_API_KEY"
 class ServerSettings:
     """Serve every exported model in a folder, with TensorFlow Serving's REST API."""
 
-    folder: Positional[Path] = Path("saved_models")
+    folder: Annotated[Positional[Path], arg(metavar="DIR")] = Path("saved_models")
     """Folder of exported models. New versions in it are picked up while the server runs."""
     host: str = "127.0.0.1"
     """Address to listen on. One that other machines can reach needs an API key."""

@@ -73,6 +73,19 @@ def test_a_version_with_other_classes_or_channels_is_refused(colours):
         check_export_target("colours", root, classes, 1)
 
 
+def test_a_broken_version_is_passed_over_but_a_strangers_model_is_not(run, root, colours):
+    (root / "live/7").mkdir(parents=True)
+    with pytest.raises(UserError, match="from elsewhere"):
+        export_run(run, name="live", export_to=root)
+    shutil.copytree(colours.export_path(), root / "live/1")
+    assert export_run(run, name="live", export_to=root) == root / "live/8"
+
+
+def test_pixels_that_are_not_uint8_are_refused_rather_than_cast(colours):
+    with pytest.raises(TypeError, match="uint8"):
+        Predictor.open(colours.folder).probabilities(np.full((1, 12, 16, 3), 0.5))
+
+
 @pytest.mark.parametrize("name", ["", "..", "../up", "/root", "a/b", ".hidden", "a:b", "x" * 300])
 def test_a_name_stays_inside_the_folder(run, root, name):
     with pytest.raises(UserError, match="cannot name a model"):

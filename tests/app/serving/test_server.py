@@ -86,6 +86,16 @@ def test_a_full_queue_gets_503_until_it_drains(server, eventually):
     assert server.predict({"instances": [PIXEL]}).status_code == 200
 
 
+def test_too_many_images_at_once_get_503_and_the_rest_their_answers(server, eventually):
+    def statuses():
+        with ThreadPoolExecutor(6) as pool:
+            bodies = [{"instances": [PIXEL] * 700}] * 6
+            return {answer.status_code for answer in pool.map(server.predict, bodies)}
+
+    eventually(lambda: statuses() == {200, 503})
+    assert server.metric("scaleproof_queued_images") == 0
+
+
 def test_a_request_larger_than_the_queue_fits_when_it_is_alone():
     queue = Allowance(4)
     queue.take(10)
