@@ -4,9 +4,11 @@ import functools
 import json
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +16,7 @@ import tensorflow as tf
 from app.training.devices import grow_gpu_memory
 from pipelines.errors import UserError
 
+Value = TypeVar("Value")
 _log = logging.getLogger(__name__)
 
 
@@ -39,6 +42,12 @@ class Cluster:
     def from_chief(self, message: bytes) -> bytes:
         """The chief's message. Sending it over the network spares workers a shared file system."""
         return self._gather(message if self.is_chief else b"")[0]
+
+    def agree(self, value: Value) -> Value:
+        """The chief's version of a value that JSON can hold."""
+        if self.workers == 1:
+            return value
+        return json.loads(self.from_chief(json.dumps(value).encode()))
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -98,7 +107,10 @@ def join_cluster() -> Cluster:
     worker, workers = read_tf_config(os.environ.get("TF_CONFIG") or "{}")
     if workers > 1:
         _log.info("Worker %d of %d is waiting for the others in TF_CONFIG.", worker, workers)
-        return Cluster(tf.distribute.MultiWorkerMirroredStrategy(), worker, workers)
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        signal.signal(signal.SIGTERM, on_terminate)  # TensorFlow's own handler only takes note
+        return Cluster(strategy, worker, workers)
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(devices) > 1:
         return Cluster(tf.distribute.MirroredStrategy(devices))

@@ -3,7 +3,6 @@
 It stands in for Keras's `fit`, which fails across workers and cannot resume to the same weights.
 """
 
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -101,7 +100,7 @@ def fit(
                         state = Checkpoint(trainer.state(), history, bool(model.stop_training))
                         state.save(checkpoint_folder)
                     _write_history(history, history_path)
-            history, model.stop_training = _chiefs(cluster, history, bool(model.stop_training))
+            history, model.stop_training = cluster.agree((history, bool(model.stop_training)))
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
     return history
@@ -119,10 +118,6 @@ def _with_callback_logs(
 def _row(epoch: int, logs: dict[str, float]) -> dict[str, float]:
     numbers = {name: float(value) for name, value in logs.items()}
     return dict.fromkeys(COLUMNS, 0.0) | numbers | {"epoch": epoch + 1}
-
-
-def _chiefs(cluster: Cluster, history: History, stopped: bool) -> tuple[History, bool]:
-    return json.loads(cluster.from_chief(json.dumps([history, stopped]).encode()))
 
 
 def _check_finite(

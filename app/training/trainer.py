@@ -104,8 +104,9 @@ class Trainer:
                 called = time.perf_counter()
                 totals = self._take_steps(batches, tf.constant(now), totals)
                 totals.numpy()  # a GPU finishes its work before it is timed
-                steps_per_second = len(now) / (time.perf_counter() - called)
-                self._steps_per_call = max(1, int(_SECONDS_PER_CALL * steps_per_second))
+                fitting = int(_SECONDS_PER_CALL * len(now) / (time.perf_counter() - called))
+                # Workers pair up their exchanges by loop iteration, so their loops must match.
+                self._steps_per_call = self._cluster.agree(max(fitting, 1))
                 advance(len(now) * batch_size)
         seconds = time.perf_counter() - started
         self._publish()

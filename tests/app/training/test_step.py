@@ -1,0 +1,123 @@
+"""The compiled step against the textbook updates, in NumPy, on a linear classifier."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import log_softmax, softmax
+
+from app.recipes import Schedule
+from app.training import TrainingStep
+from app.training.optimizers import LossScale
+from app.training.trainer import balanced_weights
+
+RANDOM = np.random.default_rng(0)
+IMAGES = RANDOM.normal(size=(6, 2, 2, 1)).astype(np.float32)
+LABELS = np.array([0, 0, 0, 1, 1, 2])
+START = [RANDOM.normal(size=(4, 3)), RANDOM.normal(size=3)]
+RATES = (0.1, 0.05, 0.02)
+
+
+def linear_model(**options):
+    images = keras.Input((2, 2, 1))
+    logits = keras.layers.Dense(3, name="logits", **options)(keras.layers.Flatten()(images))
+    model = keras.Model(images, keras.layers.Softmax(dtype="float32")(logits))
+    model.set_weights(START)
+    return model
+
+
+def gradients(kernel, bias):
+    features = IMAGES.reshape(6, 4)
+    error = (softmax(features @ kernel + bias, axis=1) - np.eye(3)[LABELS]) / 6
+    return features.T @ error, error.sum(0)
+
+
+def take(step, rates=RATES, images=IMAGES):
+    return [step.one(images, LABELS, tf.constant(rate)).numpy() for rate in rates]
+
+
+def assert_weights(model, expected, atol=1e-5):
+    for found, wanted in zip(model.get_weights(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=atol)
+
+
+def sgd_reference(decay):
+    weights, totals = list(START), [0, 0]
+    for rate in RATES:
+        for index, gradient in enumerate(gradients(*weights)):
+            totals[index] = 0.9 * totals[index] + gradient + decay * weights[index]
+            weights[index] = weights[index] - rate * totals[index]
+    return weights
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_sgd_adds_decay_to_the_gradient_before_momentum(xla):
+    model = linear_model()
+    take(TrainingStep(model, Schedule(batch_size=6, optimizer="sgd", weight_decay=0.3), xla=xla))
+    assert_weights(model, sgd_reference(0.3))
+
+
+def test_adamw_equals_keras_with_the_bias_spared():
+    model, twin = linear_model(), linear_model()
+    take(TrainingStep(model, Schedule(batch_size=6, weight_decay=0.3, momentum=0.8)))
+    optimizer = keras.optimizers.AdamW(weight_decay=0.3, beta_1=0.8)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    for rate in RATES:
+        optimizer.learning_rate = rate
+        steps = [tf.constant(each, tf.float32) for each in gradients(*twin.get_weights())]
+        optimizer.apply(steps, twin.trainable_variables)
+    assert_weights(model, twin.get_weights())
+
+
+def test_loss_has_smoothing_class_weights_and_penalties():
+    weights = balanced_weights([3, 2, 1])
+    model = linear_model(kernel_regularizer=keras.regularizers.L2(0.01))
+    step = TrainingStep(model, Schedule(batch_size=6, label_smoothing=0.3), class_weights=weights)
+    logits = IMAGES.reshape(6, 4) @ START[0] + START[1]
+    each = -((0.7 * np.eye(3)[LABELS] + 0.1) * log_softmax(logits, axis=1)).sum(1)
+    balanced = np.mean([each[label == LABELS].mean() for label in range(3)])
+    expected = [balanced + 0.01 * (START[0] ** 2).sum(), (logits.argmax(1) == LABELS).mean()]
+    np.testing.assert_allclose(take(step, [0.1])[0], expected, rtol=1e-5)
+
+
+def test_constraints_hold_after_a_step():
+    model = linear_model(kernel_constraint=keras.constraints.MaxNorm(0.2))
+    take(TrainingStep(model, Schedule(batch_size=6)), [0.1])
+    np.testing.assert_allclose(np.linalg.norm(model.get_weights()[0], axis=0), 0.2, rtol=1e-4)
+
+
+def test_many_steps_equal_single_ones_and_stop_at_a_loss_that_is_not_finite():
+    looped, single = linear_model(), linear_model()
+    scores = take(TrainingStep(single, Schedule(batch_size=6)))
+    step = TrainingStep(looped, Schedule(batch_size=6))
+    images = np.stack([IMAGES] * 3 + [IMAGES * np.nan, IMAGES + 1])
+    batches = iter(tf.data.Dataset.from_tensor_slices((images, np.stack([LABELS] * 5))))
+    totals = step.many(batches, tf.constant(RATES), tf.zeros(2, tf.float64))
+    np.testing.assert_allclose(totals, np.sum(scores, axis=0), rtol=1e-6)
+    assert_weights(looped, single.get_weights(), atol=1e-6)
+
+    assert np.isnan(step.many(batches, tf.constant(RATES), totals)[0])
+    np.testing.assert_array_equal(next(batches)[0], images[-1])
+
+
+def test_float16_skips_steps_that_overflow_and_then_follows_float32(monkeypatch):
+    monkeypatch.setattr(LossScale, "INITIAL", 2.0**19)
+    model = linear_model(dtype="mixed_float16")
+    step = TrainingStep(model, Schedule(batch_size=6, optimizer="sgd", weight_decay=0))
+    factor = step.variables[-2]
+    take(step, [0.1])
+    assert factor.numpy() == 2**18
+    assert_weights(model, START)
+
+    factor.assign(2.0**10)
+    take(step)
+    assert_weights(model, sgd_reference(0), atol=1e-3)
+
+
+def test_the_loss_scale_doubles_after_a_run_of_good_steps(monkeypatch):
+    monkeypatch.setattr(LossScale, "STEPS_TO_GROW", 2)
+    scale, factors = LossScale(), []
+    for gradient in (1.0, np.inf, 1.0, 1.0, 1.0):
+        scale.apply_if_finite([tf.constant(gradient)], lambda _: None)
+        factors.append(scale.factor.numpy() / LossScale.INITIAL)
+    assert factors == [1, 0.5, 0.5, 1, 1]
