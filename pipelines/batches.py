@@ -18,6 +18,14 @@ _READ_BUFFER_BYTES = 2**18
 _BLOCK_BYTES = 2**20
 
 
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Run a pipeline as written. Tuning slows its start and end, and may grow its buffers."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return dataset.with_options(options)
+
+
 def ordered_batches(records: RecordSet, batch_size: int) -> tf.data.Dataset:
     """Every record once, as `image`, `label`, `source` and `digest`.
 
@@ -25,7 +33,7 @@ def ordered_batches(records: RecordSet, batch_size: int) -> tf.data.Dataset:
     """
     serialized = tf.data.TFRecordDataset(records.paths, buffer_size=_READ_BUFFER_BYTES)
     serialized = serialized.apply(tf.data.experimental.assert_cardinality(records.count))
-    return serialized.batch(batch_size).map(records.parse).prefetch(2)
+    return untuned(serialized.batch(batch_size).map(records.parse).prefetch(2))
 
 
 class TrainingBatches:
@@ -67,12 +75,9 @@ class TrainingBatches:
         seeds = random.integers(2**31, size=2, dtype=np.int32)
         units = self._records.count if self._in_memory else len(self._records.shards)
         start, stop = (self.batch_size * edge // workers for edge in (worker, worker + 1))
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        options.experimental_optimization.apply_default_optimizations = False
         with tf.device("CPU"):
             order = tf.constant(random.permutation(units))
-            return self._pipeline(order, tf.constant(seeds), start, stop).with_options(options)
+            return untuned(self._pipeline(order, tf.constant(seeds), start, stop))
 
     def _build(self, order: tf.Tensor, seeds: tf.Tensor, start: int, stop: int) -> tf.data.Dataset:
         def into_batches(number: tf.Tensor, block: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:

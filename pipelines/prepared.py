@@ -80,13 +80,18 @@ class PreparedData:
 
     def counts(self) -> pd.DataFrame:
         """The number of images by class and split, with a last row of totals."""
-        columns = {split: self._class_counts(self._splits.rows(split)) for split in SPLITS}
-        counts = {split: [*column, sum(column)] for split, column in columns.items()}
-        return pd.DataFrame({"class": [*self.class_names, "total"], **counts})
+        table = pd.DataFrame({"class": [*self.class_names, "total"]})
+        for split in SPLITS:
+            counts = self._class_counts(self._splits.rows(split))
+            table[split] = [*counts, sum(counts)]
+        return table
 
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The training images' mean (h, w, c) and each channel's deviation (c,), at least 1."""
+        return self._statistics
 
+    @cached_property
+    def _statistics(self) -> tuple[np.ndarray, np.ndarray]:
         def sums(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
             images = fit_images(batch["image"], self.shape[:2], self._settings.fit)
             pixels = tf.cast(images, tf.int32)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from pipelines.batches import untuned
 from pipelines.errors import UserError
 from pipelines.geometry import view_images
 from pipelines.protocols import View
@@ -33,7 +34,7 @@ def render(
             return np.stack([source.load(position, channels) for position in chosen])
         except UserError as error:  # TensorFlow would bury its message in a traceback.
             failures.append(error)
-            return np.zeros((0, *shape), np.uint8)
+            return np.zeros((1, *shape), np.uint8)
 
     def show(chunk: tf.Tensor) -> tuple[tf.Tensor, ...]:
         originals = tf.numpy_function(load, [chunk], tf.uint8)
@@ -41,7 +42,10 @@ def render(
         return tuple(view_images(originals, (height, width), fit, view) for view in views)
 
     chunks = tf.data.Dataset.range(len(bounds) - 1)
-    for batches in chunks.map(show, num_parallel_calls=DECODERS, deterministic=True):
+    shown = chunks.map(show, num_parallel_calls=DECODERS, deterministic=True)
+    # Photos of mixed sizes make chunks of one, which are slow to hand to Python singly.
+    regrouped = shown.unbatch().batch(max(_CHUNK_PIXELS // (height * width), 1))
+    for batches in untuned(regrouped.prefetch(2)):
         if failures:
             raise failures[0]
         yield from zip(*(batch.numpy() for batch in batches), strict=True)
