@@ -10,9 +10,11 @@ import numpy as np
 from app.models.task import Task
 from app.recipes.networks import Convnet
 
+LOGITS_INITIALIZER = "zeros"
+
 # Larger inputs are halved until they fit, so the last stage sees the whole object at any size.
 _LARGEST_SIDE_OF_STAGES = 48
-# Maxima of normalised maps are large, and would start the classifier far from undecided.
+# Maxima of normalised maps are large, and would make each of the classifier's steps too long.
 _FEATURE_GAIN = 0.25
 
 
