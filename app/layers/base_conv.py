@@ -53,13 +53,13 @@ class BaseConv(keras.layers.Layer):
         """The filters of each convolution, in the order of `geometries`."""
         raise NotImplementedError
 
-    def forms(self, batch_size: int) -> list[Form]:
+    def forms(self, batch_size: int, *, training: bool = True) -> list[Form]:
         """How each convolution is computed for batches of this size."""
-        return [choose_form(geometry, batch_size) for geometry in self.geometries]
+        return [choose_form(each, batch_size, training=training) for each in self.geometries]
 
     def fold(self, batch_size: int) -> None:
         """Turn all that depends only on the weights into constants. The layer stops learning."""
-        pairs = zip(self.forms(batch_size), self.kernels_and_biases(), strict=False)
+        pairs = zip(self.forms(batch_size, training=False), self.kernels_and_biases(), strict=False)
         self._folded = [_with_constants(form, *filters) for form, filters in pairs]
 
     def get_config(self) -> dict[str, Any]:

@@ -10,15 +10,17 @@ from app.layers.base_conv import USUAL_BATCH, BaseConv
 from app.layers.convolution import Tensor
 
 _FEW, _MANY = 1, USUAL_BATCH
-_SMALLEST_MANY = 12
+_SMALLEST_MANY = 8
 
 
-def convolution_forms(model: keras.Model, batch_size: int = _MANY) -> list[str]:
+def convolution_forms(
+    model: keras.Model, batch_size: int = _MANY, *, training: bool = True
+) -> list[str]:
     """Phrases such as "25x25 spectral", one for each kernel size and form in use."""
     phrases = (
         f"{form.geometry.rows.kernel}x{form.geometry.columns.kernel} {form.name}"
         for layer in _convolutions(model)
-        for form in layer.forms(batch_size)
+        for form in layer.forms(batch_size, training=training)
     )
     return list(dict.fromkeys(phrases))
 
@@ -30,13 +32,10 @@ def for_inference(model: keras.Model, batch_size: int | None = None) -> keras.Mo
     for small batches and one for large, and picks as it runs. It cannot be trained or saved as
     `.keras`.
     """
-    layers = list(_convolutions(model))
-    if not layers:
+    if not any(_convolutions(model)):
         return model
     if batch_size is not None:
         return _folded(model, batch_size)
-    if all(layer.forms(_FEW) == layer.forms(_MANY) for layer in layers):
-        return _folded(model, _MANY)
     images = keras.Input(model.input_shape[1:], name=model.inputs[0].name)
     either = _ByBatchSize(_folded(model, _FEW), _folded(model, _MANY))
     return keras.Model(images, either(images), name=model.name)
@@ -58,8 +57,25 @@ class _ByBatchSize(keras.layers.Layer):
         return self.many.compute_output_spec(images)
 
 
+class _WindowMaximum(keras.layers.MaxPooling2D):
+    """Pools an image or two with a plain reduction, which starts faster than a pooling kernel."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        _, height, width, channels = inputs.shape
+        tall, wide = self.pool_size
+        tiled = self.strides == self.pool_size and self.data_format == "channels_last"
+        if not (tiled and height and width) or height % tall or width % wide:
+            return super().call(inputs)
+        windows = ops.reshape(inputs, (-1, tall, width // wide, wide, channels))
+        return ops.reshape(ops.max(windows, (1, 3)), (-1, height // tall, width // wide, channels))
+
+
 def _folded(model: keras.Model, batch_size: int) -> keras.Model:
-    copy = keras.models.clone_model(model)
+    def clone(layer: keras.Layer) -> keras.Layer:
+        swap = batch_size < _SMALLEST_MANY and type(layer) is keras.layers.MaxPooling2D
+        return (_WindowMaximum if swap else type(layer)).from_config(layer.get_config())
+
+    copy = keras.models.clone_model(model, clone_function=clone)
     copy.set_weights(model.get_weights())
     for layer in _convolutions(copy):
         layer.fold(batch_size)

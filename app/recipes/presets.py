@@ -9,6 +9,7 @@ from pipelines.settings import Augmentation
 DEFAULT_RECIPE = "sfcnn"
 
 _LENET_SIZES = Sizes(smallest=24, default=32, native_up_to=64, largest=224)
+_LENET_SCHEDULE = Schedule(epochs=15, batch_size=64, learning_rate=2e-3, label_smoothing=0.1)
 _COLUMN_SIZES = Sizes(smallest=8, default=32, native_up_to=48, largest=96)
 _COLUMN_SCHEDULE = Schedule(epochs=8, batch_size=128)
 _COLUMN_WIDTHS = (32, 32, 64)
@@ -27,8 +28,8 @@ PRESETS = {
     recipe.name: recipe
     for recipe in (
         # Kumar and Sharma 2021
-        Recipe("lenet5", LeNet5(), _LENET_SIZES),
-        Recipe("sfcnn", Sfcnn(), _LENET_SIZES),
+        Recipe("lenet5", LeNet5(), _LENET_SIZES, _LENET_SCHEDULE),
+        Recipe("sfcnn", Sfcnn(), _LENET_SIZES, _LENET_SCHEDULE),
         # Xu, Xiao, Zhang, Yang and Zhang 2014
         Recipe(
             "cnn",

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from pipelines.errors import UserError
 
@@ -38,17 +39,20 @@ class ModelSession:
         self.signature.CopyFrom(meta_graph.signature_def[SIGNATURE])
         if list(self.signature.inputs) != [INPUT] or "probabilities" not in self.signature.outputs:
             raise UserError(f"{folder} has no `{SIGNATURE}` from `{INPUT}` to `probabilities`.")
-        tensor = self._session.graph.get_tensor_by_name
-        self._input = tensor(self.signature.inputs[INPUT].name)
-        self._outputs = {
-            name: tensor(info.name) for name, info in sorted(self.signature.outputs.items())
-        }
+        self._outputs = sorted(self.signature.outputs)
+        # `Session.run` sorts out its arguments on every call, which is a fifth of a small one.
+        self._call = self._session._make_callable_from_options(
+            CallableOptions(
+                feed=[self.signature.inputs[INPUT].name],
+                fetch=[self.signature.outputs[name].name for name in self._outputs],
+            )
+        )
 
     def run(self, images: np.ndarray) -> dict[str, np.ndarray]:
         """Every output, by name, for uint8 images (n, height, width, channels)."""
         if images.dtype != np.uint8:  # A session would cast pixels from 0 to 1 to black.
             raise TypeError(f"Images must be uint8, not {images.dtype}.")
-        return self._session.run(self._outputs, {self._input: images})
+        return dict(zip(self._outputs, self._call(images), strict=True))
 
 
 @contextmanager

@@ -67,10 +67,14 @@ class Banded:
             lines = lines[:, :, : right * channels]
         merged = ops.reshape(lines, (-1, lines.shape[1], groups, self.group * channels))
 
-        maps = ops.conv(merged, band, strides=(rows.stride, 1), data_format="channels_last")
+        maps = self._slide(merged, band)
         if bias is not None:
             maps = maps + ops.tile(bias, [self.tile])
         if self.tiles * self.tile > columns.output:
             maps = ops.reshape(maps, (-1, rows.output, self.tiles * self.tile * filters))
             maps = maps[:, :, : columns.output * filters]
         return ops.reshape(maps, (-1, *self.geometry.output_shape))
+
+    def _slide(self, merged: Tensor, band: Tensor) -> Tensor:
+        strides = (self.geometry.rows.stride, 1)
+        return ops.conv(merged, band, strides=strides, data_format="channels_last")

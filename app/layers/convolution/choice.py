@@ -2,7 +2,7 @@
 
 The choice is an estimate and not a timing, so that the same run always does the same arithmetic.
 Costs count multiplications at the speed of a well-filled direct convolution; the constants were
-fitted to training steps on two x86 cores.
+fitted to training steps and exports on two x86 cores.
 """
 
 from functools import cache
@@ -13,41 +13,58 @@ from app.layers.convolution.banded import Banded
 from app.layers.convolution.direct import Direct
 from app.layers.convolution.geometry import Geometry, ceil_div
 from app.layers.convolution.spectral import Spectral
+from app.layers.convolution.unrolled import Unrolled
 
 Form = Direct | Banded | Spectral
 
 _LANES = 16
 _TILES = (2, 4, 8, 16)
-_BANDED_OVERHEAD = 3e6
-_SPECTRAL_OVERHEAD = 1.5e7
+# What each form costs before any arithmetic, mostly in the launching of operations.
+_OVERHEAD = {Unrolled: 0.0, Direct: 2e6, Banded: 4e6, Spectral: 7e6}
 # Thin matrix products wait on memory more than convolutions do.
 _SPECTRAL_SLOWDOWN = 1.4
+# Past this many kernel pixels, oneDNN's weight gradient leaves its fast kernels.
+_LARGEST_DIRECT, _LARGE_KERNEL_SLOWDOWN = 11 * 11, 10
 # Accelerators have well-tuned convolutions, so they keep them up to this many kernel pixels.
 _LARGEST_ON_ACCELERATOR = 32 * 32
+_COST_TO_READ, _COST_TO_COPY, _COST_TO_LOOK_UP = 8, 16, 200
 
 
-def choose_form(geometry: Geometry, batch_size: int) -> Form:
+def choose_form(geometry: Geometry, batch_size: int, *, training: bool = True) -> Form:
     direct, spectral = Direct(geometry), Spectral(geometry)
     if _has_accelerator():
-        taps = geometry.rows.kernel * geometry.columns.kernel
-        return direct if taps <= _LARGEST_ON_ACCELERATOR else spectral
+        return direct if _taps(geometry) <= _LARGEST_ON_ACCELERATOR else spectral
     width = geometry.columns.output
-    banded = [Banded(geometry, tile) for tile in (*_TILES, width) if 1 < tile <= width]
-    forms: list[Form] = [direct, *banded, spectral]
-    return min(forms, key=lambda form: _cost(form, batch_size))
+    tiles = [tile for tile in (*_TILES, width) if 1 < tile <= width]
+    forms: list[Form] = [direct, *(Banded(geometry, tile) for tile in tiles), spectral]
+    if not training:
+        forms += [Unrolled(geometry, tile) for tile in (1, *tiles)]
+    return min(forms, key=lambda form: _OVERHEAD[type(form)] + _cost(form, batch_size, training))
 
 
-def _cost(form: Form, batch_size: int) -> float:
-    geometry = form.geometry
-    rows, columns = geometry.rows, geometry.columns
-    channels, filters = geometry.channels, geometry.filters
-    if isinstance(form, Direct):
-        return batch_size * geometry.products * _idle_lanes(filters)
+def _cost(form: Form, batch_size: int, training: bool) -> float:
     if isinstance(form, Banded):
-        band = rows.kernel * form.reach * form.group * channels * form.tile * filters
-        each = band * rows.output * form.tiles * _idle_lanes(form.tile * filters)
-        return batch_size * each + _LANES * band + _BANDED_OVERHEAD
+        return _banded_cost(form, batch_size)
+    if isinstance(form, Spectral):
+        return _SPECTRAL_SLOWDOWN * _spectral_products(form, batch_size)
+    geometry = form.geometry
+    slowdown = _LARGE_KERNEL_SLOWDOWN if training and _taps(geometry) > _LARGEST_DIRECT else 1
+    return batch_size * geometry.products * _idle_lanes(geometry.filters) * slowdown
 
+
+def _banded_cost(form: Banded, batch_size: int) -> float:
+    geometry = form.geometry
+    lookups = geometry.rows.kernel * form.reach
+    inputs, outputs = lookups * form.group * geometry.channels, form.tile * geometry.filters
+    each = inputs * outputs * _idle_lanes(outputs)
+    if isinstance(form, Unrolled):
+        each += _COST_TO_COPY * inputs + _COST_TO_LOOK_UP * lookups
+    return batch_size * geometry.rows.output * form.tiles * each + _COST_TO_READ * inputs * outputs
+
+
+def _spectral_products(form: Spectral, batch_size: int) -> int:
+    rows, columns = form.geometry.rows, form.geometry.columns
+    channels, filters = form.geometry.channels, form.geometry.filters
     down, across = form.frequencies
 
     def transform(height: int, width: int) -> int:
@@ -58,8 +75,11 @@ def _cost(form: Form, batch_size: int) -> float:
         + filters * transform(rows.output, columns.output)
         + 3 * down * across * channels * filters
     )
-    kernel = channels * filters * transform(rows.kernel, columns.kernel)
-    return _SPECTRAL_SLOWDOWN * (batch_size * each + kernel) + _SPECTRAL_OVERHEAD
+    return batch_size * each + channels * filters * transform(rows.kernel, columns.kernel)
+
+
+def _taps(geometry: Geometry) -> int:
+    return geometry.rows.kernel * geometry.columns.kernel
 
 
 def _idle_lanes(filters: int) -> float:

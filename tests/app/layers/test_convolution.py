@@ -4,7 +4,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import ops
 
-from app.layers.convolution import Axis, Banded, Direct, Geometry, Spectral, choice, choose_form
+from app.layers.convolution import (
+    Axis,
+    Banded,
+    Direct,
+    Geometry,
+    Spectral,
+    Unrolled,
+    choice,
+    choose_form,
+)
 from tests.app.layers import references
 from tests.app.layers.backend import assert_close, gradients, noise
 
@@ -36,12 +45,12 @@ def check(form, batch_size=2):
         np.testing.assert_allclose(ops.convert_to_numpy(ours), theirs, atol=2e-4, rtol=2e-5)
 
 
-@pytest.mark.parametrize("kind", [Direct, Banded, Spectral])
+@pytest.mark.parametrize("kind", [Direct, Banded, Spectral, Unrolled])
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(axes(), axes(), st.integers(1, 3), st.integers(1, 4), st.integers(1, 8))
 def test_every_form_equals_the_definition(kind, rows, columns, channels, filters, tile):
     geometry = Geometry(rows, columns, channels, filters)
-    check(Banded(geometry, min(tile, columns.output)) if kind is Banded else kind(geometry))
+    check(kind(geometry, min(tile, columns.output)) if issubclass(kind, Banded) else kind(geometry))
 
 
 def test_spectral_form_stays_exact_with_a_photo_sized_kernel():
@@ -49,7 +58,7 @@ def test_spectral_form_stays_exact_with_a_photo_sized_kernel():
 
 
 @pytest.mark.parametrize(("size", "kernel"), [(32, 25), (32, 17), (224, 169)])
-@pytest.mark.parametrize("batch_size", [8, 128])
+@pytest.mark.parametrize("batch_size", [8, 16, 128])
 def test_large_kernels_never_run_directly(size, kernel, batch_size):
     geometry = Geometry(Axis(size, kernel), Axis(size, kernel), 3, 6)
     assert not isinstance(choose_form(geometry, batch_size), Direct)

@@ -1,0 +1,106 @@
+"""The product, and the stock Keras networks, ready to be timed."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from app.layers import StackedFiltersConv, convolution_forms, filter_transform
+from app.layers.base_conv import BaseConv
+from app.models import Task, build_model
+from app.models.lenet5 import standardize
+from app.recipes import Schedule
+from app.recipes.networks import Sfcnn, Sicnn
+from app.serving.graph import write_saved_model
+from app.serving.session import ModelSession
+from app.training import TrainingStep
+from app.training.devices import Execution, find_hardware
+from benchmarks import stock_networks
+from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, Weights
+
+
+def describe(case: Case) -> tuple[Weights, dict[int, np.ndarray], float, list[str]]:
+    """Seeded weights, the filter transforms, operations for one image, and the forms in use."""
+    keras.utils.set_random_seed(0)
+    model = _product_model(case)
+    random = np.random.default_rng(0)
+    weights = [
+        weight if weight.ndim > 1 else random.normal(0, 0.1, weight.shape).astype("float32")
+        for weight in model.get_weights()
+    ]
+    products = [
+        sum(geometry.products for geometry in layer.geometries)
+        if isinstance(layer, BaseConv)
+        else np.prod(layer.kernel.shape)
+        for layer in model.layers
+        if layer.weights
+    ]
+    # Training adds each layer's two gradients; the first layer needs none for its input.
+    total = 3 * sum(products) - products[0] if case.work == "train" else sum(products)
+    transforms = {size: filter_transform(5, size) for size in (3, 5, 7)}
+    forms = convolution_forms(model, case.batch_size, training=case.work == "train")
+    return weights, transforms, 2.0 * float(total), forms
+
+
+def product(case: Case, weights: Weights) -> Contender:
+    model = _product_model(case)
+    model.set_weights(weights)
+    if case.work == "train":
+        return _training(case, model)
+    with tempfile.TemporaryDirectory() as folder:
+        write_saved_model(model, Path(folder))
+        session = ModelSession(Path(folder))
+    images, _ = case.batch()
+    return Contender(session.run(images)["probabilities"], lambda: session.run(images))
+
+
+def stock(case: Case, weights: Weights) -> Contender:
+    keras.config.set_dtype_policy(Execution(case.precision, xla=False).policy)
+    model = stock_networks.build(case)
+    model.set_weights(weights)
+    if case.work == "train":
+        return _training(case, model)
+    with tempfile.TemporaryDirectory() as folder:
+        model.export(folder, verbose=False)
+        loaded = tf.saved_model.load(folder)
+    pixels = tf.constant(case.batch()[0], tf.float32)
+    return Contender(loaded.serve(pixels).numpy(), lambda: loaded.serve(pixels).numpy())
+
+
+def matrix_product_rate(precision: str, size: int = 2048) -> float:
+    """The most operations a second that a large product reaches here."""
+    matrix = tf.cast(tf.random.normal((size, size)), precision)
+    seconds = []
+    for _ in range(8):
+        started = time.perf_counter()
+        tf.matmul(matrix, matrix)
+        seconds.append(time.perf_counter() - started)
+    return 2 * size**3 / min(seconds)
+
+
+def hardware() -> tuple[str, bool]:
+    """The device's name, and whether it computes in bfloat16."""
+    found = find_hardware()
+    return found.name, "bfloat16" in found.fast_precisions
+
+
+def _product_model(case: Case) -> keras.Model:
+    keras.config.set_dtype_policy(Execution(case.precision, xla=False).policy)
+    task = Task((case.size, case.size, 3), CLASSES, PIXEL_MEAN, PIXEL_STD)
+    if case.network != "pyramid":
+        return build_model(Sfcnn() if case.network == "sfcnn" else Sicnn(), task)
+    pixels = keras.Input(task.input_shape)
+    maps = StackedFiltersConv()(standardize(pixels, task))
+    logits = keras.layers.Dense(CLASSES, name="logits")(keras.layers.GlobalAveragePooling2D()(maps))
+    return keras.Model(pixels, keras.layers.Softmax()(logits))
+
+
+def _training(case: Case, model: keras.Model) -> Contender:
+    images, labels = (tf.constant(array) for array in case.batch())
+    probabilities = tf.function(model)(tf.cast(images, tf.float32)).numpy()
+    step = TrainingStep(model, Schedule(batch_size=case.batch_size))
+    rate = tf.constant(1e-4)
+    return Contender(probabilities, lambda: step.one(images, labels, rate).numpy())

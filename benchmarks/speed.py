@@ -1,0 +1,131 @@
+"""Times the product against stock Keras and PyTorch: `python -m benchmarks.speed [PATTERN...]`.
+
+Each contender has a process of its own, so that thread pools and allocators do not mix. They take
+turns, so that a slow spell of the machine falls on all of them.
+"""
+
+import argparse
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from app.console import load_tensorflow, print_table
+from benchmarks.cases import CASES, Case, Contender, Weights
+
+TOLERANCE = {"float32": 1e-4, "bfloat16": 2e-2}
+SECONDS_A_TURN = 0.4
+LONG_TURN = 5.0
+"""A contender this slow is timed in two rounds only."""
+
+_contender: Contender
+
+
+def ask_keras(function: str, *arguments: Any) -> Any:
+    load_tensorflow()
+    from benchmarks import keras_contenders
+
+    return getattr(keras_contenders, function)(*arguments)
+
+
+def set_up(name: str, case: Case, weights: Weights, transforms: Any) -> np.ndarray:
+    """Build and warm up this process's contender, and return its outputs."""
+    global _contender
+    if name in ("product", "stock"):
+        _contender = ask_keras(name, case, weights)
+    else:
+        from benchmarks import torch_networks
+
+        _contender = torch_networks.contender(
+            case, weights, transforms, compiled=name == "compiled"
+        )
+    take_turn()
+    return _contender.probabilities
+
+
+def take_turn() -> list[float]:
+    seconds: list[float] = []
+    while sum(seconds) < SECONDS_A_TURN:
+        started = time.perf_counter()
+        _contender.run()
+        seconds.append(time.perf_counter() - started)
+    time.sleep(0.05)  # lets spinning worker threads go idle before the next contender starts
+    return seconds
+
+
+def peak_gigabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def process(stack: ExitStack) -> Callable[..., Any]:
+    """A function that runs its arguments in one new process."""
+    pool = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+    return lambda *call: pool.submit(*call).result()
+
+
+def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
+    weights, transforms, operations, forms = ask("describe", case)
+    # One large stock step takes minutes, and compiling PyTorch's leaves the convolution as it is.
+    rivals = ["eager"] if case.network == "pyramid" else ["stock", "eager", "compiled"]
+    with ExitStack() as stack:
+        calls = {name: process(stack) for name in ["product", *rivals]}
+        outputs = {n: call(set_up, n, case, weights, transforms) for n, call in calls.items()}
+        for name in rivals:
+            np.testing.assert_allclose(
+                outputs[name], outputs["product"], atol=TOLERANCE[case.precision], err_msg=name
+            )
+        seconds: dict[str, list[float]] = {name: [] for name in calls}
+        for turn in range(rounds):
+            for name, call in calls.items():
+                if turn < 2 or min(seconds[name]) < LONG_TURN:
+                    seconds[name] += call(take_turn)
+        memory = calls["product"](peak_gigabytes)
+    speed = {name: case.batch_size / statistics.median(each) for name, each in seconds.items()}
+    rate = ask("matrix_product_rate", case.precision)
+    return {
+        "case": case.name,
+        **{name: round(value, 1) for name, value in speed.items()},
+        "vs_pytorch": round(speed["product"] / max(speed["eager"], speed.get("compiled", 0)), 2),
+        "vs_stock": round(speed["product"] / speed.get("stock", np.nan), 1),
+        "matmul_gflops": round(rate / 1e9),
+        "matmul_share": round(speed["product"] * operations / rate, 2),
+        "peak_gb": round(memory, 2),
+        "forms": ", ".join(forms),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="time only the cases with one in their name")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--csv", type=Path, help="also write the table here")
+    flags = parser.parse_args()
+    rows = []
+    with ExitStack() as stack:
+        call = process(stack)
+        device, has_bfloat16 = call(ask_keras, "hardware")
+        for case in CASES:
+            wanted = any(pattern in case.name for pattern in flags.patterns or [""])
+            if wanted and (has_bfloat16 or case.precision == "float32"):
+                rows.append(race(case, flags.rounds, lambda *words: call(ask_keras, *words)))
+                print(rows[-1], file=sys.stderr, flush=True)
+    table = pd.DataFrame(rows)
+    title = f"Median images a second on {device}, {os.cpu_count()} cores"
+    print_table(table.drop(columns="forms").fillna("-"), title)
+    if flags.csv:
+        table.to_csv(flags.csv, index=False)
+
+
+if __name__ == "__main__":
+    main()
