@@ -1,0 +1,95 @@
+"""Several replicas end with the weights of one.
+
+The batch of 13 does not divide evenly. The optimizer is SGD, because Adam would hide a gradient
+that is off by a factor.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+from app.runs import Run
+from app.train import parse_flags
+from app.training import fit, new_model
+from app.workflow import prepare_data
+
+TWO_VIRTUAL_DEVICES = """
+import logging, sys
+import numpy as np, tensorflow as tf
+from app.train import parse_flags
+from app.training import fit, new_model
+from app.workflow import prepare_data
+
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+logging.basicConfig(level=logging.INFO, force=True)
+plan = parse_flags(sys.argv[1:]).plan
+data = prepare_data(plan.recipe, plan.data)
+model = new_model(plan.recipe, data)
+fit(model, plan.recipe, data, precision="float32")
+np.savez("weights.npz", *model.get_weights())
+"""
+# The private process namespace ends the workers along with their launcher.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
+ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+@pytest.fixture(scope="module")
+def flags(tiny_npz):
+    schedule = "--epochs 2 --batch-size 13 --optimizer sgd --learning-rate 0.002 --mirror"
+    rest = "--precision float32 --protocol center-crops --no-export"
+    return ["--data", str(tiny_npz), *schedule.split(), *rest.split()]
+
+
+@pytest.fixture(scope="module")
+def one_device(flags):
+    plan = parse_flags(flags).plan
+    data = prepare_data(plan.recipe, plan.data)
+    model = new_model(plan.recipe, data)
+    before = model.get_weights()
+    history = fit(model, plan.recipe, data, precision="float32")
+    return before, model.get_weights(), history
+
+
+def assert_same_training(weights, one_device):
+    """Each weight tensor is within 1% of the distance that training moved it."""
+    for found, before, after in zip(weights, *one_device[:2], strict=True):
+        assert np.linalg.norm(found - after) < 0.01 * np.linalg.norm(after - before)
+
+
+def run(command, folder):
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_two_mirrored_devices_match_one(flags, one_device, tmp_path):
+    result = run([sys.executable, "-c", TWO_VIRTUAL_DEVICES, *flags], tmp_path)
+    assert "2 replicas under MirroredStrategy" in result.stderr
+    assert_same_training(np.load(tmp_path / "weights.npz").values(), one_device)
+
+
+def test_two_workers_resume_after_a_kill_and_match_one_device(flags, one_device, tmp_path):
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("workers listen on every interface: needs `unshare`, `ip` and namespaces")
+    launcher = Path(__file__).with_name("two_workers.py")
+    result = run([*ISOLATED, sys.executable, launcher, *flags], tmp_path)
+    bereaved, chief, other = json.loads(result.stdout)
+    assert bereaved["status"] == 2
+    assert "Start all workers again with --resume" in bereaved["output"]
+    assert (chief["status"], other["status"]) == (0, 0), chief["output"] + other["output"]
+    assert "Resuming after epoch" in other["output"]
+    assert not list((tmp_path / "worker1").iterdir())
+
+    trained = Run.open(tmp_path / "worker0/run")
+    assert trained.is_finished()
+    assert_same_training(keras.saving.load_model(trained.model_path).get_weights(), one_device)
+    losses = [row["loss"] for row in one_device[2]]
+    np.testing.assert_allclose(pd.read_csv(trained.history_path)["loss"], losses, rtol=1e-3)
