@@ -48,6 +48,7 @@ class BaseConv(keras.layers.Layer):
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.geometries: tuple[Geometry, ...] = ()
         self._folded: list[Callable[[Tensor], Tensor]] = []
+        self._folded_for: int | None = None
 
     def kernels_and_biases(self) -> list[Filters]:
         """The filters of each convolution, in the order of `geometries`."""
@@ -61,6 +62,7 @@ class BaseConv(keras.layers.Layer):
         """Turn all that depends only on the weights into constants. The layer stops learning."""
         pairs = zip(self.forms(batch_size, training=False), self.kernels_and_biases(), strict=False)
         self._folded = [_with_constants(form, *filters) for form, filters in pairs]
+        self._folded_for = batch_size
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

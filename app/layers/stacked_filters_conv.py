@@ -11,7 +11,7 @@ from app.layers.base_conv import BaseConv, Filters
 from app.layers.convolution import Geometry, Tensor
 from app.layers.interpolation import METHODS
 from app.layers.pyramid import stack_axis
-from app.layers.upscaling import GRADIENTS, upscale
+from app.layers.upscaling import GRADIENTS, enlarge, upscale
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -94,9 +94,10 @@ class StackedFiltersConv(BaseConv):
 
     def call(self, inputs: Tensor) -> Tensor:
         size = (inputs.shape[1], inputs.shape[2])
-        gradient = "exact" if self._folded else self.gradient  # an export has no backward pass
         upscaled = [
-            upscale(maps, factor, size, self.interpolation, gradient)
+            enlarge(maps, factor, size, self.interpolation, for_one_image=self._folded_for == 1)
+            if self._folded_for
+            else upscale(maps, factor, size, self.interpolation, self.gradient)
             for maps, factor in zip(self.stack_maps(inputs), self.factors, strict=True)
         ]
         return self.activation(ops.concatenate(upscaled, axis=-1))

@@ -78,7 +78,8 @@ class TiedColumnsConv(BaseConv):
 
     def call(self, inputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
         columns = list(inputs) if isinstance(inputs, list | tuple) else [inputs] * self.columns
-        if geometries := self._geometries_for([tuple(column.shape) for column in columns]):
+        geometries = self._geometries_for([tuple(column.shape) for column in columns])
+        if geometries:
             outputs = self._convolve(columns, geometries)
         else:
             outputs = list(map(self._convolve_any_size, columns, self.column_kernels()))

@@ -17,11 +17,9 @@ _SHORT_ROW = 256
 def upscale(
     maps: Tensor, factor: int, size: tuple[int, int], interpolation: str, gradient: str
 ) -> Tensor:
-    """Enlarge (batch, height, width, filters) by `factor`, and crop to `size`."""
-    if factor == 1:
-        return maps
-    if gradient == "exact":
-        return _enlarge(maps, factor, size, interpolation)
+    """`enlarge`, with one of the backward passes."""
+    if factor == 1 or gradient == "exact":
+        return enlarge(maps, factor, size, interpolation)
 
     @ops.custom_gradient
     def pooled_backward(small: Tensor) -> tuple[Tensor, Any]:
@@ -34,12 +32,22 @@ def upscale(
             deepest = _window_max(-upstream, factor)
             return ops.where(highest >= deepest, highest, -deepest)
 
-        return _enlarge(small, factor, size, interpolation), backward
+        return enlarge(small, factor, size, interpolation), backward
 
     return pooled_backward(maps)
 
 
-def _enlarge(maps: Tensor, factor: int, size: tuple[int, int], interpolation: str) -> Tensor:
+def enlarge(
+    maps: Tensor,
+    factor: int,
+    size: tuple[int, int],
+    interpolation: str,
+    *,
+    for_one_image: bool = False,
+) -> Tensor:
+    """Enlarge (batch, height, width, filters) by `factor`, and crop to `size`."""
+    if factor == 1:
+        return maps
     _, height, width, filters = maps.shape
     down, across = (
         interpolation_matrix(small, (np.arange(large) + 0.5) / factor - 0.5, interpolation)
@@ -54,7 +62,13 @@ def _enlarge(maps: Tensor, factor: int, size: tuple[int, int], interpolation: st
         wide = ops.matmul(rows, constant(np.kron(across.T, np.eye(filters))))
     else:
         wide = ops.matmul(constant(across), ops.reshape(maps, (-1, width, filters)))
-    large = ops.matmul(constant(down), ops.reshape(wide, (-1, height, size[1] * filters)))
+    lines = ops.reshape(wide, (-1, height, size[1] * filters))
+    if for_one_image:  # for which the transposes are free, and a plain product starts sooner
+        lines = ops.reshape(ops.transpose(lines, (1, 0, 2)), (height, -1))
+        large = ops.reshape(ops.matmul(constant(down), lines), (size[0], -1, size[1] * filters))
+        large = ops.transpose(large, (1, 0, 2))
+    else:
+        large = ops.matmul(constant(down), lines)
     return ops.reshape(large, (-1, *size, filters))
 
 

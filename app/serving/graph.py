@@ -6,12 +6,14 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from app.models import for_inference
+from app.layers import convolution_forms, for_inference
 from pipelines.geometry import fit_images
 from pipelines.settings import Fit
 
+_FEW, _MANY = 7, 64
 
-def frozen(model: keras.Model, batch_size: int | None = None) -> Callable[[tf.Tensor], tf.Tensor]:
+
+def frozen(model: keras.Model, batch_size: int) -> Callable[[tf.Tensor], tf.Tensor]:
     """The model as a function of uint8 images at its input size, to be traced.
 
     The weights enter as constants. TensorFlow can then fold batch normalisation and lay out each
@@ -28,13 +30,29 @@ def frozen(model: keras.Model, batch_size: int | None = None) -> Callable[[tf.Te
     return probabilities
 
 
+def _for_any_batch(model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Our convolutions have one fastest form for a few images and another for many: keep both."""
+    if not convolution_forms(model):
+        return frozen(model, _MANY)
+    few, many = frozen(model, 1), _out_of_line(frozen(model, _MANY))
+    return lambda images: tf.cond(
+        tf.shape(images)[0] <= _FEW, lambda: few(images), lambda: many(images)
+    )
+
+
+def _out_of_line(branch: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:
+    """TensorFlow visits every operation of a branch that it does not take. This leaves it one."""
+    return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
+
+
 def write_saved_model(
     model: keras.Model, folder: Path, class_names: Sequence[str] | None = None, fit: Fit = "crop"
 ) -> None:
     """Write a SavedModel whose `serving_default` takes uint8 images of any height and width."""
     _, height, width, channels = model.input_shape
     names = class_names or [str(label) for label in range(model.output_shape[-1])]
-    classify = frozen(model)
+    classify = _for_any_batch(model)
+    fit_to_input = _out_of_line(lambda images: fit_images(images, (height, width), fit))
 
     @tf.function(
         input_signature=[tf.TensorSpec((None, None, None, channels), tf.uint8, name="images")],
@@ -43,7 +61,7 @@ def write_saved_model(
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
         # Fitting would leave such images as they are, but only after dozens of small operations.
         fits = tf.reduce_all(tf.shape(images)[1:3] == (height, width))
-        fitted = tf.cond(fits, lambda: images, lambda: fit_images(images, (height, width), fit))
+        fitted = tf.cond(fits, lambda: images, lambda: fit_to_input(images))
         probabilities = classify(tf.ensure_shape(fitted, model.input_shape))
         label = tf.gather(tf.constant(list(names)), tf.argmax(probabilities, axis=-1))
         return {"probabilities": probabilities, "label": label}

@@ -138,7 +138,7 @@ def test_without_a_bias(kind):
 
 
 @every_layer
-@pytest.mark.parametrize("tuned_for", [None, 1, 512])
+@pytest.mark.parametrize("tuned_for", [1, 512])
 def test_folding_changes_no_answer(kind, tuned_for):
     model = model_of(make(kind))
     folded = for_inference(model, tuned_for)

@@ -36,9 +36,8 @@ def test_an_image_gets_one_answer_in_any_batch_and_when_folded(network):
     together = model(images)
     assert_close(keras.ops.sum(together, axis=1), np.ones(64))
     assert_close(model(images[:1]), together[:1])
-    folded = for_inference(model)
-    assert_close(folded(images), together)
-    assert_close(folded(images[:1]), together[:1])
+    for tuned_for in (1, 64):
+        assert_close(for_inference(model, tuned_for)(images), together)
 
 
 def test_sicnn_subtracts_the_mean_image():
