@@ -27,7 +27,7 @@ _SPECTRAL_SLOWDOWN = 1.4
 _LARGEST_DIRECT, _LARGE_KERNEL_SLOWDOWN = 11 * 11, 10
 # Accelerators have well-tuned convolutions, so they keep them up to this many kernel pixels.
 _LARGEST_ON_ACCELERATOR = 32 * 32
-_COST_TO_READ, _COST_TO_COPY, _COST_TO_LOOK_UP = 8, 16, 200
+_COST_TO_READ, _COST_TO_COPY, _COST_TO_LOOK_UP = 8, 24, 200
 
 
 def choose_form(geometry: Geometry, batch_size: int, *, training: bool = True) -> Form:
