@@ -1,0 +1,112 @@
+"""After the search: the winner and the baseline, retrained alike and measured on the test set."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from app import workflow
+from app.evaluation.answers import ALL
+from app.evaluation.intervals import paired_interval
+from app.evaluation.tables import percent, points, scale_label
+from app.runs import ExportSettings, Run, is_run
+from app.serving.exporter import export_run, find_export
+from app.tuning.records import SearchFolder, SearchRecord
+from app.tuning.spaces import Space
+from app.tuning.trials import Trial, winner
+from pipelines.errors import UserError
+from pipelines.wording import counted
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: SearchFolder
+    record: SearchRecord
+    space: Space
+    winner: Trial
+    scales: pd.DataFrame
+    """The runs' `scales.csv` under the search's protocol, with a `model` column."""
+    comparison: pd.DataFrame | None
+    """The table of `comparison.csv`. There is none if the baseline won or could not be trained."""
+    export: Path | None
+
+    def test_table(self) -> pd.DataFrame:
+        """Test accuracy by scale, for people."""
+        table = self.scales.pivot_table("accuracy", "scale", "model", sort=False).map(percent)
+        if (gains := self.comparison) is not None:
+            low, high = (gains[f"difference_{end}"].map(points) for end in ("low", "high"))
+            table["points"] = gains["difference"].map(points).to_numpy()
+            table["paired 95% interval"] = (low + " to " + high).to_numpy()
+        return table.rename(index=scale_label).reset_index()
+
+
+def conclude(record: SearchRecord, space: Space, folder: SearchFolder) -> Outcome:
+    """Nothing before this writes or reads the test records."""
+    baseline, best = record.trials[0], winner(record.trials)
+    if best is None:
+        failures = (trial.message for trial in reversed(record.trials) if trial.message)
+        cause = next(failures, "Trial 1 lies outside them, so raise --trials.")
+        raise UserError(
+            f"No trial within the search's limits was completed. {cause} See {folder.trials_path}."
+        )
+    runs = {"winner": _retrain(record, space, best, "the winner", folder.best)}
+    export = _export(runs["winner"].run, folder.name, record.plan.export)
+    if baseline is not best and baseline.status == "completed":
+        title = space.baseline_title()
+        runs = {title: _retrain(record, space, baseline, title, folder.baseline)} | runs
+
+    protocol = record.plan.protocols[0]
+    scales = pd.concat(each.scales.assign(model=name) for name, each in runs.items())
+    scales = scales[scales["protocol"] == protocol].astype({"scale": str})
+    comparison = (
+        _compared(Run(folder.baseline), Run(folder.best), protocol) if len(runs) > 1 else None
+    )
+    return Outcome(folder, record, space, best, scales, comparison, export)
+
+
+def _retrain(
+    record: SearchRecord, space: Space, trial: Trial, title: str, out: Path
+) -> workflow.Outcome:
+    recipe = space.recipe_for(trial.values)
+    epochs = record.settings.final_epochs or recipe.schedule.epochs
+    recipe = replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
+    _log.info("Retraining %s, trial %d, for %s.", title, trial.number, counted(epochs, "epoch"))
+    plan = replace(record.plan, recipe=recipe, export=ExportSettings(export=False))
+    outcome = workflow.train(plan, out, resume=is_run(out))
+    assert outcome is not None  # a search is no cluster
+    return outcome
+
+
+def _export(run: Run, search_name: str, settings: ExportSettings) -> Path | None:
+    """Export once, however often the search is resumed."""
+    if not settings.export:
+        return None
+    if published := run.export_path() or find_export(run, settings.export_to):
+        run.record_export(published)
+        return published
+    run.name = search_name  # or every search's model would be called `best`
+    return export_run(run, name=settings.name, export_to=settings.export_to)
+
+
+def _compared(baseline: Run, best: Run, protocol: str) -> pd.DataFrame:
+    """The winner's gain by scale, from the runs' predictions rather than from the images again."""
+    theirs, own = _correct(baseline, protocol), _correct(best, protocol)
+    rows = []
+    for scale, pooled in ({scale: [scale] for scale in own} | {ALL: list(own)}).items():
+        before, after = (np.stack([each[key] for key in pooled]) for each in (theirs, own))
+        gain = after.mean() - before.mean()
+        rows.append((scale, before.mean(), after.mean(), gain, *paired_interval(after, before)))
+    columns = ["scale", "baseline", "winner", "difference", "difference_low", "difference_high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _correct(run: Run, protocol: str) -> dict[str, np.ndarray]:
+    """Whether the run was right about each test image, by scale."""
+    rows = pd.read_csv(run.folder / "predictions.csv", dtype=str, keep_default_na=False)
+    rows = rows[rows["protocol"] == protocol]
+    correct = rows["true_class"] == rows["predicted_class"]
+    return {scale: each.to_numpy() for scale, each in correct.groupby(rows["scale"], sort=False)}

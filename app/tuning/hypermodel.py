@@ -1,0 +1,114 @@
+"""The search space and its objective, as KerasTuner takes them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import keras
+import keras_tuner as kt
+
+from app import training
+from app.evaluation.predictions import mean_accuracy
+from app.recipes import Recipe
+from app.recipes.settings import Precision
+from app.training.cluster import join_cluster
+from app.training.errors import out_of_memory_explained
+from app.tuning.settings import Narrowing
+from app.tuning.spaces import space_for
+from pipelines.prepared import PreparedData
+from pipelines.protocols import DEFAULT_PROTOCOL
+
+OBJECTIVE = kt.Objective("score", "max")
+"""Mean accuracy over the scaled copies of the validation split."""
+
+
+class ScaleHyperModel(kt.HyperModel):
+    """A recipe's network, trained as `train` does it and scored on scaled validation images.
+
+        recipe = preset("sfcnn")
+        data = prepare_data(recipe, DataSettings("photos"))
+        tuner = keras_tuner.RandomSearch(ScaleHyperModel(recipe, data), OBJECTIVE, max_trials=20)
+        tuner.search()
+
+    It brings its own data, so `search` takes none. The hyperparameters' defaults are the recipe's
+    own values, where `narrowing` allows them.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        data: PreparedData,
+        narrowing: Narrowing | None = None,
+        *,
+        protocol: str = DEFAULT_PROTOCOL,
+        seed: int = 0,
+        precision: Precision | Literal["auto"] = "auto",
+    ) -> None:
+        super().__init__(name=recipe.name)
+        join_cluster()
+        self.space = space_for(recipe, data.shape, narrowing or Narrowing())
+        self._data, self._protocol, self._seed, self._precision = data, protocol, seed, precision
+
+    def declare_hyperparameters(self, hp: kt.HyperParameters) -> None:
+        for each in self.space.dimensions:
+            own = self.space.baseline.get(each.name)
+            parent, parent_values = each.only_if or (None, ())
+            hp.Choice(
+                each.name,
+                list(each.choices),
+                default=own if own in each.choices else None,
+                parent_name=parent,
+                parent_values=list(parent_values),
+            )
+
+    def recipe_for(self, hp: kt.HyperParameters) -> Recipe:
+        """The recipe that `hp` stands for, such as the best one to give to `workflow.train`."""
+        self.declare_hyperparameters(hp)
+        return self.space.recipe_for(hp.values)
+
+    def build(self, hp: kt.HyperParameters) -> keras.Model:
+        return training.new_model(self.recipe_for(hp), self._data, self._seed)
+
+    def fit(
+        self,
+        hp: kt.HyperParameters,
+        model: keras.Model,
+        *,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        epochs: int | None = None,
+        initial_epoch: int = 0,
+        checkpoint_folder: Path | None = None,
+        verbose: object = None,
+    ) -> dict[str, float]:
+        """Train for `epochs`, or the recipe's, and return the `score` and the steps' `seconds`.
+
+        A Hyperband trial pauses within the recipe's schedule, so that a promotion carries it on.
+        `verbose` is KerasTuner's own; training reports through `logging`.
+
+        Raises:
+            keras_tuner.errors.FailedTrialError: Training diverged or ran out of memory.
+        """
+        recipe = self.recipe_for(hp)
+        cap = self.space.narrowing.max_parameters
+        if cap and model.count_params() > cap:
+            raise kt.errors.FailedTrialError(f"{model.count_params():,} parameters exceed {cap:,}.")
+        if epochs and ("tuner/epochs" not in hp or epochs > recipe.schedule.epochs):
+            recipe = replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
+        try:
+            history = training.fit(
+                model,
+                recipe,
+                self._data,
+                seed=self._seed,
+                precision=self._precision,
+                callbacks=callbacks,
+                start_epoch=initial_epoch,
+                stop_epoch=epochs,
+                checkpoint_folder=checkpoint_folder,
+            )
+            with out_of_memory_explained():
+                score = mean_accuracy(model, self._data.scaled("validation", self._protocol))
+        except (training.DivergedError, training.OutOfMemoryError) as error:
+            raise kt.errors.FailedTrialError(str(error)) from error
+        return {OBJECTIVE.name: score, "seconds": sum(row["seconds"] for row in history)}

@@ -1,0 +1,48 @@
+"""A trial, and a search's trials as a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Value = int | float | str
+Values = dict[str, Value]
+"""A configuration: a value for each of a space's active dimensions."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One configuration at one budget."""
+
+    number: int
+    """From 1, which is the baseline."""
+    values: Values
+    epochs: int
+    parameters: int
+    can_win: bool = True
+    """False for a baseline that lies outside the user's limits."""
+    bracket: int | None = None
+    """Which of Hyperband's contests it takes part in."""
+    status: Literal["waiting", "running", "completed", "failed"] = "waiting"
+    score: float | None = None
+    seconds: float | None = None
+    """Spent in training steps, over all its epochs."""
+    workers_lost: int = 0
+    message: str = ""
+
+    @property
+    def is_over(self) -> bool:
+        return self.status in ("completed", "failed")
+
+
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """The completed trials, best first.
+
+    Scores compare only at one budget, so longer trainings come first. A tie goes to the smaller
+    network.
+    """
+    completed = (trial for trial in trials if trial.status == "completed")
+    return sorted(completed, key=lambda t: (-t.epochs, -(t.score or 0), t.parameters, t.number))
+
+
+def winner(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in ranked(trials) if trial.can_win), None)
