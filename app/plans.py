@@ -88,7 +88,7 @@ def find_resumable(plan: Plan, first_folder: Path) -> Run | None:
 
 def _deciding_flags(plan: Plan) -> dict[str, Any]:
     recipe = plan.recipe
-    flags = {"recipe": recipe.name, "protocol": plan.protocols}
+    flags: dict[str, Any] = {"recipe": recipe.name, "protocol": plan.protocols}
     flags |= {"seed": plan.seed, "precision": plan.precision}
     for group in (plan.data, recipe.network, recipe.schedule, recipe.augmentation):
         flags |= dataclasses.asdict(group)

@@ -1,8 +1,8 @@
 """AdamW, SGD and loss scaling on TensorFlow's fused update kernels.
 
-Keras's optimizers emit a dozen small operations for each weight, which costs a small network a
-good share of its step. Here a weight takes one or two. Under `tf.distribute`, every replica applies
-the same summed gradients to its own copy.
+Keras's optimizers emit a dozen small operations for each weight, which shows in a small network's
+step. Here a weight takes one fused update, and its decay. Under `tf.distribute`, every replica
+applies the same summed gradients to its own copy.
 """
 
 from collections.abc import Callable, Sequence

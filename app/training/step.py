@@ -84,7 +84,8 @@ class TrainingStep:
             return (index < tf.size(rates)) & tf.math.is_finite(totals[0])
 
         def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            scores = self._one(*next(batches), rates[index])
+            images, labels = next(batches)
+            scores = self._one(images, labels, rates[index])
             return index + 1, totals + tf.cast(scores, totals.dtype)
 
         return tf.while_loop(go_on, step, (0, totals), parallel_iterations=1)[1]

@@ -26,7 +26,7 @@ def validator(
         return tf.stack(summed_scores(network(tf.cast(images, tf.float32), training=False), labels))
 
     def validate() -> dict[str, float]:
-        totals = sum(score(batch["image"], batch["label"]).numpy() for batch in batches)
+        totals = tf.add_n([score(batch["image"], batch["label"]) for batch in batches])
         loss, accuracy = (float(total) / records.count for total in totals)
         return {"val_loss": loss, "val_accuracy": accuracy}
 

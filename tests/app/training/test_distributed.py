@@ -43,7 +43,7 @@ ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 @pytest.fixture(scope="module")
 def flags(tiny_npz):
-    schedule = "--epochs 2 --batch-size 13 --optimizer sgd --learning-rate 0.002 --mirror"
+    schedule = "--epochs 3 --batch-size 13 --optimizer sgd --learning-rate 0.002 --mirror"
     rest = "--precision float32 --protocol center-crops --no-export"
     return ["--data", str(tiny_npz), *schedule.split(), *rest.split()]
 
