@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test lint test-backends bench
+.PHONY: train test lint test-backends test-hub bench
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -23,6 +23,10 @@ test-backends: .venv/installed-dev .venv/installed-bench
 	    tests/app/layers tests/app/models/test_paper_networks.py $(ARGS) || exit; \
 	done
 
+# KerasHub needs an older Keras, so it gets an environment of its own.
+test-hub: .venv-hub/installed
+	.venv-hub/bin/pytest tests/app/models/test_pretrained.py $(ARGS)
+
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
@@ -35,4 +39,9 @@ $(BIN)/pip:
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable ".[$*]"
+	touch $@
+
+.venv-hub/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-hub
+	.venv-hub/bin/pip install --editable ".[dev,hub]"
 	touch $@

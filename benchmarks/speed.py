@@ -14,7 +14,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +35,13 @@ def ask_keras(function: str, *arguments: Any) -> Any:
     from benchmarks import keras_contenders
 
     return getattr(keras_contenders, function)(*arguments)
+
+
+def input_share(batch_size: int, rounds: int) -> dict[str, float]:
+    load_tensorflow()
+    from benchmarks.input_share import measure
+
+    return measure(batch_size, rounds)
 
 
 def set_up(name: str, case: Case, weights: Weights, transforms: Any) -> np.ndarray:
@@ -107,24 +113,30 @@ def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", help="time only the cases with one in their name")
+    parser.add_argument(
+        "patterns", nargs="*", help="time only the cases with one in their name, or `records`"
+    )
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--csv", type=Path, help="also write the table here")
     flags = parser.parse_args()
+
+    def is_wanted(name: str) -> bool:
+        return any(pattern in name for pattern in flags.patterns or [""])
+
     rows = []
     with ExitStack() as stack:
         call = process(stack)
         device, has_bfloat16 = call(ask_keras, "hardware")
         for case in CASES:
-            wanted = any(pattern in case.name for pattern in flags.patterns or [""])
-            if wanted and (has_bfloat16 or case.precision == "float32"):
+            if is_wanted(case.name) and (has_bfloat16 or case.precision == "float32"):
                 rows.append(race(case, flags.rounds, lambda *words: call(ask_keras, *words)))
                 print(rows[-1], file=sys.stderr, flush=True)
-    table = pd.DataFrame(rows)
-    title = f"Median images a second on {device}, {os.cpu_count()} cores"
-    print_table(table.drop(columns="forms").fillna("-"), title)
-    if flags.csv:
-        table.to_csv(flags.csv, index=False)
+        sizes = (128, 8) if is_wanted("records") else ()
+        shares = [call(input_share, batch_size, flags.rounds) for batch_size in sizes]
+    if rows:
+        title = f"Median images a second on {device}, {os.cpu_count()} cores"
+        print_table(pd.DataFrame(rows).drop(columns="forms").astype(object).fillna("-"), title)
+    if shares:
+        print_table(pd.DataFrame(shares).astype(object), "SFCNN trained from records")
 
 
 if __name__ == "__main__":
