@@ -13,6 +13,7 @@ from app.evaluation.intervals import paired_interval
 from app.evaluation.tables import percent, points, scale_label
 from app.runs import ExportSettings, Run, is_run
 from app.serving.exporter import export_run, find_export
+from app.training import DivergedError, OutOfMemoryError
 from app.tuning.records import SearchFolder, SearchRecord
 from app.tuning.spaces import Space
 from app.tuning.trials import Trial, winner
@@ -57,7 +58,10 @@ def conclude(record: SearchRecord, space: Space, folder: SearchFolder) -> Outcom
     export = _export(runs["winner"].run, folder.name, record.plan.export)
     if baseline is not best and baseline.status == "completed":
         title = space.baseline_title()
-        runs = {title: _retrain(record, space, baseline, title, folder.baseline)} | runs
+        try:
+            runs = {title: _retrain(record, space, baseline, title, folder.baseline)} | runs
+        except (DivergedError, OutOfMemoryError) as error:
+            _log.warning("The winner goes without a comparison. %s", error)
 
     protocol = record.plan.protocols[0]
     scales = pd.concat(each.scales.assign(model=name) for name, each in runs.items())
