@@ -24,7 +24,7 @@ class Converter:
     extra: str
     modules: tuple[str, ...]
     file_name: str
-    convert: Callable[[Any], bytes]
+    convert: Callable[[keras.Model], bytes]
     load: Callable[[bytes], Classifier]
 
     def write(self, model: keras.Model, folder: Path) -> Classifier:
@@ -34,16 +34,9 @@ class Converter:
                 f"Writing the {self.title} needs more packages: "
                 f"pip install 'scaleproof[{self.extra}]'"
             )
-        # One form for every batch size leaves the graph without branches, which runtimes prefer.
-        classify = frozen(model, batch_size=1)
-        function = tf.function(
-            lambda images: {"probabilities": classify(images)},
-            input_signature=[tf.TensorSpec(model.input_shape, tf.uint8, name="images")],
-            autograph=False,
-        )
         path = folder / self.file_name
         try:
-            path.write_bytes(self.convert(function))
+            path.write_bytes(self.convert(model))
             return self.load(path.read_bytes())
         except OSError:
             raise
@@ -54,11 +47,23 @@ class Converter:
             ) from error
 
 
-def _to_onnx(function: Any) -> bytes:
+def _function(model: keras.Model, batch_size: int | None) -> Any:
+    # One form for every batch size leaves the graph without branches, which runtimes prefer.
+    classify = frozen(model, batch_size=1)
+    images = tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.uint8, name="images")
+    return tf.function(
+        lambda images: {"probabilities": classify(images)},
+        input_signature=[images],
+        autograph=False,
+    )
+
+
+def _to_onnx(model: keras.Model) -> bytes:
     import tf2onnx
 
-    model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=17)
-    return model.SerializeToString()
+    function = _function(model, batch_size=None)
+    converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=17)
+    return converted.SerializeToString()
 
 
 def _load_onnx(content: bytes) -> Classifier:
@@ -68,7 +73,9 @@ def _load_onnx(content: bytes) -> Classifier:
     return lambda images: session.run(["probabilities"], {"images": images})[0]
 
 
-def _to_litert(function: Any) -> bytes:
+def _to_litert(model: keras.Model) -> bytes:
+    # The converter crashes on a matrix product whose number of columns follows a free batch size.
+    function = _function(model, batch_size=1)
     owner = tf.Module()  # The converter writes a signature only for a function with an owner.
     owner.function = function
     concrete = function.get_concrete_function()
@@ -79,7 +86,9 @@ def _load_litert(content: bytes) -> Classifier:
     from ai_edge_litert.interpreter import Interpreter
 
     run = Interpreter(model_content=content).get_signature_runner("serving_default")
-    return lambda images: run(images=images)["probabilities"]
+    return lambda images: np.concatenate(
+        [run(images=one)["probabilities"] for one in images[:, None]]
+    )
 
 
 CONVERTERS = {

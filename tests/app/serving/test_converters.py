@@ -13,20 +13,24 @@ from app.serving.predictor import Predictor
 from pipelines.errors import UserError
 
 
-@pytest.mark.parametrize("network", [Sfcnn(), Sicnn(widths=(4, 4, 4))], ids=["sfcnn", "sicnn"])
+@pytest.mark.parametrize(
+    ("network", "side"),
+    [(Sfcnn(), 32), (Sfcnn(), 64), (Sicnn(widths=(4, 4), column_sizes=(3, 7)), 32)],
+    ids=["sfcnn", "sfcnn with spectral kernels", "sicnn"],
+)
 @pytest.mark.parametrize("format", CONVERTERS)
 def test_the_file_matches_keras_beside_a_whole_saved_model(
-    format, network, make_run, picture, tmp_path
+    format, network, side, make_run, picture, tmp_path
 ):
     converter = CONVERTERS[format]
     for module in converter.modules:
         pytest.importorskip(module, reason=f"needs the `{converter.extra}` extra")
     keras.utils.set_random_seed(0)
-    model = build_model(network, Task((32, 32, 3), classes=4))
+    model = build_model(network, Task((side, side, 3), classes=4))
     export_run(make_run(tmp_path / "run", model=model), export_to=tmp_path / "out", format=format)
 
     version = catalog.find_version(tmp_path / "out/run")
-    images = np.stack([picture(seed, 32, 32) for seed in range(3)])
+    images = np.stack([picture(seed, side, side) for seed in range(3)])
     expected = model(images).numpy()
     assert np.ptp(expected, axis=0).max() > 1e-3
     converted = converter.load((version / converter.file_name).read_bytes())
