@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from pipelines.errors import UserError
@@ -12,25 +13,31 @@ from pipelines.sources.photos import Entry, source_from_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.wording import counted, some
 
+_NOTE = re.compile(
+    r"\.(txt|md|rst|html|csv|tsv|json|xml|ya?ml)$|(^|/)(readme|licen[cs]e)$", re.IGNORECASE
+)
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 _log = logging.getLogger(__name__)
 
 
 def open_folder(root: Path, settings: DataSettings) -> Source:
     entries: list[Entry] = []
     paths: list[str] = []
-    class_folders: list[Path] = []
     other_files: Counter[str] = Counter()
-    parents = _split_folders(root)
-    for parent, split in parents.items():
-        for folder in subfolders(parent):
-            class_folders.append(folder)
-            label, above = _as_text(folder.name), folder.relative_to(root).as_posix()
-            for below in files_below(folder):
-                if is_image(below):
-                    entries.append(Entry(_as_text(f"{above}/{below}"), label, split))
-                    paths.append(f"{above}/{below}")
-                else:
-                    other_files[Path(below).suffix.lower() or "no suffix"] += 1
+    class_folders = _class_folders(root)
+    for folder, split in class_folders.items():
+        label, above = _as_text(folder.name), folder.relative_to(root).as_posix()
+        for below in files_below(folder):
+            if is_image(below):
+                entries.append(Entry(_as_text(f"{above}/{below}"), label, split))
+                paths.append(f"{above}/{below}")
+            else:
+                other_files[Path(below).suffix.lower() or "no suffix"] += 1
+    if other_files:
+        kinds = some(suffix for suffix, _ in other_files.most_common())
+        _log.info(
+            "Passing over %s of other kinds: %s.", counted(other_files.total(), "file"), kinds
+        )
     if not entries:
         raise UserError(
             f"{root} has no class folders with images. Put each class's images in a folder named "
@@ -42,15 +49,6 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
             f"No images in class {some((f.relative_to(root) for f in empty), 20)} of {root}. "
             "Add some, or remove the folder."
         )
-    for parent in sorted({root, *parents}):
-        if loose := images_in(parent):
-            number = counted(len(loose), "image")
-            _log.warning("Passing over %s in %s but in no class: %s.", number, parent, some(loose))
-    if other_files:
-        kinds = some(suffix for suffix, _ in other_files.most_common())
-        _log.info(
-            "Passing over %s of other kinds: %s.", counted(other_files.total(), "file"), kinds
-        )
     return source_from_files(
         _as_text(root.name),
         str(root),
@@ -60,23 +58,78 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
     )
 
 
-def _split_folders(root: Path) -> dict[Path, str]:
-    """The folders that hold class folders, each with its split."""
-    folders = subfolders(root)
+def _class_folders(root: Path) -> dict[Path, str]:
+    """Each class folder, with its split if it has one."""
+    folders = _look_into(root)
+    if splits := _split_folders(folders):
+        return {below: SPLIT_WORDS[f.name.lower()] for f in splits for below in _look_into(f)}
+    return dict.fromkeys(folders, "")
+
+
+def _look_into(parent: Path) -> list[Path]:
+    """The subfolders that may be classes or splits. All else that could matter is reported."""
+    if loose := images_in(parent):
+        number = counted(len(loose), "image")
+        _log.warning("Passing over %s in %s but in no class: %s.", number, parent, some(loose))
+    kept = []
+    for folder in subfolders(parent):
+        if _holds_results(folder):
+            _log.info("Passing over %s, which holds runs or exports.", folder)
+        elif _holds_only_notes(folder):
+            _log.warning("Passing over %s, which holds notes and no images.", folder)
+        else:
+            kept.append(folder)
+    return kept
+
+
+def _holds_results(folder: Path) -> bool:
+    """A command that is given `--data .` writes its plots among the classes."""
+    by_default = folder.name in ("runs", "saved_models") and not images_in(folder)
+    return by_default or any((folder / name).is_file() for name in ("scales.csv", "trials.csv"))
+
+
+def _holds_only_notes(folder: Path) -> bool:
+    """Not if it is empty, or has files such as raw photos that were meant to be a class."""
+    return any(files_below(folder)) and all(map(_NOTE.search, files_below(folder)))
+
+
+def _split_folders(folders: list[Path]) -> list[Path]:
+    """Those of the top folders that are splits. None are if they are classes."""
     named = [folder for folder in folders if folder.name.lower() in SPLIT_WORDS]
     others = [folder for folder in folders if folder not in named and _has_images(folder)]
+    if not named:
+        if len(misnamed := _named_like_splits(others)) > 1:
+            raise _ambiguous(misnamed[0], misnamed[1:])
+        return []
     # Beside bus/ and car/, a train/ that holds images itself is a class.
-    if not named or (others and all(images_in(f) or not subfolders(f) for f in named)):
-        return {root: ""}
-    if others and len(named) == 1:
-        raise UserError(
-            f"Cannot tell whether {named[0]} is a split or a class, since it stands beside "
-            f"{some(folder.name for folder in others)}. Name split folders train, val and test, "
-            "and keep other images elsewhere; if it is a class, rename it."
+    if others and all(images_in(folder) or not subfolders(folder) for folder in named):
+        _log.warning(
+            "Taking %s as a class. A split would hold class folders, and no images of its own.",
+            some(folder.name for folder in named),
         )
+        return []
+    if others and len(named) == 1:
+        raise _ambiguous(named[0], others)
     if others:
         _log.warning("Passing over %s: not train, val or test.", some(f.name for f in others))
-    return {folder: SPLIT_WORDS[folder.name.lower()] for folder in named}
+    return named
+
+
+def _named_like_splits(folders: list[Path]) -> list[Path]:
+    """Folders whose names differ only in the word for a split, as training_set and test_set do."""
+    alike = defaultdict(list)
+    for folder in folders:
+        if _SPLIT_WORD.search(name := folder.name.lower()):
+            alike[_SPLIT_WORD.sub("/", name)].append(folder)
+    return max(alike.values(), key=len, default=[])
+
+
+def _ambiguous(folder: Path, others: list[Path]) -> UserError:
+    return UserError(
+        f"Cannot tell whether {folder} is a split or a class, since it stands beside "
+        f"{some(other.name for other in others)}. Name split folders train, val and test, "
+        "and keep other images elsewhere; if it is a class, rename it."
+    )
 
 
 def _has_images(folder: Path) -> bool:

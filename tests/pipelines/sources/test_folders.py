@@ -62,9 +62,35 @@ def test_split_folders_are_known_in_any_case(photo_folder, word):
     }
 
 
-def test_train_beside_bus_is_a_class(photo_folder):
+def test_train_beside_bus_is_a_class(photo_folder, caplog):
     source = opened(photo_folder({"bus": 1, "train": 1, "train/steam": 1}))
     assert (source.class_names, source.own_splits) == (("bus", "train"), set())
+    assert "Taking 'train' as a class" in caplog.text
+
+
+def test_a_folder_of_notes_is_no_class_but_one_of_raw_photos_is_an_empty_one(photo_folder, caplog):
+    root = photo_folder({"cat": 1, "dog": 1, "docs/old": 0})
+    for name in ("docs/LICENSE", "docs/old/Notes.TXT"):
+        (root / name).write_text("words")
+    assert opened(root).class_names == ("cat", "dog")
+    assert "docs, which holds notes" in caplog.text
+    (root / "docs/1.CR2").write_text("a raw photo")
+    with pytest.raises(UserError, match="No images in class 'docs'"):
+        opened(root)
+
+
+@pytest.mark.parametrize("above", ["", "train/"])
+def test_results_written_among_the_photos_change_nothing(photo_folder, above):
+    root = photo_folder({f"{above}cat": 1, f"{above}dog": 1})
+    clean = opened(root).fingerprint
+    photo_folder({"runs/photos-jitter": 3, "saved_models/photos-jitter/1": 0, "scores": 3})
+    (root / "scores/scales.csv").touch()
+    assert opened(root).fingerprint == clean
+
+
+def test_names_that_only_resemble_results_or_splits_are_classes(photo_folder):
+    names = ("bullet train", "runs", "test negative", "test positive")
+    assert opened(photo_folder(dict.fromkeys(names, 1))).class_names == names
 
 
 def test_images_in_no_class_are_reported(photo_folder, caplog):
@@ -128,6 +154,10 @@ def test_a_class_with_only_broken_images_is_named(photo_folder):
         ({".": 2}, "no class folders with images"),
         ({"train": 2, "test": 2}, "no class folders with images"),
         ({"train/a": 1, "eval/a": 1}, "train is a split or a class.*'eval'"),
+        (
+            {f"{split}_set/{label}": 1 for split in ("training", "test") for label in "ab"},
+            "test_set is a split or a class.*'training_set'",
+        ),
     ],
 )
 def test_wrong_layouts_are_explained(photo_folder, counts, message):
