@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import logging
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.photos import Entry, source_from_files
 from pipelines.sources.source import SPLIT_WORDS, Source
+from pipelines.wording import some
 
 HEADINGS = {
     "path": ("path", "filepath", "imagepath", "filename", "file", "imagefile", "image"),
@@ -23,6 +25,7 @@ HEADINGS = {
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
+_log = logging.getLogger(__name__)
 
 
 def open_table(table: Path, settings: DataSettings) -> Source:
@@ -47,6 +50,11 @@ def _entries(table: Path) -> Iterator[Entry]:
         raise UserError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     header, rows = _find_header(table, text)
     columns = _columns(header)
+    # One of them may be a split or a patient's number, which the user expects to be kept to.
+    if unused := [name for at, name in enumerate(header) if name and at not in columns.values()]:
+        _log.info(
+            "Passing over column %s: only path, label, split and group are read.", some(unused)
+        )
     for line, row in rows:
         where = f"Line {line} of {table}"
         if row == header or not any(row):
@@ -118,7 +126,7 @@ def _plain(heading: str) -> str:
 
 def _locate(folder: Path, name: str) -> Path:
     """The file, whichever way its system stores accents."""
-    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
     if name.isascii():
         return folder / name
+    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
     return next((folder / s for s in spellings if (folder / s).exists()), folder / name)

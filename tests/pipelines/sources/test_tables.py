@@ -30,7 +30,7 @@ def test_labels_stay_text_and_columns_keep_their_meaning(open_table):
     source = open_table(CLEAN)
     assert [source.class_names[n] for n in source.catalog["label"]] == ["007", "NA", "7", "=1+1"]
     assert source.catalog["split"].tolist() == ["train", "validation", "test", ""]
-    assert list(source.groups_by_digest().values()) == ["g", "h", "g"]
+    assert source.catalog["group"].tolist() == ["g", "", "h", "g"]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,14 @@ def test_labels_stay_text_and_columns_keep_their_meaning(open_table):
 )
 def test_tables_as_people_save_them_read_the_same(open_table, text):
     assert open_table(text).fingerprint == open_table(CLEAN).fingerprint
+
+
+def test_a_column_that_is_not_read_is_named(open_table, caplog):
+    caplog.set_level("INFO")
+    open_table(CLEAN.replace("\n", ",,\n"))
+    assert "column" not in caplog.text
+    open_table(CLEAN.replace("group", "patient"))
+    assert "column 'patient'" in caplog.text
 
 
 def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_photo, tmp_path):
