@@ -44,6 +44,7 @@ class Splits:
         """The source's own splits without leaks. Images that have none count as training."""
         catalog = self._source.catalog.assign(family=_families(self._source.catalog))
         if self._source.is_published:
+            _report_published_repeats(catalog)
             return catalog.assign(split=catalog["split"].replace("", "train"))
         _report_conflicting_labels(catalog)
         rank = catalog["split"].map({split: rank for rank, split in enumerate(SPLITS)})
@@ -170,6 +171,16 @@ def _report_leaks(catalog: pd.DataFrame, split: str, leaked: pd.Series) -> None:
         earlier,
         some(catalog["name"][leaked], 20),
     )
+
+
+def _report_published_repeats(catalog: pd.DataFrame) -> None:
+    test = catalog["split"] == "test"
+    if (repeats := test & catalog["digest"].isin(catalog["digest"][~test])).any():
+        _log.warning(
+            "Keeping the published test split whole, though other splits repeat %s of it: %s.",
+            counted(repeats.sum(), "image"),
+            some(catalog["name"][repeats]),
+        )
 
 
 def _report_conflicting_labels(catalog: pd.DataFrame) -> None:

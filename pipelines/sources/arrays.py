@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from typing import IO
 
@@ -12,7 +13,7 @@ import pandas as pd
 
 from pipelines.errors import UserError
 from pipelines.images import with_channels
-from pipelines.sources.known import known_class_names
+from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import SPLITS, Content, Source, Split
 from pipelines.sources.spool import Spool
@@ -74,8 +75,8 @@ def source_from_arrays(
         parts.append(pd.DataFrame(contents).assign(name=names, split=split, group=""))
     catalog = pd.concat(parts, ignore_index=True)
 
-    test = catalog[catalog["split"] == "test"]
-    known = known_class_names(zip(test["digest"], (labels[row] for row in test.index), strict=True))
+    pairs, is_test = list(zip(catalog["digest"], labels, strict=True)), catalog["split"] == "test"
+    known, is_whole = recognise(compress(pairs, is_test), compress(pairs, ~is_test))
     if class_names is None and known is None:
         _note_gaps(labels)
     names_in_order, catalog["label"] = number_classes(labels, class_names or known)
@@ -84,7 +85,7 @@ def source_from_arrays(
     def load(row: int, channels: int) -> np.ndarray:
         return with_channels(np.frombuffer(spool[row], np.uint8).reshape(shapes[row]), channels)
 
-    published = is_published or known is not None
+    published = is_published or is_whole
     return Source(title, location, names_in_order, catalog, load, is_published=published)
 
 

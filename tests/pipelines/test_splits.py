@@ -108,9 +108,10 @@ def test_copies_across_given_splits_are_reported_and_not_scored(photo_folder, ca
         assert name in caplog.text
 
 
-def test_a_published_set_keeps_its_shared_images():
+def test_a_published_set_keeps_its_shared_images(caplog):
     rows = [*distinct([5, 5], "train"), (0, "train0/0", "test", ""), (1, "other", "test", "")]
     assert split(listed(rows, published=True))["test"] == ["train0/0", "other"]
+    assert "repeat 1 image of it: 'image-10'" in caplog.text
     assert split(listed(rows))["test"] == ["other"]
 
 

@@ -133,12 +133,17 @@ def test_a_damaged_npz_is_explained(open_arrays, tmp_path, damage):
 
 def test_a_published_set_is_recognised_by_content_in_any_order(open_arrays, monkeypatch):
     digests = open_arrays().catalog["digest"]
-    key = known.cache_key(sorted(zip(digests, LABELS.tolist(), strict=True)))
-    monkeypatch.setitem(known._CLASS_NAMES, key, ("x", "y", "z"))
-    same = open_arrays(x_test=IMAGES[::-1], y_test=LABELS[::-1])
-    assert (same.class_names, same.is_published) == (("x", "y", "z"), True)
-    relabelled = open_arrays(x_test=IMAGES[::-1], y_test=LABELS)
-    assert (relabelled.class_names, relabelled.is_published) == (("0", "1", "2"), False)
+    pairs = list(zip(digests, LABELS.tolist(), strict=True))
+    monkeypatch.setitem(known._SETS, known._key(pairs[9:]), (tuple("xyz"), known._key(pairs[:9])))
+
+    def opened(train, test_labels):
+        arrays = {"x_train": IMAGES[train], "y_train": LABELS[train], "y_test": test_labels}
+        source = open_arrays(x_test=IMAGES[[11, 9, 10]], **arrays)
+        return "".join(source.class_names), source.is_published
+
+    assert opened(slice(8, None, -1), [2, 0, 1]) == ("xyz", True)
+    assert opened(slice(9), [0, 1, 2]) == ("012", False)
+    assert opened(slice(10), [2, 0, 1]) == ("xyz", False)  # it trains on a test image
 
 
 def test_idx_files_read_gzipped_or_plain(idx_folder):
