@@ -20,7 +20,7 @@ _PLAIN = Recipe(
     Sizes(smallest=8, default=64, native_up_to=64, largest=512),
     Schedule(epochs=20, batch_size=64, learning_rate=5e-3, warmup=0.15, label_smoothing=0.1),
     Augmentation(mirror=True, shift=0.0625),
-    Hints(bfloat16_on_cpu=True, suits_photos=True),
+    Hints(bfloat16_on_cpu=True, smallest_batch=2, suits_photos=True),
 )
 _JITTER = replace(_PLAIN, name="jitter", augmentation=replace(_PLAIN.augmentation, zoom=(0.5, 1.5)))
 

@@ -83,6 +83,8 @@ class Hints:
     xla_on_gpu: bool = True
     bfloat16_on_cpu: bool = False
     """A step is faster in bfloat16 on a CPU that has it, and accuracy holds."""
+    smallest_batch: int = 1
+    """Images on each device. Batch normalisation leaves nothing of a single one."""
     suits_photos: bool = False
     """If not, training on photos points to the stronger recipes."""
 
@@ -106,6 +108,13 @@ class Recipe:
             numbers = value if isinstance(value, tuple) else (value,)
             positive = all(number >= 1 for number in numbers if type(number) is int)
             _require(positive, setting.name, value, "at least 1")
+        self.check_batch_size()
+
+    def check_batch_size(self, devices: int = 1) -> None:
+        size, smallest = self.schedule.batch_size, self.hints.smallest_batch * devices
+        where = f" on {devices} devices" if devices > 1 else ""
+        rule = f"at least {smallest} for the recipe {self.name}{where}"
+        _require(size >= smallest, "batch_size", size, rule)
 
     def check_image_size(self, side: int | None) -> None:
         low, high = self.sizes.smallest, self.sizes.largest

@@ -44,6 +44,7 @@ def batch_size_for(recipe: Recipe, data: PreparedData, cluster: Cluster) -> int:
             f"A batch of {size} cannot be shared among {cluster.replicas} devices. "
             "Raise --batch-size, or use fewer devices."
         )
+    recipe.check_batch_size(cluster.replicas)
     return size
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from app.models import Task, build_model
-from app.recipes import PRESETS
+from app.recipes import PRESETS, Schedule, preset
 from app.recipes.networks import Convnet
+from pipelines.errors import UserError
 
 SMALL = Convnet(widths=(4, 6, 8))
 
@@ -35,3 +36,11 @@ def test_plain_and_jitter_differ_only_in_zooming():
     assert (plain.augmentation.zoom, jitter.augmentation.zoom) == ((1, 1), (0.5, 1.5))
     unzoomed = replace(jitter.augmentation, zoom=(1, 1))
     assert replace(jitter, name="plain", augmentation=unzoomed) == plain
+
+
+@pytest.mark.parametrize("recipe", [PRESETS["plain"], preset("jitter", "resnet_18_imagenet")])
+def test_a_batch_too_small_to_normalise_is_refused(recipe):
+    with pytest.raises(UserError, match=r"--batch-size must be at least 2 .*, not 1"):
+        replace(recipe, schedule=Schedule(batch_size=1))
+    with pytest.raises(UserError, match=r"at least 4 .* on 2 devices, not 3"):
+        replace(recipe, schedule=Schedule(batch_size=3)).check_batch_size(devices=2)
