@@ -24,7 +24,9 @@ def preset(name: str, backbone: str | None = None) -> Recipe:
 def _located(backbone: str) -> str:
     """Make a path absolute, so that the run can resume from another folder."""
     path = Path(backbone).expanduser()
-    is_built_in_name = "/" not in backbone and not path.exists() and not path.suffix[1:].isalpha()
+    # Built-in names may hold a number with a point, which is no file's suffix.
+    has_file_suffix = path.suffix[1:2].isalpha()
+    is_built_in_name = "/" not in backbone and not path.exists() and not has_file_suffix
     if "://" in backbone or is_built_in_name:
         return backbone
     if (path.suffix == ".keras" and path.is_file()) or (path / "config.json").is_file():

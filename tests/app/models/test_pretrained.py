@@ -177,6 +177,7 @@ def test_unfit_models_are_refused_with_the_cause(built_on, backbone, message):
     [
         ("sfcnn", "hf://timm/resnet18.a1_in1k", "--recipe plain or --recipe jitter"),
         ("jitter", "gone.keras", "is missing"),
+        ("jitter", "gone.h5", "is missing"),
         ("jitter", "timm/resnet18.a1_in1k", "hf://"),
         ("jitter", __file__, "neither a .keras file nor"),
     ],
