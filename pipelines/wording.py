@@ -13,3 +13,9 @@ def some(items: Iterable[object], limit: int = 5) -> str:
 def counted(count: int, noun: str) -> str:
     """'1 image', '2 images'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error as one sentence."""
+    line = str(error).strip().partition("\n")[0] or type(error).__name__
+    return line[:300].rstrip(".") + "."

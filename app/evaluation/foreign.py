@@ -9,9 +9,9 @@ from scipy.special import expit, softmax
 
 from app.evaluation.graphs import Graph
 from app.evaluation.settings import ForeignSettings
-from app.models.loading import first_line
 from pipelines.errors import UserError
 from pipelines.settings import Shape
+from pipelines.wording import first_line
 
 _CHANNELS = (1, 3)
 _OUTPUT_NAMES = ("probabilities", "logits")

@@ -8,8 +8,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from app.models.loading import first_line, load_keras
+from app.models.loading import load_keras, scales_pixels
 from pipelines.errors import UserError
+from pipelines.wording import first_line
 
 _AS_SAVED_MODEL = 'In the program that defines it, call model.export("folder") and score that.'
 
@@ -28,18 +29,13 @@ def keras_graph(path: Path) -> Graph:
     inputs = getattr(model, "inputs", None) or []
     if len(inputs) != 1:
         raise UserError(f"{path} has {len(inputs)} inputs. It needs one, for a batch of images.")
-    scaling = (keras.layers.Rescaling, keras.layers.Normalization)
 
     def call(images: tf.Tensor) -> Any:
         as_declared = getattr(model, "input", inputs[0])  # perhaps in a list or a dictionary
         return model(keras.tree.map_structure(lambda _: images, as_declared), training=False)
 
-    return Graph(
-        call,
-        tf.TensorSpec(inputs[0].shape, inputs[0].dtype),
-        model.count_params(),
-        any(isinstance(layer, scaling) for layer in model._flatten_layers()),
-    )
+    spec = tf.TensorSpec(inputs[0].shape, inputs[0].dtype)
+    return Graph(call, spec, model.count_params(), scales_pixels(model))
 
 
 def saved_model_graph(folder: Path) -> Graph:

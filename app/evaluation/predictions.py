@@ -128,10 +128,7 @@ def pixels_of(records: RecordSet, positions: Sequence[int]) -> np.ndarray:
 
 
 def _read(records: RecordSet, batch_size: int) -> Iterator[dict[str, np.ndarray]]:
-    options = tf.data.Options()
-    # There is nothing to tune, and closing an iterator waits for the tuner's sleeping thread.
-    options.autotune.enabled = False
-    return ordered_batches(records, batch_size).with_options(options).as_numpy_iterator()
+    return ordered_batches(records, batch_size).as_numpy_iterator()
 
 
 def _in_step(record_sets: Sequence[RecordSet], chosen: np.ndarray) -> Iterator[list[np.ndarray]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 
 from pipelines.errors import UserError
+from pipelines.wording import first_line
 
 
 def load_keras(path: Path, advice: str) -> keras.Model:
@@ -31,8 +32,10 @@ def load_keras(path: Path, advice: str) -> keras.Model:
     return model
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300].rstrip(".") + "."
+def scales_pixels(model: keras.Model) -> bool:
+    """Whether the model has a layer that could bring pixels into its own range."""
+    scaling = (keras.layers.Rescaling, keras.layers.Normalization)
+    return any(isinstance(layer, scaling) for layer in model._flatten_layers())
 
 
 def _cause(error: Exception) -> str:

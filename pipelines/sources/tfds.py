@@ -19,7 +19,7 @@ from pipelines.settings import DataSettings
 from pipelines.sources.photos import Entry, source_from_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spool import Spool
-from pipelines.wording import counted
+from pipelines.wording import counted, first_line
 
 PATIENCE_SECONDS = 5.0
 """How long a download's server has to answer. TFDS itself would wait and retry for minutes."""
@@ -66,7 +66,7 @@ def _builder(name: str) -> tfds.core.DatasetBuilder:
             "https://www.tensorflow.org/datasets/catalog."
         ) from error
     except (ValueError, TypeError, AssertionError, ImportError) as error:
-        raise UserError(f"Cannot open tfds:{name}: {_first_line(error)}") from error
+        raise UserError(f"Cannot open tfds:{name}: {first_line(error)}") from error
 
 
 def _keys(name: str, info: tfds.core.DatasetInfo) -> tuple[str, str]:
@@ -93,7 +93,7 @@ def _download(name: str, builder: tfds.core.DatasetBuilder) -> None:
         with redirect_stdout(sys.stderr):
             builder.download_and_prepare(download_config=config)
     except Exception as error:  # Each data set brings its own code, which can fail in any way.
-        reason = builder.MANUAL_DOWNLOAD_INSTRUCTIONS or _first_line(error)
+        reason = builder.MANUAL_DOWNLOAD_INSTRUCTIONS or first_line(error)
         raise UserError(f"Cannot download tfds:{name}: {reason}\n{_ALTERNATIVES}") from error
 
 
@@ -147,7 +147,3 @@ def _read(
         if unlabelled := total - (len(entries) - before):
             _log.info("Passing over %s without labels.", counted(unlabelled, f"{word} image"))
     return entries, files
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

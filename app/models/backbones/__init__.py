@@ -9,7 +9,7 @@ import keras
 
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import as_plain_model, load_preset
-from app.models.loading import load_keras
+from app.models.loading import load_keras, scales_pixels
 from app.recipes.networks import Pretrained
 from pipelines.errors import UserError
 
@@ -51,7 +51,7 @@ def load_backbone(network: Pretrained) -> Backbone:
     if not network.is_given:
         if stated:
             scale, offset = stated
-        elif not _scales_pixels_itself(model):
+        elif not scales_pixels(model):
             _warn_of_raw_pixels(network.backbone)
     extractor = keras.Model(model.inputs[0], features, name="backbone")
     return Backbone(extractor, scale, offset, 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS)
@@ -74,11 +74,6 @@ def _check_takes_images(model: keras.Model, name: str) -> None:
             f"The backbone {name} takes shape {inputs[0].shape}. It must take images as "
             "(batch, height, width, 1 or 3 channels)."
         )
-
-
-def _scales_pixels_itself(model: keras.Model) -> bool:
-    scaling = (keras.layers.Rescaling, keras.layers.Normalization)
-    return any(isinstance(layer, scaling) for layer in model._flatten_layers())
 
 
 @functools.cache  # a run builds its model more than once

@@ -8,10 +8,11 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from app.models.loading import first_line, load_keras
+from app.models.loading import load_keras
 from pipelines.atomic import atomic_file, write_text
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
+from pipelines.wording import first_line
 
 Scaling = tuple[list[float], list[float]]
 """Scale and offset of each channel."""
