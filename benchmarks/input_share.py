@@ -28,7 +28,8 @@ def measure(batch_size: int, rounds: int) -> dict[str, float]:
     schedule = dataclasses.replace(preset.schedule, batch_size=batch_size, epochs=rounds)
     recipe = dataclasses.replace(preset, schedule=schedule)
     images, labels = (tf.constant(array) for array in Case("sfcnn", "train", batch_size).batch())
-    rate = tf.constant(1e-4)
+    one_batch = iter(tf.data.Dataset.from_tensors((tf.cast(images, "float32"), labels)).repeat())
+    totals = tf.zeros(2, tf.float64)
     fed, bare = [], []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SCALEPROOF_CACHE"] = folder
@@ -36,13 +37,14 @@ def measure(batch_size: int, rounds: int) -> dict[str, float]:
         execution = Execution("float32", xla=False)
         trainer = Trainer(new_model(recipe, data), recipe, data, 0, execution, join_cluster())
         step = TrainingStep(new_model(recipe, data), schedule)
-        step.one(images, labels, rate)
         steps = data.train.count // batch_size
+        # The same compiled loop, so that the bare step pays for no call from Python.
+        take_steps = step.many.get_concrete_function(one_batch, tf.TensorSpec([None]), totals)
+        take_steps(one_batch, tf.zeros(1), totals)
         for epoch in range(rounds):
             fed.append(trainer.train_epoch(epoch)["images_per_second"])
             started = time.perf_counter()
-            for _ in range(steps):
-                step.one(images, labels, rate).numpy()
+            take_steps(one_batch, tf.fill([steps], 1e-4), totals).numpy()
             bare.append(steps * batch_size / (time.perf_counter() - started))
     from_records, alone = statistics.median(fed), statistics.median(bare)
     return {

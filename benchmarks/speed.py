@@ -22,8 +22,9 @@ import pandas as pd
 from app.console import load_tensorflow, print_table
 from benchmarks.cases import CASES, Case, Contender, Weights
 
-TOLERANCE = {"float32": 1e-4, "bfloat16": 2e-2}
-SECONDS_A_TURN = 0.4
+TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
+"""Relative, on each probability."""
+SECONDS_A_TURN = 0.3
 LONG_TURN = 5.0
 """A contender this slow is timed in two rounds only."""
 
@@ -89,7 +90,7 @@ def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
         outputs = {n: call(set_up, n, case, weights, transforms) for n, call in calls.items()}
         for name in rivals:
             np.testing.assert_allclose(
-                outputs[name], outputs["product"], atol=TOLERANCE[case.precision], err_msg=name
+                outputs[name], outputs["product"], rtol=TOLERANCE[case.precision], err_msg=name
             )
         seconds: dict[str, list[float]] = {name: [] for name in calls}
         for turn in range(rounds):

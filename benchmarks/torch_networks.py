@@ -26,6 +26,12 @@ class UpscaleWithSignedMax(torch.autograd.Function):
         return torch.where(highest >= deepest, highest, -deepest), None
 
 
+def upscale(maps: Tensor, factor: int) -> Tensor:
+    if maps.requires_grad:
+        return UpscaleWithSignedMax.apply(maps, factor)
+    return functional.interpolate(maps, scale_factor=factor, mode="bilinear")
+
+
 class Pyramid(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -34,8 +40,8 @@ class Pyramid(nn.Module):
         self.whole = nn.Conv2d(3, 6, 3, padding=1)
 
     def forward(self, images: Tensor) -> Tensor:
-        quarter = UpscaleWithSignedMax.apply(self.quarter(images), 4)
-        half = UpscaleWithSignedMax.apply(self.halved(images), 2)
+        quarter = upscale(self.quarter(images), 4)
+        half = upscale(self.halved(images), 2)
         return torch.cat([quarter, half, self.whole(images)], dim=1)
 
 
@@ -94,6 +100,7 @@ def _layers(case: Case, transforms: dict[int, np.ndarray]) -> Iterator[nn.Module
 def contender(
     case: Case, weights: Weights, transforms: dict[int, np.ndarray], *, compiled: bool
 ) -> Contender:
+    torch.set_flush_denormal(True)  # as TensorFlow does
     network = nn.Sequential(*_layers(case, transforms))
     with torch.no_grad():
         for parameter, weight in zip(network.parameters(), weights, strict=True):
@@ -105,7 +112,9 @@ def contender(
 
     def logits(images: Tensor) -> Tensor:
         pixels = (images.permute(0, 3, 1, 2).float() - PIXEL_MEAN) / PIXEL_STD
-        with torch.autocast("cpu", torch.bfloat16, enabled=case.precision == "bfloat16"):
+        if case.precision == "float32":
+            return network(pixels)
+        with torch.autocast("cpu", torch.bfloat16):
             return network(pixels).float()
 
     if compiled:
@@ -118,9 +127,9 @@ def contender(
     if case.work == "export":
         network.eval()
 
+        @(torch.no_grad() if compiled else torch.inference_mode())
         def predict() -> np.ndarray:
-            with torch.no_grad():
-                return logits(images).softmax(-1).numpy()
+            return logits(images).softmax(-1).numpy()
 
         return Contender(predict(), predict)
 
