@@ -28,6 +28,7 @@ class Batcher:
         self._merge = merge
         self._waiting: deque[_Job] = deque()
         self._thread = ThreadPoolExecutor(1, "model")
+        self._woken = False
 
     async def run(self, images: np.ndarray) -> Outputs:
         """The outputs for images at the model's input size."""
@@ -41,12 +42,15 @@ class Batcher:
     def _enqueue(self, images: np.ndarray) -> asyncio.Future[Outputs]:
         job = _Job(images, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
-        # The thread takes jobs until it finds none, so only the first in line has to wake it.
-        if len(self._waiting) <= 1:
+        # The thread takes jobs until it finds none. Under steady load it never does, so more than
+        # one call to wake it would pile up without end.
+        if not self._woken:
+            self._woken = True
             self._thread.submit(self._drain)
         return job.answer
 
     def _drain(self) -> None:
+        self._woken = False
         while self._waiting:
             jobs = [self._waiting.popleft()]
             room = self._size - len(jobs[0].images)

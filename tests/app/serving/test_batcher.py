@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -53,3 +54,35 @@ def test_a_request_that_breaks_the_model_fails_alone():
     (before, broken, after), _ = run_behind_a_busy_model([[1], [-1], [3]])
     assert (before, after) == ([2], [6])
     assert isinstance(broken, ValueError)
+
+
+def test_memory_stays_flat_when_the_model_never_catches_up():
+    started, may_finish = threading.Semaphore(0), threading.Semaphore(0)
+
+    def model(images):
+        started.release()
+        may_finish.acquire(timeout=60)
+        return {"same": images}
+
+    async def main():
+        batcher, used = Batcher(model, 4, merge=True), []
+        running = asyncio.create_task(batcher.run(np.array([0])))
+        await asyncio.sleep(0)
+        for turn in range(500):  # The next request always arrives while the model is busy.
+            started.acquire(timeout=60)
+            waiting = asyncio.create_task(batcher.run(np.array([0])))
+            await asyncio.sleep(0)
+            may_finish.release()
+            await running
+            running = waiting
+            if turn in (99, 499):
+                used.append(tracemalloc.get_traced_memory()[0])
+        may_finish.release()
+        await running
+        return used[1] - used[0]
+
+    tracemalloc.start()
+    try:
+        assert asyncio.run(main()) < 50_000
+    finally:
+        tracemalloc.stop()
