@@ -60,7 +60,9 @@ def parse(body: bytes, content_type: str) -> Payload:
             "one input is named 'images'."
         ) from None
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise RequestError(f"JSON Parse error: {error}") from None
+        raise RequestError(
+            f"JSON Parse error: {error}. Send UTF-8 JSON, or a file as curl -F image=@photo.jpg."
+        ) from None
 
 
 def _parse_json(text: bytes) -> Payload:
@@ -115,6 +117,8 @@ def _file(value: Raw) -> bytes:
 
 def _pixels(text: bytes) -> np.ndarray:
     """Valid JSON is an image if, without its digits, it has the brackets and commas of one."""
+    if text.startswith(b'"'):
+        raise ValueError('expected pixels, or a file\'s base64 inside {"b64": ...}.')
     outline = text.translate(None, b"0123456789 \t\r\n")
     if outline.translate(None, b"[],"):
         raise ValueError("pixels are whole numbers from 0 to 255, written with no decimal point.")

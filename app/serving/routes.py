@@ -62,7 +62,7 @@ def create_app(repository: Repository, queue_size: int, api_key: str | None) -> 
     async def show_page() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
 
-    @app.get("/healthz")
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def health() -> Response:
         return _json({"status": "ok", "models": len(repository.latest())})
 

@@ -5,9 +5,9 @@ import logging
 import socket
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.serving import limits
+from app.serving.connections import Connection
 from app.serving.repository import Repository
 from app.serving.routes import create_app
 from app.serving.settings import ServerSettings
@@ -21,7 +21,7 @@ def serve(settings: ServerSettings, listener: socket.socket) -> None:
     repository = Repository(settings.folder, settings.keep_versions, settings.batching)
     config = uvicorn.Config(
         create_app(repository, settings.queue_size, settings.key),
-        http=_BoundedHeads,
+        http=Connection,
         ws="none",
         lifespan="off",
         proxy_headers=False,
@@ -38,23 +38,3 @@ def serve(settings: ServerSettings, listener: socket.socket) -> None:
     _log.info("Ready at http://%s:%d/", f"[{host}]" if ":" in host else host, port)
     with repository.watching():
         uvicorn.Server(config).run([listener])
-
-
-class _BoundedHeads(HttpToolsProtocol):
-    """uvicorn's fast parser, which on its own would store a header of any length."""
-
-    _pending = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._pending += len(data)
-        super().data_received(data)
-        if self._pending > limits.HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response("The request's headers are too long.")
-
-    def on_body(self, body: bytes) -> None:
-        self._pending = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._pending = 0
-        super().on_message_complete()

@@ -85,11 +85,21 @@ def test_json_may_be_zipped_or_sent_as_curl_does(server, picture, expected):
         np.testing.assert_allclose(probabilities(answer), [expected(picture(0))], atol=1e-5)
 
 
+def test_a_client_that_offers_http2_is_answered_in_http1(server, picture, png, expected):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    file = png(picture(0)) + b"\r\nUpgrade: h2c\r\n" * 40_000  # A body is never rewritten.
+    for _ in range(2):  # The second request reuses the connection.
+        answer = server.http.post(PREDICT, files={"image": file}, headers=offer)
+        np.testing.assert_allclose(probabilities(answer), [expected(picture(0))], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
         ("", "JSON Parse error"),
         ('{"instances": [', "JSON Parse error"),
+        (b"\x89PNG\r\n", "-F image=@"),
+        ('{"instances": ["aGVsbG8="]}', '{"b64": ...}'),
         ("[]", "Expected `object`"),
         ("{}", "Missing 'inputs' or 'instances'"),
         ('{"instances": []}', "No values"),

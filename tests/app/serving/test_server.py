@@ -43,6 +43,19 @@ def test_a_body_past_the_limit_is_refused_however_it_comes(server):
     assert server.http.post(PREDICT, content=largest).status_code == 200
 
 
+@pytest.mark.parametrize(("model", "status"), [("colours", b"413"), ("missing", b"404")])
+def test_a_client_that_asks_to_close_hears_why_it_is_refused(server, model, status):
+    body = bytes(BODY_BYTES + 1)
+    head = f"POST /v1/models/{model}:predict HTTP/1.1\r\nConnection: close\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        assert connection.makefile("rb").read().split()[1] == status
+
+
+def test_a_connection_that_asks_to_close_is_closed(server):
+    assert server.http.get("/", headers={"Connection": "close"}).headers["Connection"] == "close"
+
+
 def test_a_header_without_end_is_cut_off(server):
     with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\nLong: " + b"x" * 66_000)
@@ -164,6 +177,7 @@ def test_the_key_guards_the_models_and_sigterm_finishes_open_requests(start_serv
             assert server.http.get(path, headers={"X-API-Key": "secret"}).status_code == 200
         assert "API key" in server.predict({"instances": [PIXEL]}).json()["error"]
         assert server.http.get("/healthz").json() == {"status": "ok", "models": 1}
+        assert server.http.head("/healthz").status_code == 200
 
         def port_is_closed():
             with suppress(ConnectionError), socket.create_connection(("127.0.0.1", server.port)):
