@@ -21,6 +21,7 @@ from app.evaluation.selection import Images, sample_by_class, seen_by, split_to_
 from app.evaluation.settings import EvaluationSettings, ForeignSettings
 from app.evaluation.tables import write_csv
 from app.runs import Manifest, Run, new_folder
+from app.serving.catalog import LOCAL_DATA
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData, prepare
 from pipelines.protocols import DEFAULT_PROTOCOL
@@ -74,6 +75,11 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
 def _open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Source, DataSettings]:
     """The data that was asked for or else the run's, to be split as the run's was."""
     data = run.data if run else DataSettings()
+    if settings.data is None and data.data == LOCAL_DATA:
+        raise UserError(
+            "An export does not record where its images lie. Give them with --data; those that it "
+            "trained or validated on are still left out."
+        )
     if settings.data not in (None, data.data):
         data = replace(data, data=settings.data, class_names=None, skip_unreadable=False)
     data = replace(

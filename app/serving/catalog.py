@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 CARD_FILE = "assets.extra/model.json"
 RUN_FOLDER = "assets.extra/run"
 """Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""
+LOCAL_DATA = "(local path left out)"
+"""Stands for the data's path in those settings, because exports go to other people."""
 
 
 class DamagedExportError(UserError):
@@ -71,8 +73,12 @@ def versions(model_folder: Path) -> dict[int, Path]:
 
 def models(root: Path) -> dict[str, dict[int, Path]]:
     """The versions of every model under `root`, by name. Hidden folders are work in progress."""
-    children = sorted(child for child in root.iterdir() if not child.name.startswith("."))
-    return {child.name: found for child in children if (found := versions(child))}
+    by_name = {}
+    for child in sorted(root.iterdir()):
+        with suppress(PermissionError):  # such as `lost+found`, at the top of a mounted volume
+            if not child.name.startswith(".") and (found := versions(child)):
+                by_name[child.name] = found
+    return by_name
 
 
 def is_export(path: Path) -> bool:

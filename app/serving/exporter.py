@@ -3,6 +3,7 @@
 import csv
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -10,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from app.models.loading import load_keras
-from app.runs import Run
-from app.serving.catalog import CARD_FILE, RUN_FOLDER, Format, ModelCard, find_export
+from app.recipes.networks import Pretrained
+from app.runs import ExportSettings, Manifest, Run
+from app.serving.catalog import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard, find_export
 from app.serving.converters import CONVERTERS
 from app.serving.graph import write_saved_model
 from app.serving.predictor import Predictor
@@ -48,7 +50,7 @@ def export_run(
     try:
         with draft(export_to) as folder:
             write_saved_model(model, folder, card.class_names, card.fit)
-            Run(folder / RUN_FOLDER).begin(run.manifest(), run.seen_digests())
+            Run(folder / RUN_FOLDER).begin(_without_paths(run.manifest()), run.seen_digests())
             (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
             _compare("SavedModel", Predictor(folder).probabilities, model, card, any_size=True)
             if converter := CONVERTERS.get(format):
@@ -58,15 +60,29 @@ def export_run(
             version = publish(folder, export_to / (name or unused_name(export_to, run.name)))
     except OSError as error:
         raise UserError(f"Cannot export to {export_to}: {error}.") from error
-    run.record_export(version)
+    try:
+        run.record_export(version)
+    except OSError as error:  # The version is live by now, so this is no failure to export.
+        _log.warning("Cannot note the export in %s: %s.", run.folder, error.strerror)
     return version
+
+
+def _without_paths(manifest: Manifest) -> Manifest:
+    """The run's settings, less all that names a folder of the machine that trained it."""
+    data, recipe = manifest.data, manifest.recipe
+    if data.data is not None and not data.data.startswith("tfds:"):
+        data = replace(data, data=LOCAL_DATA)
+    network = recipe.network
+    if isinstance(network, Pretrained) and "://" not in network.backbone:
+        recipe = replace(recipe, network=replace(network, backbone=Path(network.backbone).name))
+    return replace(manifest, data=data, recipe=recipe, export=ExportSettings())
 
 
 def _card(run: Run) -> ModelCard:
     manifest = run.manifest()
     accuracy: dict[str, dict[str, float]] = {}
     if run.scales_path.is_file():
-        with run.scales_path.open(encoding="utf-8", newline="") as file:
+        with run.scales_path.open(encoding="utf-8-sig", newline="") as file:
             for row in csv.DictReader(file):
                 accuracy.setdefault(row["protocol"], {})[row["scale"]] = float(row["accuracy"])
     return ModelCard(

@@ -98,7 +98,7 @@ def test_a_wrong_class_order_is_pointed_out(evaluate, their_model, photos, capsy
 
 @pytest.mark.parametrize("through", ["run", "model.keras", "export"])
 def test_seen_images_stay_out_after_the_folder_changes(
-    evaluate, tmp_path, paint, make_run, through
+    evaluate, refusal, tmp_path, paint, make_run, through
 ):
     photos = paint(tmp_path / "photos")
     run, *_ = make_run(tmp_path / "run", photos)
@@ -108,11 +108,14 @@ def test_seen_images_stay_out_after_the_folder_changes(
         file.rename(file.with_name(f"renamed {file.name}"))
     paint(photos, counts=(3, 3, 3), seed=1)
     expected = unseen(photos, run)
+    flags = []
     if through == "export":
         shutil.rmtree(run.folder)
+        assert "Give them with --data" in refusal(model)
+        flags = ["--data", photos]
 
     assert len(expected) == 6 + 9
-    assert set(evaluate(model)["source"]) == expected
+    assert set(evaluate(model, *flags)["source"]) == expected
 
 
 def test_unlike_models_meet_on_the_images_that_neither_saw(evaluate, tmp_path, paint, make_run):

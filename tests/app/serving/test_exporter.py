@@ -5,17 +5,21 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 
 from app import export
-from app.runs import Run
+from app.recipes import preset
+from app.runs import ExportSettings, Run
 from app.serving import catalog, exporter, graph
 from app.serving.exporter import check_export_target, export_run, find_export
 from app.serving.predictor import Predictor
 from pipelines.errors import UserError
+from pipelines.settings import DataSettings
 
 
 @pytest.fixture
@@ -62,6 +66,40 @@ def test_the_export_describes_itself(make_run, tmp_path):
     padded = np.pad(wide, ((0, 0), (0, 0), (2, 2), (0, 0)))
     expected = keras.saving.load_model(run.model_path)(padded)
     np.testing.assert_allclose(Predictor(version).probabilities(wide), expected, atol=1e-5)
+
+
+def test_an_export_names_no_folder_of_the_machine_that_made_it(run, root, tmp_path):
+    (backbone := tmp_path / "backbone.keras").touch()
+    data, recipe = DataSettings(str(tmp_path / "photos")), preset("plain", str(backbone))
+    target = ExportSettings(export_to=root)
+    run.write_manifest(replace(run.manifest(), data=data, recipe=recipe, export=target))
+    version = export_run(run, export_to=root)
+    content = b"".join(file.read_bytes() for file in version.rglob("*") if file.is_file())
+    assert b"backbone.keras" in content
+    for folder in (tmp_path.name, str(Path(graph.__file__).parent)):
+        assert folder.encode() not in content
+
+
+def test_a_run_that_cannot_be_written_to_is_still_exported(run, root, capsys):
+    (run.folder / "export.json").unlink()
+    (run.folder / "export.json").mkdir()  # Unlike permissions, this also stops a superuser.
+    export.main([str(run.folder), "--export-to", str(root)])
+    assert "Cannot note the export" in capsys.readouterr().err
+    assert visible(root) == {"my-run": [1]}
+
+
+def test_a_folder_that_cannot_be_read_hides_no_model(root, monkeypatch):
+    for folder in ("lost+found", "model/1"):
+        (root / folder).mkdir(parents=True)
+    iterdir = Path.iterdir
+
+    def guarded(folder):
+        if folder.name == "lost+found":
+            raise PermissionError
+        return iterdir(folder)
+
+    monkeypatch.setattr(Path, "iterdir", guarded)
+    assert visible(root) == {"model": [1]}
 
 
 def test_a_version_with_other_classes_or_channels_is_refused(colours):
