@@ -15,6 +15,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from pipelines.errors import UserError
+from pipelines.wording import first_line
 
 SIGNATURE = "serving_default"
 INPUT = "images"
@@ -33,7 +34,7 @@ class ModelSession:
                 meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], path)
         # Damage surfaces as whatever the protobuf, graph or checkpoint reader happens to raise.
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
+            reason = first_line(error)
             raise UserError(f"Cannot load {folder}: {reason} Export the run again.") from error
         self.signature = type(meta_graph.signature_def[SIGNATURE])()
         self.signature.CopyFrom(meta_graph.signature_def[SIGNATURE])
