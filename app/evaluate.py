@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.console import command, load_tensorflow, parse, print_table
+from app.console import command, load_tensorflow, parse, print_paths, print_table
 from app.evaluation.settings import EvaluationSettings
 
 
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder, results = evaluate(settings)
     for title, table in for_display(results).items():
         print_table(table, title)
-    print(f"Report: {folder / REPORT}")
+    print_paths({"Report": folder / REPORT})
 
 
 if __name__ == "__main__":

@@ -17,7 +17,13 @@ from app.evaluation.predictions import Candidate, list_images
 from app.evaluation.report import write_report
 from app.evaluation.results import Results
 from app.evaluation.scoring import read_history, score, tabulate
-from app.evaluation.selection import Images, sample_by_class, seen_by, split_to_score
+from app.evaluation.selection import (
+    Images,
+    count_vanished,
+    sample_by_class,
+    seen_by,
+    split_to_score,
+)
 from app.evaluation.settings import EvaluationSettings, ForeignSettings
 from app.evaluation.tables import write_csv
 from app.runs import Manifest, Run, new_folder
@@ -111,6 +117,14 @@ def _candidate(
     if model.run is None:
         given = settings.foreign.class_order
         order = output_order(model.name, read_class_order(given, names) if given else names, names)
+        if not given and are_numbers(names) and list(names) != sorted(names, key=int):
+            _log.warning(
+                "Reading the outputs of %s in alphabetical order, as Keras numbers class folders: "
+                "%s. If they run by number, give --class-order %s.",
+                model.name,
+                some(names),
+                " ".join(sorted(names, key=int)[:12]) + " ..." * (len(names) > 12),
+            )
     else:
         own = model.run.manifest().class_names
         named_labels = not source.is_photos or data.class_names is not None
@@ -134,7 +148,7 @@ def _choose_images(
     listing = list_images(data.scaled(split, protocol)[UNSCALED])
     chosen = ~listing["digest"].isin(seen_by(runs, data.source)).to_numpy()
     seen = "trained or validated on"
-    if data.source.groups_by_digest():
+    if (data.source.catalog["group"] != "").any():
         seen += ", or that share a group with those"
     if not chosen.any():
         raise UserError(
@@ -146,6 +160,11 @@ def _choose_images(
         notes.append("The data has no test split, so its validation split is scored.")
     if not chosen.all():
         notes.append(f"Left out {counted((~chosen).sum(), 'image')} that a run has {seen}.")
+    if split == "all" and (vanished := count_vanished(runs, data.source)):
+        notes.append(
+            f"The data no longer has {counted(vanished, 'image')} that a run has seen. If they "
+            "were resized or saved anew, they pass for new images and the score is too high."
+        )
     labels = listing["label"].to_numpy()
     if settings.per_class:
         chosen = sample_by_class(labels, chosen, settings.per_class, settings.seed)

@@ -42,12 +42,18 @@ def split_to_score(source: Source, runs: Sequence[Run]) -> Split:
 def seen_by(runs: Sequence[Run], source: Source) -> set[str]:
     """Hashes of the images that the runs trained or validated on, and of those in their groups."""
     seen = set().union(*(run.seen_digests() for run in runs))
+    digests, groups = source.catalog["digest"], source.catalog["group"]
     if source.is_published and "test" in source.own_splits:
         # Its test split stays whole, even where it repeats one of its own training images.
-        seen -= set(source.catalog["digest"][source.catalog["split"] != "test"])
-    groups = source.groups_by_digest()
-    seen_groups = {group for digest, group in groups.items() if digest in seen}
-    return seen | {digest for digest, group in groups.items() if group in seen_groups}
+        seen -= set(digests[source.catalog["split"] != "test"])
+    seen_groups = set(groups[digests.isin(seen)]) - {""}
+    return seen | set(digests[groups.isin(seen_groups)])
+
+
+def count_vanished(runs: Sequence[Run], source: Source) -> int:
+    """Images that runs saw in this very place and that are gone, perhaps saved anew."""
+    own = [run for run in runs if run.manifest().data.data == source.location]
+    return len(set().union(*(run.seen_digests() for run in own)) - set(source.catalog["digest"]))
 
 
 def sample_by_class(labels: np.ndarray, among: np.ndarray, count: int, seed: int) -> np.ndarray:

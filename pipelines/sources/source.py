@@ -84,11 +84,6 @@ class Source:
         """The splits that come with the data. Empty for an unsplit folder or table."""
         return frozenset(self.catalog["split"].unique()) - {""}
 
-    def groups_by_digest(self) -> dict[str, str]:
-        """The group of each image that has one."""
-        grouped = self.catalog[self.catalog["group"] != ""]
-        return dict(zip(grouped["digest"], grouped["group"], strict=True))
-
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any image, name, label, split or group, but not with the location."""

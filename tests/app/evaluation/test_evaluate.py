@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy.special import softmax
 
 from app.evaluate import main
@@ -96,6 +97,23 @@ def test_a_wrong_class_order_is_pointed_out(evaluate, their_model, photos, capsy
     assert "Check --pixel-range and --class-order" in capsys.readouterr().err
 
 
+def test_numbers_in_alphabetical_order_are_pointed_out(
+    evaluate, their_model, paint, tmp_path, capsys
+):
+    photos = paint(tmp_path / "photos", counts=(1, 1, 1), names=("1", "2", "10"))
+    evaluate(their_model, "--data", photos, "--protocol", "center-crops")
+    assert "give --class-order 1 2 10." in capsys.readouterr().err
+
+
+def test_photos_resized_since_the_training_are_suspected(evaluate, tmp_path, paint, make_run):
+    photos = paint(tmp_path / "photos")
+    run, *_ = make_run(tmp_path / "run", photos)
+    for file in photos.glob("red/*.png"):
+        Image.open(file).reduce(2).save(file)
+    evaluate(run.folder)
+    assert "no longer has 8 images" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize("through", ["run", "model.keras", "export"])
 def test_seen_images_stay_out_after_the_folder_changes(
     evaluate, refusal, tmp_path, paint, make_run, through
@@ -116,6 +134,15 @@ def test_seen_images_stay_out_after_the_folder_changes(
 
     assert len(expected) == 6 + 9
     assert set(evaluate(model, *flags)["source"]) == expected
+
+
+def test_a_test_image_that_an_npz_repeats_is_not_scored(evaluate, their_model, capsys):
+    x = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), np.uint8)
+    y = np.arange(24) % 3
+    np.savez("own.npz", x_train=x[:20], y_train=y[:20], x_test=x[18:], y_test=y[18:])
+    predictions = evaluate(their_model, "--data", "own.npz", "--protocol", "center-crops")
+    assert set(predictions["source"]) == {"test/2", "test/3", "test/4", "test/5"}
+    assert "'test/0', 'test/1'" in capsys.readouterr().err
 
 
 def test_unlike_models_meet_on_the_images_that_neither_saw(evaluate, tmp_path, paint, make_run):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from app.evaluation.selection import sample_by_class, seen_by, split_to_score
+from app.evaluation.selection import count_vanished, sample_by_class, seen_by, split_to_score
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
@@ -41,7 +41,9 @@ def test_a_new_photo_of_a_seen_group_counts_as_seen(tmp_path, paint, make_run):
     run, *_ = make_run(tmp_path / "run", tmp_path / "photos.csv")
     paint(tmp_path, seed=1)  # a second photo in every group
     write_table()
-    assert len(seen_by([run], open_source(run.manifest().data))) == 2 * len(run.seen_digests())
+    grown = open_source(run.manifest().data)
+    assert len(seen_by([run], grown)) == 2 * len(run.seen_digests())
+    assert count_vanished([run], grown) == 0
 
 
 def test_a_sample_is_even_seeded_and_drawn_from_the_allowed_images():
