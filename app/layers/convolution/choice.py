@@ -23,8 +23,8 @@ _TILES = (2, 4, 8, 16)
 _OVERHEAD = {Unrolled: 0.0, Direct: 2e6, Banded: 4e6, Spectral: 7e6}
 # Thin matrix products wait on memory more than convolutions do.
 _SPECTRAL_SLOWDOWN = 1.4
-# Past this many kernel pixels, oneDNN's weight gradient leaves its fast kernels.
-_LARGEST_DIRECT, _LARGE_KERNEL_SLOWDOWN = 11 * 11, 10
+# Past this kernel side, oneDNN's weight gradient leaves its fast kernels.
+_LARGEST_FAST_SIDE, _LARGE_KERNEL_SLOWDOWN, _TALL_BAND_OVERHEAD = 11, 10, 4.5e6
 # Accelerators have well-tuned convolutions, so they keep them up to this many kernel pixels.
 _LARGEST_ON_ACCELERATOR = 32 * 32
 _COST_TO_READ, _COST_TO_COPY, _COST_TO_LOOK_UP = 8, 24, 200
@@ -33,7 +33,8 @@ _COST_TO_READ, _COST_TO_COPY, _COST_TO_LOOK_UP = 8, 24, 200
 def choose_form(geometry: Geometry, batch_size: int, *, training: bool = True) -> Form:
     direct, spectral = Direct(geometry), Spectral(geometry)
     if _has_accelerator():
-        return direct if _taps(geometry) <= _LARGEST_ON_ACCELERATOR else spectral
+        taps = geometry.rows.kernel * geometry.columns.kernel
+        return direct if taps <= _LARGEST_ON_ACCELERATOR else spectral
     width = geometry.columns.output
     tiles = [tile for tile in (*_TILES, width) if 1 < tile <= width]
     forms: list[Form] = [direct, *(Banded(geometry, tile) for tile in tiles), spectral]
@@ -43,12 +44,14 @@ def choose_form(geometry: Geometry, batch_size: int, *, training: bool = True) -
 
 
 def _cost(form: Form, batch_size: int, training: bool) -> float:
+    geometry = form.geometry
+    is_slow = training and geometry.rows.kernel > _LARGEST_FAST_SIDE
     if isinstance(form, Banded):
-        return _banded_cost(form, batch_size)
+        slowdown = _LARGE_KERNEL_SLOWDOWN if training and form.reach > _LARGEST_FAST_SIDE else 1
+        return _banded_cost(form, batch_size) * slowdown + (_TALL_BAND_OVERHEAD if is_slow else 0)
     if isinstance(form, Spectral):
         return _SPECTRAL_SLOWDOWN * _spectral_products(form, batch_size)
-    geometry = form.geometry
-    slowdown = _LARGE_KERNEL_SLOWDOWN if training and _taps(geometry) > _LARGEST_DIRECT else 1
+    slowdown = _LARGE_KERNEL_SLOWDOWN if is_slow else 1
     return batch_size * geometry.products * _idle_lanes(geometry.filters) * slowdown
 
 
@@ -76,10 +79,6 @@ def _spectral_products(form: Spectral, batch_size: int) -> int:
         + 3 * down * across * channels * filters
     )
     return batch_size * each + channels * filters * transform(rows.kernel, columns.kernel)
-
-
-def _taps(geometry: Geometry) -> int:
-    return geometry.rows.kernel * geometry.columns.kernel
 
 
 def _idle_lanes(filters: int) -> float:
