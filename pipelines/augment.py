@@ -13,12 +13,18 @@ from pipelines.settings import Augmentation
 
 
 def augment(
-    images: tf.Tensor, size: tuple[int, int], settings: Augmentation, seed: tf.Tensor
+    images: tf.Tensor,
+    size: tuple[int, int],
+    settings: Augmentation,
+    seed: tf.Tensor,
+    share: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Turn uint8 (n, H, W, c) into float32 (n, *size, c), from 0 to 255.
 
     The result depends only on the arguments; `seed` is two integers. At zoom 1 the whole stored
     image fills the output, so images stored larger than `size` keep their detail when zoomed in.
+    If the images are those that the mask `share` picks from a larger batch, each changes as it
+    would in that batch.
     """
     pixels = tf.cast(images, tf.float32)
     _, stored_height, stored_width, channels = pixels.shape
@@ -27,8 +33,10 @@ def augment(
     if not moves and (stored_height, stored_width) == (height, width):
         return pixels
 
-    count = tf.shape(pixels)[0]
+    count = tf.shape(pixels if share is None else share)[0]
     draws = tf.random.stateless_uniform((5 + channels, count), seed)
+    if share is not None:
+        draws = tf.boolean_mask(draws, share, axis=1)
     zoom_draw, down, across, mirror_draw, fill_draw = tf.unstack(draws[:5])
     smallest, largest = settings.zoom
     zoom = smallest * tf.exp(zoom_draw * math.log(largest / smallest))

@@ -69,7 +69,7 @@ class TrainingBatches:
     def epoch(self, epoch: int, worker: int = 0, workers: int = 1) -> tf.data.Dataset:
         """Full batches of (images from 0 to 255, labels), a pure function of the seed and epoch.
 
-        With several workers, each gets its contiguous slice of every batch.
+        With several workers, each parses and augments only its contiguous slice of every batch.
         """
         random = np.random.default_rng([self._seed, epoch])
         seeds = random.integers(2**31, size=2, dtype=np.int32)
@@ -80,25 +80,31 @@ class TrainingBatches:
             return untuned(self._pipeline(order, tf.constant(seeds), start, stop))
 
     def _build(self, order: tf.Tensor, seeds: tf.Tensor, start: int, stop: int) -> tf.data.Dataset:
-        def into_batches(number: tf.Tensor, block: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+        def into_batches(number: tf.Tensor, block: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            place = tf.range(tf.size(block)) % self.batch_size
+            share = (start <= place) & (place < stop)
+            images, labels = self._load(tf.boolean_mask(block, share))
             seed = tf.stack([seeds[0], tf.cast(number, tf.int32)])
-            images = augment(block[0], self._size, self._augmentation, seed)
+            images = augment(images, self._size, self._augmentation, seed, share)
             return tuple(
-                tf.reshape(part, (-1, self.batch_size, *part.shape[1:]))[:, start:stop]
-                for part in (images, block[1])
+                tf.reshape(part, (-1, stop - start, *part.shape[1:])) for part in (images, labels)
             )
 
-        blocks = self._gathered(order) if self._in_memory else self._streamed(order, seeds[1])
+        blocks = self._rows(order) if self._in_memory else self._streamed(order, seeds[1])
         batches = blocks.enumerate().map(into_batches).prefetch(2).unbatch()
         return batches.apply(tf.data.experimental.assert_cardinality(self.steps_per_epoch))
 
-    def _gathered(self, image_order: tf.Tensor) -> tf.data.Dataset:
-        def gather(first: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            rows = used[first : first + self._block]
-            return tuple(tf.gather(part, rows) for part in self._in_memory)
+    def _load(self, block: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Images and labels, from their rows in memory or their serialized records."""
+        if self._in_memory:
+            return tuple(tf.gather(part, block) for part in self._in_memory)
+        parsed = self._records.parse(block)
+        return parsed["image"], parsed["label"]
 
+    def _rows(self, image_order: tf.Tensor) -> tf.data.Dataset:
         used = image_order[: self.steps_per_epoch * self.batch_size]
-        return tf.data.Dataset.range(0, used.shape[0], self._block).map(gather)
+        firsts = tf.data.Dataset.range(0, used.shape[0], self._block)
+        return firsts.map(lambda first: used[first : first + self._block])
 
     def _streamed(self, shard_order: tf.Tensor, window_seed: tf.Tensor) -> tf.data.Dataset:
         """Interleave shards in random order, and shuffle within a window of bounded size.
@@ -110,10 +116,6 @@ class TrainingBatches:
             seed = tf.stack([window_seed, tf.cast(number, tf.int32)])
             return tf.random.experimental.stateless_shuffle(window, seed)
 
-        def parse(serialized: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            block = self._records.parse(serialized)
-            return block["image"], block["label"]
-
         shards = tf.data.Dataset.from_tensor_slices(tf.gather(self._records.paths, shard_order))
         serialized = shards.interleave(
             lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES),
@@ -121,7 +123,7 @@ class TrainingBatches:
         )
         windows = serialized.batch(max(_WINDOW_BYTES // self._image_bytes, 2 * self.batch_size))
         shuffled = windows.enumerate().map(shuffle).unbatch()
-        return shuffled.take(self.steps_per_epoch * self.batch_size).batch(self._block).map(parse)
+        return shuffled.take(self.steps_per_epoch * self.batch_size).batch(self._block)
 
 
 def _read_all(records: RecordSet, batch_size: int) -> tuple[tf.Tensor, ...]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pipelines.augment import augment
 from pipelines.batches import MEMORY_LIMIT, TrainingBatches
 from pipelines.prepared import prepare
 from pipelines.settings import Augmentation, DataSettings
@@ -78,6 +79,20 @@ def test_workers_share_out_each_augmented_batch(records, memory_limit):
     slices = [stacked(batches.epoch(1, worker, 2)) for worker in (0, 1)]
     for whole, *parts in zip(stacked(batches.epoch(1)), *slices, strict=True):
         np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole)
+
+
+@in_memory_and_streamed
+def test_a_worker_augments_only_its_own_share(records, memory_limit, monkeypatch):
+    augmented = tf.Variable(0)
+
+    def counting(images, *arguments):
+        augmented.assign_add(tf.shape(images)[0])
+        return augment(images, *arguments)
+
+    monkeypatch.setattr("pipelines.batches.augment", counting)
+    batches = TrainingBatches(records, 8, (4, 4), 0, AUGMENTED, memory_limit=memory_limit)
+    _, labels = stacked(batches.epoch(0, worker=1, workers=3))
+    assert augmented.numpy() == labels.size == 45 * 3
 
 
 def test_a_batch_shrinks_to_a_small_data_set(records):
