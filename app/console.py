@@ -70,13 +70,15 @@ def load_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         importlib.import_module("tensorflow")
-        return
-    with _native_stderr_discarded():
-        import tensorflow as tf
+    else:
+        with _native_stderr_discarded():
+            import tensorflow as tf
 
-        tf.config.list_physical_devices()
-    tf.get_logger().setLevel(logging.ERROR)
-    logging.getLogger("absl").setLevel(logging.ERROR)
+            tf.config.list_physical_devices()
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+    # TensorFlow has imported Keras, and with it the user's keras.json.
+    importlib.import_module("keras").config.set_image_data_format("channels_last")
 
 
 def print_table(frame: "pd.DataFrame", title: str) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
+import keras
+
 
 def positive(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
@@ -40,6 +42,17 @@ def padding(value: Any) -> str | int:
             f'`padding` must be "same", "valid" or a number of pixels. Received: {value!r}'
         )
     return value
+
+
+def data_format(value: Any) -> str:
+    """Refuse channels first, also as Keras's default: rows would pass for channels unnoticed."""
+    if (value or keras.config.image_data_format()) != "channels_last":
+        raise ValueError(
+            "This layer takes only (batch, height, width, channels). Give it such tensors and "
+            f'`data_format="channels_last"`. Received: {value!r}, with Keras\'s default '
+            f"{keras.config.image_data_format()!r}"
+        )
+    return "channels_last"
 
 
 def image_shape(shape: Sequence[Any]) -> tuple[int, int, int]:

@@ -34,6 +34,7 @@ class BaseConv(keras.layers.Layer):
         bias_regularizer: Any = None,
         kernel_constraint: Any = None,
         bias_constraint: Any = None,
+        data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -46,6 +47,7 @@ class BaseConv(keras.layers.Layer):
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         self.bias_constraint = keras.constraints.get(bias_constraint)
+        self.data_format = arguments.data_format(data_format)
         self.geometries: tuple[Geometry, ...] = ()
         self._folded: list[Callable[[Tensor], Tensor]] = []
         self._folded_for: int | None = None
@@ -75,6 +77,7 @@ class BaseConv(keras.layers.Layer):
             "bias_regularizer": keras.regularizers.serialize(self.bias_regularizer),
             "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
             "bias_constraint": keras.constraints.serialize(self.bias_constraint),
+            "data_format": self.data_format,
         }
 
     def _add_filters(self, shape: tuple[int, ...], suffix: str = "") -> Filters:

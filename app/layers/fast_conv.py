@@ -41,14 +41,9 @@ class FastConv(BaseConv):
         self.padding = arguments.padding(padding)
 
     def build(self, input_shape: Sequence[Any]) -> None:
-        *size, channels = arguments.image_shape(input_shape)
-        rows, columns = (
-            Axis.padded(pixels, kernel, stride, self.padding)
-            for pixels, kernel, stride in zip(size, self.kernel_size, self.strides, strict=True)
-        )
-        self.geometries = (Geometry(rows, columns, channels, self.filters),)
+        self.geometries = (self._geometry_for(input_shape),)
         self.kernel, self.bias = self._add_filters(self.geometries[0].kernel_shape)
-        self.input_spec = keras.InputSpec(shape=(None, *size, channels))
+        self.input_spec = keras.InputSpec(shape=(None, *input_shape[1:]))
 
     def kernels_and_biases(self) -> list[Filters]:
         return [(self.kernel, self.bias)]
@@ -57,7 +52,7 @@ class FastConv(BaseConv):
         return self.activation(self._convolve([inputs], self.geometries)[0])
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
-        return (input_shape[0], *self.geometries[0].output_shape)
+        return (input_shape[0], *self._geometry_for(input_shape).output_shape)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -65,3 +60,11 @@ class FastConv(BaseConv):
             "strides": self.strides,
             "padding": self.padding,
         }
+
+    def _geometry_for(self, input_shape: Sequence[Any]) -> Geometry:
+        *size, channels = arguments.image_shape(input_shape)
+        rows, columns = (
+            Axis.padded(pixels, kernel, stride, self.padding)
+            for pixels, kernel, stride in zip(size, self.kernel_size, self.strides, strict=True)
+        )
+        return Geometry(rows, columns, channels, self.filters)

@@ -22,10 +22,16 @@ class ResponseNormalization(keras.layers.Layer):
         size: Channels in each sum, an odd number centred on the one being normalised.
         alpha: Weight of the sum. Unlike PyTorch's, it is not divided by `size`.
         beta: The exponent.
+        data_format: Only "channels_last".
     """
 
     def __init__(
-        self, size: int = 9, alpha: float = 0.001, beta: float = 0.75, **kwargs: Any
+        self,
+        size: int = 9,
+        alpha: float = 0.001,
+        beta: float = 0.75,
+        data_format: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if arguments.positive("size", size) % 2 == 0:
@@ -33,6 +39,7 @@ class ResponseNormalization(keras.layers.Layer):
         if alpha < 0:
             raise ValueError(f"`alpha` must be 0 or more. Received: {alpha!r}")
         self.size, self.alpha, self.beta = size, alpha, beta
+        self.data_format = arguments.data_format(data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
         channels = np.arange(inputs.shape[-1])
@@ -53,4 +60,9 @@ class ResponseNormalization(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"size": self.size, "alpha": self.alpha, "beta": self.beta}
+        return super().get_config() | {
+            "size": self.size,
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "data_format": self.data_format,
+        }

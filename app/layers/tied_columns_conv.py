@@ -126,6 +126,10 @@ class TiedColumnsConv(BaseConv):
                 f"Expected one (batch, height, width, channels) tensor, or {self.columns} with "
                 f"the same number of channels, one for each column. Received: {input_shape}"
             )
+        if self.built and shapes[0][-1] != self.kernel.shape[2]:
+            raise ValueError(
+                f"This layer was built for {self.kernel.shape[2]} channels. Received: {input_shape}"
+            )
         return shapes
 
     def _geometries_for(self, input_shape: Sequence[Any]) -> tuple[Geometry, ...]:

@@ -75,7 +75,8 @@ def enlarge(
 def _window_max(maps: Tensor, factor: int) -> Tensor:
     """The largest value of each factor x factor window; those at a cropped edge are smaller."""
     _, height, width, _ = maps.shape
-    if height % factor or width % factor:
-        margins = [(0, 0), (0, -height % factor), (0, -width % factor), (0, 0)]
+    window = down, across = min(factor, height), min(factor, width)
+    if height % down or width % across:
+        margins = [(0, 0), (0, -height % down), (0, -width % across), (0, 0)]
         maps = ops.pad(maps, margins, constant_values=-np.inf)
-    return ops.max_pool(maps, factor, factor, data_format="channels_last")
+    return ops.max_pool(maps, window, window, data_format="channels_last")

@@ -87,6 +87,55 @@ def test_symbolic_shapes_are_the_real_ones(kind):
     assert [p.shape for p in promised] == [
         tuple(t.shape) for t in keras.tree.flatten(layer(IMAGES))
     ]
+    assert make(kind).compute_output_shape(IMAGES.shape) == layer.compute_output_shape(IMAGES.shape)
+
+
+@every_layer
+def test_a_default_of_channels_first_is_refused_but_spoils_no_saved_layer(kind, request):
+    layer = make(kind)
+    model, upstream = model_of(layer), np.ones(1, "float32")
+    expected = [model(IMAGES), *layer_gradients(model, IMAGES, upstream)]
+    request.addfinalizer(lambda: keras.config.set_image_data_format("channels_last"))
+    keras.config.set_image_data_format("channels_first")
+    with pytest.raises(ValueError, match='data_format="channels_last"'):
+        make(kind)
+    copy = keras.Model.from_config(model.get_config())
+    copy.set_weights(model.get_weights())
+    actual = [copy(IMAGES), *layer_gradients(copy, IMAGES, upstream)]
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", CONVOLUTIONS)
+def test_two_inputs_can_share_a_layer_if_their_channels_agree(kind):
+    layer = make(kind)
+    inputs = [keras.Input(IMAGES.shape[1:]) for _ in range(2)]
+    model = keras.Model(inputs, keras.tree.flatten([layer(each) for each in inputs]))
+    assert len(model.weights) == len(layer.weights)
+    batches = [IMAGES[:2], IMAGES[2:4]]
+    expected = keras.tree.flatten([layer(batch) for batch in batches])
+    for shared in (model, for_inference(model)):
+        for ours, alone in zip(shared(batches), expected, strict=True):
+            assert_close(ours, alone)
+    with pytest.raises(ValueError, match=r"expected shape|built for 3 channels"):
+        layer(IMAGES[..., :1])
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch.compile takes minutes")
+def test_a_sequential_model_of_all_layers_learns_the_same_when_compiled():
+    def trained(jit_compile):
+        layers = [*map(make, (StackedFiltersConv, ResponseNormalization, FastConv))]
+        layers += [TiedColumnsConv(2, column_sizes=(3,)), keras.layers.Concatenate()]
+        layers += [keras.layers.GlobalAveragePooling2D()]
+        model = keras.Sequential([keras.Input(IMAGES.shape[1:]), *layers])
+        before = randomize(model)
+        model.compile(keras.optimizers.SGD(0.5), "mse", jit_compile=jit_compile)
+        model.fit(IMAGES, noise(1, len(IMAGES), 4), batch_size=16, shuffle=False, verbose=0)
+        return [after - start for after, start in zip(model.get_weights(), before, strict=True)]
+
+    for compiled, plain in zip(trained(True), trained(False), strict=True):
+        assert plain.any()
+        assert_close(compiled, plain, tolerance=1e-3)
 
 
 @every_layer

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -16,6 +17,9 @@ from app.layers.convolution import (
 )
 from tests.app.layers import references
 from tests.app.layers.backend import assert_close, gradients, noise
+
+# JAX compiles every operation again for each shape.
+EXAMPLES = 8 if keras.backend.backend() == "jax" else 40
 
 
 @st.composite
@@ -46,7 +50,7 @@ def check(form, batch_size=2):
 
 
 @pytest.mark.parametrize("kind", [Direct, Banded, Spectral, Unrolled])
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=EXAMPLES, deadline=None, derandomize=True)
 @given(axes(), axes(), st.integers(1, 3), st.integers(1, 4), st.integers(1, 8))
 def test_every_form_equals_the_definition(kind, rows, columns, channels, filters, tile):
     geometry = Geometry(rows, columns, channels, filters)

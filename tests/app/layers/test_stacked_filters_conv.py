@@ -20,6 +20,7 @@ PYRAMIDS = {
         {"factors": (4, 2), "kernel_sizes": (None, 5), "strides": 2},
         [((10, 8), 2, (0, 0)), ((5, 5), 2, (2, 2))],
     ),
+    "factor past the size": ((5, 6), {"factors": (10**6,)}, [((5, 6), 1, (0, 0))]),
     "long rows": ((4, 300), {"factors": (2,)}, [((3, 151), 1, (0, 0))]),
 }
 
