@@ -23,7 +23,7 @@ class Plan:
     """The settings of one run."""
 
     data: DataSettings = field(default_factory=DataSettings)
-    recipe: Recipe = PRESETS[DEFAULT_RECIPE]
+    recipe: Annotated[Recipe, tyro.conf.arg(name="")] = PRESETS[DEFAULT_RECIPE]
     export: ExportSettings = field(default_factory=ExportSettings)
     protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = (
         DEFAULT_PROTOCOL,

@@ -1,18 +1,14 @@
 """Train a model, measure it at each scale and export it."""
 
-import argparse
-import dataclasses
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
-
-import tyro
 
 from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.flags import EarlyFlags, PlanFlags, RecipeFlag
 from app.plans import Plan, check_resumable
-from app.recipes import DEFAULT_RECIPE, PRESETS, preset
+from app.recipes import DEFAULT_RECIPE
 from app.runs import Run, is_run
 
 _PROG = "scaleproof train"
@@ -25,10 +21,8 @@ class Flags:
     The recipe decides the defaults and the network's flags: see `--recipe NAME --help`.
     """
 
-    plan: tyro.conf.AvoidSubcommands[Plan]
-    recipe: Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")] = (
-        DEFAULT_RECIPE
-    )
+    plan: PlanFlags
+    recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: str | None = None
     """Start plain or jitter from a KerasHub preset, such as hf://timm/resnet18.a1_in1k, or from
     your own .keras file."""
@@ -56,18 +50,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def parse_flags(argv: Sequence[str]) -> Flags:
     """Parse twice: the recipe, or the run to resume, gives the other flags their defaults."""
-    first_pass = argparse.ArgumentParser(_PROG, add_help=False, allow_abbrev=False)
-    for flag in ("--recipe", "--backbone", "--out"):
-        first_pass.add_argument(flag)
-    first_pass.add_argument("--resume", action="store_true")
-    early, _ = first_pass.parse_known_args(argv)
-
-    plan = Plan()
-    if early.resume and early.out and is_run(Path(early.out)):
-        plan = Plan.of(Run(early.out).manifest())
-    if early.backbone or early.recipe not in (None, plan.recipe.name):
-        recipe = preset(early.recipe or plan.recipe.name, early.backbone)
-        plan = dataclasses.replace(plan, recipe=recipe)
+    early, plan = EarlyFlags.read(argv, _PROG), Plan()
+    if early.to_resume and is_run(early.to_resume):
+        plan = Plan.of(Run(early.to_resume).manifest())
+    plan = early.applied_to(plan)
     return parse(Flags, argv, prog=_PROG, default=Flags(plan, plan.recipe.name))
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from app.recipes import PRESETS
@@ -16,6 +18,14 @@ def test_flags_change_only_their_own_settings():
     assert plan.recipe.schedule.epochs == 2
     assert plan.recipe.schedule.batch_size == PRESETS["sicnn"].schedule.batch_size
     assert (plan.protocols, plan.export.name, plan.recipe.name) == (("center-crops",), "a", "sicnn")
+
+
+def test_help_groups_the_flags_under_plain_titles(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--help"])
+    titles = re.findall(r"(\S+) options\b", capsys.readouterr().out)
+    assert {"data", "schedule", "augmentation", "export"} <= set(titles)
+    assert not any("plan" in title for title in titles)
 
 
 @pytest.mark.parametrize(
