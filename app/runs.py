@@ -133,6 +133,10 @@ class Run:
         with suppress(OSError):
             self.folder.rmdir()
 
+    def finish(self) -> None:
+        """Drop the checkpoint. A kill that left its folder empty would restart the training."""
+        shutil.rmtree(self.checkpoint_folder.rename(self.folder / ".partial-checkpoint"))
+
     def is_finished(self) -> bool:
         return self.scales_path.is_file() and not self.checkpoint_folder.exists()
 

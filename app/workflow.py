@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import shlex
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -223,7 +222,7 @@ def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData
         model.save(scratch)
     scales = score_run(run, model, data, manifest.protocols)
     export = _export_once(run, manifest.export)
-    shutil.rmtree(run.checkpoint_folder)
+    run.finish()
     return Outcome(run, scales, export)
 
 
@@ -232,6 +231,7 @@ def _export_once(run: Run, settings: ExportSettings) -> Path | None:
         return None
     if published := run.export_path() or find_export(run, settings.export_to):
         run.record_export(published)  # a kill may have come between publishing and recording
+        _log.info("The run has been exported already. `scaleproof export` writes another copy.")
         return published
     return export_run(run, name=settings.name, export_to=settings.export_to)
 

@@ -54,6 +54,22 @@ def test_one_writer_at_a_time_who_clears_what_a_kill_left(tmp_path):
             pass
 
 
+def test_a_kill_while_the_checkpoint_is_deleted_leaves_a_finished_run(tmp_path, monkeypatch):
+    def killed(*_, **__):
+        raise KeyboardInterrupt
+
+    run = begun(tmp_path, finished=True)
+    run.checkpoint_folder.mkdir()
+    (run.checkpoint_folder / "state.npz").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr("os.rmdir", killed)
+        with pytest.raises(KeyboardInterrupt):
+            run.finish()
+    assert run.is_finished()
+    with run.locked():
+        assert not list(tmp_path.glob("*checkpoint"))
+
+
 def test_a_folder_whose_run_never_began_can_be_used_again(tmp_path):
     run = Run(tmp_path)
     with run.locked():

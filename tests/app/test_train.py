@@ -99,9 +99,10 @@ def test_a_run_cut_short_at_every_stage_ends_as_an_unbroken_one(
 def test_resuming_a_finished_run_only_prints_its_result(tiny_run, tiny_training, capsys):
     shutil.copytree(tiny_run.folder, RUN)
     written = Run(RUN).model_path.stat().st_mtime_ns
-    main(["--out", str(RUN), "--resume"])
-    table = (tiny_training / "stdout").read_text().partition("Run:")[0]
-    assert capsys.readouterr().out.startswith(table)
+    main(["--out", str(RUN), "--resume", "--name", "too-late"])
+    results, notes = capsys.readouterr()
+    assert results.startswith((tiny_training / "stdout").read_text().partition("Run:")[0])
+    assert "`scaleproof export`" in notes
     assert Run(RUN).model_path.stat().st_mtime_ns == written
     assert not Path("saved_models").exists()
 
