@@ -1,18 +1,15 @@
 """Search for the best filter pyramid, then retrain the winner and export it."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
-
-import tyro
 
 from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.flags import EarlyFlags, PlanFlags, RecipeFlag
 from app.plans import Plan
-from app.recipes import DEFAULT_RECIPE, PRESETS, preset
+from app.recipes import DEFAULT_RECIPE
 from app.tuning.addresses import Address, read_address
 from app.tuning.records import SearchFolder
 from app.tuning.settings import SearchSettings
@@ -31,10 +28,8 @@ class Flags:
     """
 
     search: SearchSettings
-    plan: tyro.conf.AvoidSubcommands[Plan]
-    recipe: Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")] = (
-        DEFAULT_RECIPE
-    )
+    plan: PlanFlags
+    recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: str | None = None
     """Start plain or jitter from a KerasHub preset or your own .keras file."""
     workers: int | None = None
@@ -79,18 +74,11 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def parse_flags(argv: Sequence[str]) -> Flags:
     """Parse twice: the recipe, or the search to resume, gives the other flags their defaults."""
-    first_pass = argparse.ArgumentParser(_PROG, add_help=False, allow_abbrev=False)
-    for flag in ("--recipe", "--backbone", "--out"):
-        first_pass.add_argument(flag)
-    first_pass.add_argument("--resume", action="store_true")
-    early, _ = first_pass.parse_known_args(argv)
-
-    plan, search = Plan(), SearchSettings()
-    if early.resume and early.out and (folder := SearchFolder(Path(early.out))).holds_search():
+    early, plan, search = EarlyFlags.read(argv, _PROG), Plan(), SearchSettings()
+    if early.to_resume and (folder := SearchFolder(early.to_resume)).holds_search():
         stored = folder.read()
         plan, search = stored.plan, stored.settings
-    if early.backbone or early.recipe not in (None, plan.recipe.name):
-        plan = replace(plan, recipe=preset(early.recipe or plan.recipe.name, early.backbone))
+    plan = early.applied_to(plan)
     return parse(Flags, argv, prog=_PROG, default=Flags(search, plan, plan.recipe.name))
 
 

@@ -1,4 +1,4 @@
-"""A trial, and a search's trials as a table."""
+"""A trial, and which of a search's trials is the best."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
