@@ -20,7 +20,6 @@ from app.tuning.records import SearchFolder
 from app.tuning.spaces import Space
 from pipelines.errors import UserError
 
-_FAREWELL_SECONDS = 3.0
 _log = logging.getLogger(__name__)
 
 
@@ -28,13 +27,12 @@ def run_trials(
     oracle: SearchOracle,
     space: Space,
     folder: SearchFolder,
-    address: Address,
+    chief: Address,
     devices: Sequence[dict[str, str]],
 ) -> None:
     """Keep a worker on each of `devices`, and `trials.csv` and the leaderboard up to date."""
     with (
-        serving(oracle, address) as bound,
-        Crew(bound, devices, folder.logs, checkpoints=folder.checkpoints) as crew,
+        Crew(chief, devices, folder.logs, checkpoints=folder.checkpoints) as crew,
         leaderboard(space, oracle.record) as show,
     ):
         shown = None
@@ -48,8 +46,6 @@ def run_trials(
             time.sleep(POLL_SECONDS)
             crew.replace_the_dead()
             oracle.pass_time(POLL_SECONDS)
-        if address != Address():  # idle workers elsewhere must hear that the search is over
-            time.sleep(_FAREWELL_SECONDS)
 
 
 @contextmanager

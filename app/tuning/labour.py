@@ -19,6 +19,7 @@ from keras_tuner.engine.trial import Trial as Message
 from keras_tuner.engine.trial import TrialStatus
 from keras_tuner.src.distribute import oracle_client
 
+from app.training import new_model
 from app.tuning.hypermodel import ScaleHyperModel
 from app.tuning.oracle import EPOCHS, LEASE_SECONDS, NUMBER, RESULT, SEARCH, as_hyperparameters
 from app.tuning.records import SearchRecord
@@ -99,6 +100,8 @@ def _hypermodel(record: SearchRecord, location: str | None) -> ScaleHyperModel:
             f"The images or labels in {data.source.location} are not those that the search began "
             "with. Point --data at an unchanged copy."
         )
+    # A machine that lacks the backbone must refuse now, or it would fail every trial in seconds.
+    new_model(plan.recipe, data)
     _ = data.train, data.validation, data.scaled("validation", plan.protocols[0])
     # The chief keeps to the user's limits, and trial one must train even if it lies outside them.
     return ScaleHyperModel(

@@ -24,7 +24,7 @@ from app.training.cluster import join_cluster, read_tf_config
 from app.training.devices import choose_execution, find_hardware
 from app.tuning.addresses import Address
 from app.tuning.algorithms import algorithm_for
-from app.tuning.chief import run_trials
+from app.tuning.chief import run_trials, serving
 from app.tuning.crew import POLL_SECONDS, Crew, assign_devices
 from app.tuning.final import Outcome, conclude
 from app.tuning.leaderboard import trials_table
@@ -39,6 +39,7 @@ from pipelines.prepared import PreparedData
 from pipelines.sources import Source
 from pipelines.wording import counted
 
+_FAREWELL_SECONDS = 3.0
 _log = logging.getLogger(__name__)
 
 
@@ -82,9 +83,14 @@ def tune(
 
         algorithm = algorithm_for(settings, sampler, plan.seed)
         oracle = SearchOracle(record, algorithm, folder.write)
+        # It answers to the very end, since a worker elsewhere may be starting as the trials end.
+        address = address or Address()
+        chief = held.enter_context(serving(oracle, address))
         if not oracle.is_over:
             _announce(oracle.record, sampler)
-            run_trials(oracle, sampler.space, folder, address or Address(), _devices(workers))
+            run_trials(oracle, sampler.space, folder, chief, _devices(workers))
+            if address != Address():  # with no winner to retrain, the end would come at once
+                time.sleep(_FAREWELL_SECONDS)
         return _finish(oracle.record, sampler.space, data, folder)
 
 

@@ -119,7 +119,8 @@ def story(tmp_path_factory, tiny_npz):
         wait_until(lambda: statuses()[2:] == ["running"], chief)
         guest.children()[0].kill()
 
-        # Ctrl-C comes while the winner is retrained.
+        # The guest leaves, and Ctrl-C comes while the winner is retrained.
+        wait_until(lambda: guest.poll() is not None, chief)
         wait_until(Run(folder.best).manifest_path.exists, chief)
         os.killpg(chief.pid, signal.SIGINT)
         seen.statuses = chief.wait(120), guest.wait(120)

@@ -1,0 +1,64 @@
+"""What passes between a search and a worker on another machine."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from keras_tuner.engine.trial import Trial as Message
+from keras_tuner.src.distribute import oracle_client
+
+from app.plans import Plan
+from app.recipes import preset
+from app.recipes.networks import Pretrained
+from app.recipes.presets import BACKBONE_PRESETS
+from app.runs import ExportSettings
+from app.tuning import search
+from app.tuning.addresses import Address
+from app.tuning.algorithms import RandomSearch
+from app.tuning.chief import serving
+from app.tuning.labour import work
+from app.tuning.oracle import RESULT, SearchOracle, as_hyperparameters
+from app.tuning.records import SearchRecord
+from app.tuning.settings import SearchSettings
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+from pipelines.sources import open_source
+
+
+def aim_at(chief, monkeypatch):
+    monkeypatch.setattr(oracle_client, "TIMEOUT", 120)
+    for name, value in chief.variables("guest").items():
+        monkeypatch.setenv(name, value)
+
+
+def test_a_worker_that_asks_during_the_retraining_hears_the_end(tiny_npz, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = Address(port=free.getsockname()[1])
+    aim_at(address, monkeypatch)
+    guest = oracle_client.OracleClient(None)
+
+    def answer_a_trial():
+        result = as_hyperparameters({RESULT + "score": 0.5, RESULT + "seconds": 1.0})
+        guest.end_trial(Message(result, guest.create_trial("guest").trial_id, "COMPLETED"))
+
+    monkeypatch.setattr(search, "_FAREWELL_SECONDS", 0)
+    monkeypatch.setattr(search, "_finish", lambda *_: guest.create_trial("late").status)
+    plan = Plan(DataSettings(str(tiny_npz)), preset("lenet5"), ExportSettings(export=False))
+    with ThreadPoolExecutor() as elsewhere:
+        elsewhere.submit(answer_a_trial)
+        heard = search.tune(plan, SearchSettings(trials=1), tmp_path, workers=0, address=address)
+    assert heard == "STOPPED"
+
+
+def test_a_worker_without_the_backbone_takes_no_trial(tiny_npz, tmp_path, sampler_for, monkeypatch):
+    data = DataSettings(str(tiny_npz), image_size=32)
+    only_on_the_chief = Pretrained(backbone=str(tmp_path / "backbone.keras"))
+    recipe = replace(BACKBONE_PRESETS["plain"], network=only_on_the_chief)
+    record = SearchRecord(Plan(data, recipe), SearchSettings(), open_source(data).fingerprint)
+    oracle = SearchOracle(record, RandomSearch(sampler_for("lenet5"), 2, 0), lambda _: None)
+    with serving(oracle, Address()) as address:
+        aim_at(address, monkeypatch)
+        with pytest.raises(UserError, match=r"backbone\.keras"):
+            work(tmp_path, None, lambda: None)
+    assert oracle.record.trials == ()
