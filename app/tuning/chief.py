@@ -45,7 +45,7 @@ def run_trials(
                 break
             time.sleep(POLL_SECONDS)
             crew.replace_the_dead()
-            oracle.pass_time(POLL_SECONDS)
+            crew.kill(oracle.pass_time(POLL_SECONDS))
 
 
 @contextmanager

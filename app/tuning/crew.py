@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
 
-from app.tuning.addresses import Address
+from app.tuning.addresses import NAME, Address
 from pipelines.errors import UserError
 
 POLL_SECONDS = 0.2
@@ -73,6 +73,12 @@ class Crew:
     def __exit__(self, *error: object) -> None:
         for process in self._processes.values():
             with process:
+                process.kill()
+
+    def kill(self, workers: Sequence[str]) -> None:
+        """End those of `workers` that are ours. A frozen one would hold its device for ever."""
+        for slot, process in self._processes.items():
+            if self._variables[slot][NAME] in workers:
                 process.kill()
 
     def replace_the_dead(self) -> None:

@@ -90,12 +90,15 @@ class SearchOracle(kt.Oracle):
                 self._put(replace(ended, status="completed" if is_completed else "failed"))
                 del self._leases[trial.trial_id]
 
-    def pass_time(self, seconds: float) -> None:
-        """Age the leases. Time is told, not read, so that a suspended chief blames no worker."""
+    def pass_time(self, seconds: float) -> list[str]:
+        """Age the leases, and name the workers that are given up.
+
+        Time is told, not read, so that a suspended chief blames no worker.
+        """
         with self._lock:
             for lease in self._leases.values():
                 lease.silent_seconds += seconds
-            self._take_back(lambda lease: lease.silent_seconds > LEASE_SECONDS)
+            return self._take_back(lambda lease: lease.silent_seconds > LEASE_SECONDS)
 
     def _upcoming(self) -> Trial | None:
         """The trial to lend next. It is worked out once, however often idle workers ask."""
@@ -105,8 +108,8 @@ class SearchOracle(kt.Oracle):
             self._proposal = (self.record, next(waiting, None) or self._algorithm.propose(trials))
         return self._proposal[1]
 
-    def _take_back(self, is_lost: Callable[[_Lease], bool]) -> None:
-        lost = [key for key, lease in self._leases.items() if is_lost(lease)]
+    def _take_back(self, is_lost: Callable[[_Lease], bool]) -> list[str]:
+        lost = {key: lease.worker for key, lease in self._leases.items() if is_lost(lease)}
         for key in lost:
             trial = self.record.trials[self._leases[key].number - 1]
             trial = replace(trial, status="waiting", workers_lost=trial.workers_lost + 1)
@@ -115,6 +118,7 @@ class SearchOracle(kt.Oracle):
                 trial = replace(trial, status="failed", message=cause)
             self._put(trial)
             del self._leases[key]
+        return list(lost.values())
 
     def _put(self, trial: Trial) -> None:
         trials = self.record.trials

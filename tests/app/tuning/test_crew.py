@@ -1,5 +1,6 @@
 import time
 
+import psutil
 import pytest
 
 from app.tuning.addresses import HOST, NAME, PORT, Address, read_address
@@ -54,3 +55,24 @@ def test_a_worker_that_cannot_start_is_not_started_for_ever(tmp_path):
     with pytest.raises(UserError, match=r"3 times before it could begin.*worker-1\.log"):
         watch()
     assert (tmp_path / "worker-1.log").read_text().count("PYTHONHASHSEED must") == 3
+
+
+def test_a_frozen_worker_that_is_given_up_is_replaced_and_the_other_is_left(tmp_path):
+    before = set(psutil.Process().children())
+
+    def workers():
+        return set(psutil.Process().children()) - before
+
+    with Crew(Address(), [{}, {}], tmp_path, checkpoints=tmp_path) as crew:
+        frozen, other = workers()
+        while NAME not in frozen.environ():  # empty until the new program is loaded
+            time.sleep(0.01)
+        frozen.suspend()
+        crew.kill([frozen.environ()[NAME], "on another machine"])
+        for _ in range(6000):
+            crew.replace_the_dead()
+            if frozen not in workers():
+                break
+            time.sleep(0.01)
+        assert (frozen in workers(), other in workers(), len(workers())) == (False, True, 2)
+    assert not workers()

@@ -62,8 +62,8 @@ def test_a_worker_waits_for_the_others_and_then_hears_the_end(chief, folder):
 def test_a_silent_workers_trial_goes_to_another_and_its_late_answer_is_ignored(chief, folder):
     with chief() as (oracle, client):
         silent, beating = client.create_trial("a"), client.create_trial("b")
-        for _ in range(3):
-            oracle.pass_time(LEASE_SECONDS / 2)
+        for given_up in ([], [], ["a"]):
+            assert oracle.pass_time(LEASE_SECONDS / 2) == given_up
             client.update_trial(beating.trial_id, {})
         assert [trial.status for trial in folder.read().trials] == ["waiting", "running"]
         again = client.create_trial("c")
