@@ -13,6 +13,7 @@ _LENET_SCHEDULE = Schedule(epochs=15, batch_size=64, learning_rate=2e-3, label_s
 _COLUMN_SIZES = Sizes(smallest=8, default=32, native_up_to=48, largest=96)
 _COLUMN_SCHEDULE = Schedule(epochs=8, batch_size=128)
 _COLUMN_WIDTHS = (32, 32, 64)
+_COLUMN_HINTS = Hints(bfloat16_on_cpu=True)
 
 _PLAIN = Recipe(
     "plain",
@@ -36,8 +37,15 @@ PRESETS = {
             Sicnn(widths=_COLUMN_WIDTHS, column_sizes=(5,), flip=False),
             _COLUMN_SIZES,
             _COLUMN_SCHEDULE,
+            hints=_COLUMN_HINTS,
         ),
-        Recipe("sicnn", Sicnn(widths=_COLUMN_WIDTHS), _COLUMN_SIZES, _COLUMN_SCHEDULE),
+        Recipe(
+            "sicnn",
+            Sicnn(widths=_COLUMN_WIDTHS),
+            _COLUMN_SIZES,
+            _COLUMN_SCHEDULE,
+            hints=_COLUMN_HINTS,
+        ),
         # What a practitioner would try first
         _PLAIN,
         _JITTER,
