@@ -76,7 +76,7 @@ class TiedColumnsConv(BaseConv):
     def kernels_and_biases(self) -> list[Filters]:
         return [(kernel, self.bias) for kernel in self.column_kernels()]
 
-    def call(self, inputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    def call(self, inputs: Tensor | list[Tensor] | tuple[Tensor, ...]) -> list[Tensor]:
         columns = list(inputs) if isinstance(inputs, list | tuple) else [inputs] * self.columns
         geometries = self._geometries_for([tuple(column.shape) for column in columns])
         if geometries:
