@@ -46,22 +46,28 @@ class Plan:
         return cls(**{each.name: getattr(manifest, each.name) for each in dataclasses.fields(cls)})
 
 
-def conflicts(plan: Plan, manifest: Manifest) -> list[str]:
-    """The flags that differ from the run's. Data may move, and the export may go elsewhere."""
-    asked, stored = _deciding_flags(plan), _deciding_flags(Plan.of(manifest))
+def conflicts(plan: Plan, stored: Plan, holder: str = "run") -> list[str]:
+    """The flags that differ from those stored. Data may move, and the export may go elsewhere."""
+    asked = _deciding_flags(plan)
     if plan.precision == "auto":
         del asked["precision"]
-    if asked["recipe"] != stored["recipe"]:
-        asked = {"recipe": asked["recipe"]}
+    if plan.recipe.name != stored.recipe.name:
+        asked = {"recipe": plan.recipe.name}
+    return differences(asked, _deciding_flags(stored), holder)
+
+
+def differences(asked: dict[str, Any], stored: dict[str, Any], holder: str) -> list[str]:
+    """A clause for each flag that `holder`, a run or a search, has another value for."""
     return [
-        f"--{flag.replace('_', '-')} is {_shown(value)}, but the run has {_shown(stored.get(flag))}"
+        f"--{flag.replace('_', '-')} is {_shown(value)}, "
+        f"but the {holder} has {_shown(stored.get(flag))}"
         for flag, value in asked.items()
         if value != stored.get(flag)
     ]
 
 
 def check_resumable(plan: Plan, run: Run) -> None:
-    if differing := conflicts(plan, run.manifest()):
+    if differing := conflicts(plan, Plan.of(run.manifest())):
         raise UserError(
             f"Cannot resume {run.folder} with other settings: {'; '.join(differing)}. "
             f"Use only `--out {run.folder} --resume` to go on, or drop --resume to start a new run."
@@ -74,16 +80,20 @@ def find_resumable(plan: Plan, first_folder: Path) -> Run | None:
     That is the newest with the same settings, an unfinished one first. Failing that it is the
     newest unfinished one, so that the user hears which settings differ.
     """
+    runs = [Run(folder) for folder in newest_first(first_folder) if is_run(folder)]
+    same = [run for run in runs if not conflicts(plan, Plan.of(run.manifest()))]
+    unfinished = [run for run in runs if not run.is_finished()]
+    return next(itertools.chain((run for run in same if run in unfinished), same, unfinished), None)
+
+
+def newest_first(first_folder: Path) -> list[Path]:
+    """`first_folder` and its numbered successors."""
     numbers = {first_folder: 1}
     for folder in first_folder.parent.iterdir() if first_folder.parent.is_dir() else ():
         stem, _, number = folder.name.rpartition("-")
         if stem == first_folder.name and number.isdecimal():
             numbers[folder] = int(number)
-    newest_first = sorted(numbers, key=numbers.__getitem__, reverse=True)
-    runs = [Run(folder) for folder in newest_first if is_run(folder)]
-    same = [run for run in runs if not conflicts(plan, run.manifest())]
-    unfinished = [run for run in runs if not run.is_finished()]
-    return next(itertools.chain((run for run in same if run in unfinished), same, unfinished), None)
+    return sorted(numbers, key=numbers.__getitem__, reverse=True)
 
 
 def _deciding_flags(plan: Plan) -> dict[str, Any]:
@@ -97,4 +107,6 @@ def _deciding_flags(plan: Plan) -> dict[str, Any]:
 
 
 def _shown(value: object) -> str:
+    if value in (None, ()):
+        return "unset"
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -61,7 +61,7 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
         if run is not None and finished:
             _log.info("%s has already finished training.", run.folder)
-            return Outcome(run, _stored_scales(run), _export_once(run, manifest.export))
+            return Outcome(run, _stored_scales(run), export_once(run, manifest.export))
 
         with cluster.together():
             model = _checked_model(manifest, data, cluster)
@@ -221,12 +221,13 @@ def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
     scales = score_run(run, model, data, manifest.protocols)
-    export = _export_once(run, manifest.export)
+    export = export_once(run, manifest.export)
     run.finish()
     return Outcome(run, scales, export)
 
 
-def _export_once(run: Run, settings: ExportSettings) -> Path | None:
+def export_once(run: Run, settings: ExportSettings) -> Path | None:
+    """Export if that is asked for, and only once however often the run is resumed."""
     if not settings.export:
         return None
     if published := run.export_path() or find_export(run, settings.export_to):

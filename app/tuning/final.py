@@ -12,7 +12,6 @@ from app.evaluation.answers import ALL
 from app.evaluation.intervals import paired_interval
 from app.evaluation.tables import percent, points, scale_label
 from app.runs import ExportSettings, Run, is_run
-from app.serving.exporter import export_run, find_export
 from app.training import DivergedError, OutOfMemoryError
 from app.tuning.records import SearchFolder, SearchRecord
 from app.tuning.spaces import Space
@@ -55,7 +54,9 @@ def conclude(record: SearchRecord, space: Space, folder: SearchFolder) -> Outcom
             f"No trial within the search's limits was completed. {cause} See {folder.trials_path}."
         )
     runs = {"winner": _retrain(record, space, best, "the winner", folder.best)}
-    export = _export(runs["winner"].run, folder.name, record.plan.export)
+    run = runs["winner"].run
+    run.name = folder.name  # or every search's model would be called `best`
+    export = workflow.export_once(run, record.plan.export)
     if baseline is not best and baseline.status == "completed":
         title = space.baseline_title()
         try:
@@ -83,17 +84,6 @@ def _retrain(
     outcome = workflow.train(plan, out, resume=is_run(out))
     assert outcome is not None  # a search is no cluster
     return outcome
-
-
-def _export(run: Run, search_name: str, settings: ExportSettings) -> Path | None:
-    """Export once, however often the search is resumed."""
-    if not settings.export:
-        return None
-    if published := run.export_path() or find_export(run, settings.export_to):
-        run.record_export(published)
-        return published
-    run.name = search_name  # or every search's model would be called `best`
-    return export_run(run, name=settings.name, export_to=settings.export_to)
 
 
 def _compared(baseline: Run, best: Run, protocol: str) -> pd.DataFrame:

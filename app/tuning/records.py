@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from app.plans import Plan
-from app.tuning.settings import SearchSettings, flag, spaced
+from app.plans import Plan, conflicts, differences, newest_first
+from app.tuning.settings import SearchSettings
 from app.tuning.trials import Trial
 from pipelines.atomic import write_text
 from pipelines.errors import UserError
@@ -37,16 +37,8 @@ class SearchRecord:
 
     def conflicts(self, plan: Plan, settings: SearchSettings) -> list[str]:
         """The flags that differ. Data may move, and the export may go elsewhere."""
-        asked, stored = _deciding_flags(plan, settings), _deciding_flags(self.plan, self.settings)
-        if plan.precision == "auto":
-            del asked["precision"]
-        if asked["recipe"] != stored["recipe"]:
-            asked = {"recipe": asked["recipe"]}
-        return [
-            f"{flag(name)} is {_shown(value)}, but the search has {_shown(stored.get(name))}"
-            for name, value in asked.items()
-            if value != stored.get(name)
-        ]
+        own = differences(_flags(settings), _flags(self.settings), "search")
+        return conflicts(plan, self.plan, "search") + own
 
 
 _RECORD: TypeAdapter[Any] = TypeAdapter(SearchRecord)
@@ -95,30 +87,13 @@ def find_resumable(plan: Plan, settings: SearchSettings, first: Path) -> SearchF
     That is the newest with the same settings, an unfinished one first. Failing that it is the
     newest unfinished one, so that the user hears which settings differ.
     """
-    numbers = {first: 1}
-    for path in first.parent.glob("*"):
-        stem, _, number = path.name.rpartition("-")
-        if stem == first.name and number.isdecimal():
-            numbers[path] = int(number)
-    searches = [
-        (not folder.read().conflicts(plan, settings), not folder.is_finished(), number, path)
-        for path, number in numbers.items()
-        if (folder := SearchFolder(path)).holds_search()
-    ]
-    is_same, is_unfinished, _, path = max(searches, default=(False, False, 0, first))
-    return SearchFolder(path) if is_same or is_unfinished else None
+    searches = [each for each in map(SearchFolder, newest_first(first)) if each.holds_search()]
+    same = [each for each in searches if not each.read().conflicts(plan, settings)]
+    unfinished = [each for each in searches if not each.is_finished()]
+    return next(iter([each for each in same if each in unfinished] + same + unfinished), None)
 
 
-def _deciding_flags(plan: Plan, settings: SearchSettings) -> dict[str, Any]:
-    recipe = plan.recipe
-    flags: dict[str, Any] = {"recipe": recipe.name, "protocol": plan.protocols}
-    flags |= {"seed": plan.seed, "precision": plan.precision}
-    groups = (plan.data, recipe.network, recipe.schedule, recipe.augmentation, settings)
-    for group in (*groups, settings.narrowing):
-        flags |= asdict(group)
-    del flags["data"], flags["narrowing"]
-    return flags
-
-
-def _shown(value: object) -> str:
-    return "unset" if value in (None, ()) else spaced(value)
+def _flags(settings: SearchSettings) -> dict[str, Any]:
+    flags = asdict(settings)
+    narrowing = flags.pop("narrowing")
+    return flags | narrowing

@@ -93,12 +93,12 @@ def test_an_export_is_found_after_the_run_moves_alone_or_with_it(tmp_path):
 
 def test_only_settings_that_change_the_result_conflict(tmp_path):
     manifest = dataclasses.replace(begun(tmp_path).manifest(), precision="bfloat16")
-    assert conflicts(Plan(data=DataSettings("moved.npz")), manifest) == []
-    assert conflicts(Plan(seed=3, precision="float32"), manifest) == [
+    assert conflicts(Plan(data=DataSettings("moved.npz")), Plan.of(manifest)) == []
+    assert conflicts(Plan(seed=3, precision="float32"), Plan.of(manifest)) == [
         "--seed is 3, but the run has 0",
         "--precision is float32, but the run has bfloat16",
     ]
-    assert conflicts(Plan(recipe=PRESETS["cnn"]), manifest) == [
+    assert conflicts(Plan(recipe=PRESETS["cnn"]), Plan.of(manifest)) == [
         "--recipe is cnn, but the run has sfcnn"
     ]
 
