@@ -37,7 +37,9 @@ class Contender:
     probabilities: np.ndarray
     """For the case's batch, before any training."""
     run: Callable[[], object]
-    """One training step or one prediction, finished when it returns."""
+    """Training steps or a prediction, finished when it returns."""
+    steps: int = 1
+    """How many each call takes."""
 
 
 CASES = (

@@ -102,5 +102,9 @@ def _training(case: Case, model: keras.Model) -> Contender:
     images, labels = (tf.constant(array) for array in case.batch())
     probabilities = tf.function(model)(tf.cast(images, tf.float32)).numpy()
     step = TrainingStep(model, Schedule(batch_size=case.batch_size))
-    rate = tf.constant(1e-4)
-    return Contender(probabilities, lambda: step.one(images, labels, rate).numpy())
+    # `train` runs its steps in a compiled loop. Small ones must, or Python's call would be timed.
+    steps = max(128 // case.batch_size, 1) if case.size == 32 else 1
+    batches = iter(tf.data.Dataset.from_tensors((images, labels)).repeat())
+    arguments = batches, tf.fill([steps], 1e-4), tf.zeros(2, tf.float64)
+    take_steps = step.many.get_concrete_function(*arguments)
+    return Contender(probabilities, lambda: take_steps(*arguments).numpy(), steps)

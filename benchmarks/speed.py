@@ -25,8 +25,8 @@ from benchmarks.cases import CASES, Case, Contender, Weights
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
 """Relative, on each probability."""
 SECONDS_A_TURN = 0.3
-LONG_TURN = 5.0
-"""A contender this slow is timed in two rounds only."""
+LONG_STEP = 15.0
+"""Eager PyTorch compiles nothing, so a first step this slow can stand for all of them."""
 
 _contender: Contender
 
@@ -46,7 +46,7 @@ def input_share(batch_size: int, rounds: int) -> dict[str, float]:
 
 
 def set_up(name: str, case: Case, weights: Weights, transforms: Any) -> np.ndarray:
-    """Build and warm up this process's contender, and return its outputs."""
+    """Build this process's contender, and return its outputs."""
     global _contender
     if name in ("product", "stock"):
         _contender = ask_keras(name, case, weights)
@@ -56,16 +56,15 @@ def set_up(name: str, case: Case, weights: Weights, transforms: Any) -> np.ndarr
         _contender = torch_networks.contender(
             case, weights, transforms, compiled=name == "compiled"
         )
-    take_turn()
     return _contender.probabilities
 
 
 def take_turn() -> list[float]:
     seconds: list[float] = []
-    while sum(seconds) < SECONDS_A_TURN:
+    while sum(seconds) * _contender.steps < SECONDS_A_TURN:
         started = time.perf_counter()
         _contender.run()
-        seconds.append(time.perf_counter() - started)
+        seconds.append((time.perf_counter() - started) / _contender.steps)
     time.sleep(0.05)  # lets spinning worker threads go idle before the next contender starts
     return seconds
 
@@ -92,11 +91,12 @@ def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
             np.testing.assert_allclose(
                 outputs[name], outputs["product"], rtol=TOLERANCE[case.precision], err_msg=name
             )
-        seconds: dict[str, list[float]] = {name: [] for name in calls}
-        for turn in range(rounds):
+        warm_up = {name: call(take_turn) for name, call in calls.items()}
+        is_slow = {name: name == "eager" and warm_up[name][0] > LONG_STEP for name in calls}
+        seconds = {name: warm_up[name] if is_slow[name] else [] for name in calls}
+        for _ in range(rounds):
             for name, call in calls.items():
-                if turn < 2 or min(seconds[name]) < LONG_TURN:
-                    seconds[name] += call(take_turn)
+                seconds[name] += [] if is_slow[name] else call(take_turn)
         memory = calls["product"](peak_gigabytes)
     speed = {name: case.batch_size / statistics.median(each) for name, each in seconds.items()}
     rate = ask("matrix_product_rate", case.precision)

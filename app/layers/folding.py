@@ -21,6 +21,11 @@ def convolution_forms(
     return list(dict.fromkeys(phrases))
 
 
+def multiplications(model: keras.Model) -> int:
+    """For one image in this package's convolutions, by their definition."""
+    return sum(each.products for layer in _convolutions(model) for each in layer.geometries)
+
+
 def for_inference(model: keras.Model, batch_size: int = USUAL_BATCH) -> keras.Model:
     """An equal model in which all that depends only on the weights is computed once.
 

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.layers.folding import multiplications
 from app.models.loading import load_keras
 from app.recipes.networks import Pretrained
 from app.runs import ExportSettings, Manifest, Run
@@ -19,6 +20,7 @@ from app.serving.graph import write_saved_model
 from app.serving.predictor import Predictor
 from app.serving.publishing import check_target as check_export_target
 from app.serving.publishing import draft, publish, unused_name
+from app.serving.session import LARGE_BATCH
 from pipelines.errors import UserError
 from pipelines.geometry import fit_images
 from pipelines.settings import Shape
@@ -114,7 +116,7 @@ def _compare(
 ) -> None:
     """Refuse an export that does not give the Keras model's probabilities."""
     height, width, channels = card.input_shape
-    batches = [_probes(8, card.input_shape)]
+    batches = [_probes(LARGE_BATCH if any_size and multiplications(model) else 8, card.input_shape)]
     batches.append(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )

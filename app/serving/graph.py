@@ -6,11 +6,14 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from app.layers import convolution_forms, for_inference
+from app.layers.folding import for_inference, multiplications
+from app.serving.session import LARGE_BATCH
 from pipelines.geometry import fit_images
 from pipelines.settings import Fit
 
 _FEW, _MANY = 7, 64
+# Below this many multiplications, a batch spends most of its time starting operations.
+_SMALL_JOB = 150_000_000
 
 
 def frozen(model: keras.Model, batch_size: int) -> Callable[[tf.Tensor], tf.Tensor]:
@@ -32,11 +35,12 @@ def frozen(model: keras.Model, batch_size: int) -> Callable[[tf.Tensor], tf.Tens
 
 def _for_any_batch(model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
     """Our convolutions have one fastest form for a few images and another for many: keep both."""
-    if not convolution_forms(model):
+    if not (work := multiplications(model)):
         return frozen(model, _MANY)
+    still_few = min(max(_SMALL_JOB // work, _FEW), LARGE_BATCH - 1)
     few, many = frozen(model, 1), _out_of_line(frozen(model, _MANY))
     return lambda images: tf.cond(
-        tf.shape(images)[0] <= _FEW, lambda: few(images), lambda: many(images)
+        tf.shape(images)[0] <= still_few, lambda: few(images), lambda: many(images)
     )
 
 

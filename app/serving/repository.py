@@ -13,10 +13,10 @@ from app.serving import catalog, metrics
 from app.serving.batcher import Batcher, Outputs
 from app.serving.limits import RequestError
 from app.serving.predictor import Predictor
+from app.serving.session import LARGE_BATCH
 from pipelines.errors import UserError
 
 _POLL_SECONDS = 1.0
-_WARM_BATCH = 16
 _log = logging.getLogger(__name__)
 
 Stamp = list[tuple[int, int, int]]
@@ -127,7 +127,7 @@ class Repository:
         predictor = Predictor(folder)
         height, width, channels = predictor.input_shape
         image = predictor.fitted(np.full((height + 1, width, channels), 128, np.uint8))
-        for count in (1, _WARM_BATCH):  # A graph may hold other operations for larger batches.
+        for count in (1, min(LARGE_BATCH, predictor.batch_size)):
             warm = predictor.probabilities(np.array([image] * count))
             if warm.shape != (count, len(predictor.class_names)) or not np.isfinite(warm).all():
                 raise UserError(f"{folder} does not give one finite probability for each class.")

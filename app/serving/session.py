@@ -19,6 +19,8 @@ from pipelines.wording import first_line
 
 SIGNATURE = "serving_default"
 INPUT = "images"
+LARGE_BATCH = 33
+"""A graph may hold other operations for large batches. This many images always reach them."""
 
 
 class ModelSession:

@@ -35,8 +35,7 @@ class TrainingStep:
     """Updates a model from batches of pixels (n, h, w, c) and integer labels (n,).
 
     Make it under the same `tf.distribute` scope as the model; the model's dtype policy sets the
-    precision. `one` is a single step, as the benchmark times it, and `many` loops over that step
-    without returning to Python:
+    precision. `one` is a single step, and `many` loops over that step without returning to Python:
 
         step = TrainingStep(model, Schedule(batch_size=128))
         loss, accuracy = step.one(images, labels, tf.constant(1e-3))
