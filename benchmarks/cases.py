@@ -21,6 +21,8 @@ class Case:
     batch_size: int
     size: int = 32
     precision: Literal["float32", "bfloat16"] = "float32"
+    rivals_batch_size: int | None = None
+    """Fewer images for the rivals, where the whole batch would take them minutes a step."""
 
     @property
     def name(self) -> str:
@@ -52,5 +54,5 @@ CASES = (
     Case("sicnn", "export", 1),
     Case("sicnn", "export", 128),
     Case("pyramid", "train", 32, size=128),
-    Case("pyramid", "train", 32, size=224),
+    Case("pyramid", "train", 32, size=224, rivals_batch_size=2),
 )

@@ -5,6 +5,7 @@ turns, so that a slow spell of the machine falls on all of them.
 """
 
 import argparse
+import dataclasses
 import os
 import resource
 import statistics
@@ -84,12 +85,15 @@ def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
     weights, transforms, operations, forms = ask("describe", case)
     # One large stock step takes minutes, and compiling PyTorch's leaves the convolution as it is.
     rivals = ["eager"] if case.network == "pyramid" else ["stock", "eager", "compiled"]
+    theirs = dataclasses.replace(case, batch_size=case.rivals_batch_size or case.batch_size)
+    cases = {"product": case} | dict.fromkeys(rivals, theirs)
     with ExitStack() as stack:
-        calls = {name: process(stack) for name in ["product", *rivals]}
-        outputs = {n: call(set_up, n, case, weights, transforms) for n, call in calls.items()}
+        calls = {name: process(stack) for name in cases}
+        outputs = {n: call(set_up, n, cases[n], weights, transforms) for n, call in calls.items()}
+        ours = outputs["product"][: theirs.batch_size]
         for name in rivals:
             np.testing.assert_allclose(
-                outputs[name], outputs["product"], rtol=TOLERANCE[case.precision], err_msg=name
+                outputs[name], ours, rtol=TOLERANCE[case.precision], err_msg=name
             )
         warm_up = {name: call(take_turn) for name, call in calls.items()}
         is_slow = {name: name == "eager" and warm_up[name][0] > LONG_STEP for name in calls}
@@ -98,11 +102,11 @@ def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
             for name, call in calls.items():
                 seconds[name] += [] if is_slow[name] else call(take_turn)
         memory = calls["product"](peak_gigabytes)
-    speed = {name: case.batch_size / statistics.median(each) for name, each in seconds.items()}
+    speed = {name: cases[name].batch_size / statistics.median(seconds[name]) for name in cases}
     rate = ask("matrix_product_rate", case.precision)
     return {
         "case": case.name,
-        **{name: round(value, 1) for name, value in speed.items()},
+        **{name: round(value, 2) for name, value in speed.items()},
         "vs_pytorch": round(speed["product"] / max(speed["eager"], speed.get("compiled", 0)), 2),
         "vs_stock": round(speed["product"] / speed.get("stock", np.nan), 1),
         "matmul_gflops": round(rate / 1e9),
