@@ -1,6 +1,6 @@
 """The settings of each network. `architecture` names the file in `app/models` that builds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -8,6 +8,9 @@ from tyro.conf import Suppress
 
 from app.recipes.pixels import PixelScaling
 from pipelines.errors import UserError
+
+# Far past any useful network, so that a slip of the keyboard does not fill the memory.
+_FILTERS, _PYRAMID_KERNEL, _COLUMN_KERNEL = ({"largest": limit} for limit in (1024, 512, 31))
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,11 @@ class Sfcnn:
     """A pyramid of filter stacks in front of LeNet5."""
 
     architecture: Suppress[Literal["sfcnn"]] = "sfcnn"
-    filters: int = 6
+    filters: int = field(default=6, metadata=_FILTERS)
     """Filters in each stack."""
     factors: tuple[int, ...] = (4, 2, 1)
     """Upscaling factor of each stack."""
-    kernel_sizes: tuple[int, ...] | None = None
+    kernel_sizes: tuple[int, ...] | None = field(default=None, metadata=_PYRAMID_KERNEL)
     """Kernel size of each stack. The default follows from the factors and the input size."""
     interpolation: Literal["bilinear", "nearest", "bicubic"] = "bilinear"
     """How the stacks' maps are upscaled."""
@@ -39,11 +42,11 @@ class Sicnn:
     """Columns that share one set of filters. With one column it is the paper's baseline CNN."""
 
     architecture: Suppress[Literal["sicnn"]] = "sicnn"
-    widths: tuple[int, ...] = (64, 64, 64)
+    widths: tuple[int, ...] = field(default=(64, 64, 64), metadata=_FILTERS)
     """Filters in each convolution."""
-    kernel_size: int = 5
+    kernel_size: int = field(default=5, metadata=_COLUMN_KERNEL)
     """Size of the canonical filters."""
-    column_sizes: tuple[int, ...] = (3, 5, 7)
+    column_sizes: tuple[int, ...] = field(default=(3, 5, 7), metadata=_COLUMN_KERNEL)
     """Filter size of each column."""
     flip: bool = True
     """Give each column a twin with mirrored filters."""
@@ -56,7 +59,7 @@ class Convnet:
     """A small residual network, trained from scratch."""
 
     architecture: Suppress[Literal["convnet"]] = "convnet"
-    widths: tuple[int, ...] = (32, 96, 192)
+    widths: tuple[int, ...] = field(default=(32, 96, 192), metadata=_FILTERS)
     """Filters in each stage. A stage halves the image."""
 
 

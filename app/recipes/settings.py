@@ -108,6 +108,9 @@ class Recipe:
             numbers = value if isinstance(value, tuple) else (value,)
             positive = all(number >= 1 for number in numbers if type(number) is int)
             _require(positive, setting.name, value, "at least 1")
+            if largest := setting.metadata.get("largest"):
+                fits = all(number <= largest for number in numbers if number is not None)
+                _require(fits, setting.name, value, f"at most {largest:,}")
         self.check_batch_size()
 
     def check_batch_size(self, devices: int = 1) -> None:

@@ -42,6 +42,8 @@ def test_help_groups_the_flags_under_plain_titles(capsys):
         ("--rate-drops 4 50", "shares of the run"),
         ("--factors 4 0", "--factors must be at least 1, not 4 0"),
         ("--factors", "--factors must be at least one value"),
+        ("--filters 6000", "--filters must be at most 1,024, not 6000"),
+        ("--recipe sicnn --column-sizes 3 57", "--column-sizes must be at most 31, not 3 57"),
         ("--seed -1", "--seed must"),
         ("--protocol", "--protocol needs"),
         ("--recipe sicnn --image-size 4000", "for the recipe sicnn, not 4000"),
