@@ -140,6 +140,15 @@ class Run:
     def is_finished(self) -> bool:
         return self.scales_path.is_file() and not self.checkpoint_folder.exists()
 
+    def trained_model_path(self) -> Path:
+        """`model_path`, for those who need the model to be there."""
+        if not self.model_path.is_file():
+            raise UserError(
+                f"The run {self.folder} has no model yet. "
+                f"Finish it with `scaleproof train --out {self.folder} --resume`."
+            )
+        return self.model_path
+
     def seen_digests(self) -> set[str]:
         """Content hashes of the images that the run trained and validated on."""
         return set(self._seen_path.read_text(encoding="utf-8").split())

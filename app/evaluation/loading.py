@@ -74,12 +74,7 @@ def _load(path: Path, settings: EvaluationSettings) -> LoadedModel:
 
 def _from_run(run: Run) -> LoadedModel:
     manifest = run.manifest()
-    if not run.model_path.is_file():
-        raise UserError(
-            f"The run {run.folder} has no model yet. "
-            f"Finish it with `scaleproof train --resume --out {run.folder}`."
-        )
-    model = load_keras(run.model_path, "Restore the file, or train again.")
+    model = load_keras(run.trained_model_path(), "Restore the file, or train again.")
     shape, fit, classes = manifest.input_shape, manifest.data.fit, len(manifest.class_names)
     return LoadedModel(run.name, classifier(model), shape, fit, classes, model.count_params(), run)
 

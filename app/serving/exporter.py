@@ -98,12 +98,7 @@ def _card(run: Run) -> ModelCard:
 
 
 def _load_model(run: Run) -> keras.Model:
-    if not run.model_path.is_file():
-        raise UserError(
-            f"The run {run.folder} has no model yet. "
-            f"Finish it with `scaleproof train --out {run.folder} --resume`."
-        )
-    return load_keras(run.model_path, "Restore the file, or train again.")
+    return load_keras(run.trained_model_path(), "Restore the file, or train again.")
 
 
 def _compare(
