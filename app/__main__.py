@@ -11,6 +11,7 @@ COMMANDS = {
     "prepare": "build the TFRecords for a data set",
     "train": "train a model, measure it by scale and export it",
     "evaluate": "measure runs or other models by scale",
+    "analyze": "show what a run's stacks or columns learned",
     "tune": "search for the best filter pyramid",
     "export": "write a run's model as a SavedModel, ONNX or LiteRT",
     "predict": "classify image files",

@@ -22,6 +22,7 @@ class EarlyFlags:
 
     recipe: str | None
     backbone: str | None
+    start_from: Path | None
     to_resume: Path | None
 
     @classmethod
@@ -29,10 +30,12 @@ class EarlyFlags:
         parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
         parser.add_argument("--recipe")
         parser.add_argument("--backbone")
+        parser.add_argument("--start-from", type=Path)
         parser.add_argument("--out", type=Path)
         parser.add_argument("--resume", action="store_true")
         found, _ = parser.parse_known_args(argv)
-        return cls(found.recipe, found.backbone, found.out if found.resume else None)
+        to_resume = found.out if found.resume else None
+        return cls(found.recipe, found.backbone, found.start_from, to_resume)
 
     def applied_to(self, plan: Plan) -> Plan:
         """The plan with the recipe that was asked for."""

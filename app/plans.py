@@ -48,12 +48,12 @@ class Plan:
 
 def conflicts(plan: Plan, stored: Plan, holder: str = "run") -> list[str]:
     """The flags that differ from those stored. Data may move, and the export may go elsewhere."""
-    asked = _deciding_flags(plan)
+    asked = deciding_flags(plan)
     if plan.precision == "auto":
         del asked["precision"]
     if plan.recipe.name != stored.recipe.name:
         asked = {"recipe": plan.recipe.name}
-    return differences(asked, _deciding_flags(stored), holder)
+    return differences(asked, deciding_flags(stored), holder)
 
 
 def differences(asked: dict[str, Any], stored: dict[str, Any], holder: str) -> list[str]:
@@ -96,12 +96,15 @@ def newest_first(first_folder: Path) -> list[Path]:
     return sorted(numbers, key=numbers.__getitem__, reverse=True)
 
 
-def _deciding_flags(plan: Plan) -> dict[str, Any]:
+def deciding_flags(plan: Plan) -> dict[str, Any]:
+    """The settings on which a run's results depend, by the names of their flags."""
     recipe = plan.recipe
     flags: dict[str, Any] = {"recipe": recipe.name, "protocol": plan.protocols}
     flags |= {"seed": plan.seed, "precision": plan.precision}
     for group in (plan.data, recipe.network, recipe.schedule, recipe.augmentation):
         flags |= dataclasses.asdict(group)
+    if recipe.incremental:
+        flags |= dataclasses.asdict(recipe.incremental)
     del flags["data"]
     return flags
 

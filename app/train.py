@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.first_stage import first_stage, starting_from
 from app.flags import EarlyFlags, PlanFlags, RecipeFlag
 from app.plans import Plan, check_resumable
 from app.recipes import DEFAULT_RECIPE
@@ -26,6 +27,8 @@ class Flags:
     backbone: str | None = None
     """Start plain or jitter from a KerasHub preset, such as hf://timm/resnet18.a1_in1k, or from
     your own .keras file."""
+    start_from: Path | None = None
+    """Start sicnn-inc2 from a finished cnn run, whose data and settings become the defaults."""
     out: Path | None = None
     """Folder for the run. The default is runs/<data>-<recipe>, then -2, -3."""
     resume: bool = False
@@ -37,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(sys.argv[1:] if argv is None else argv)
     if flags.out is not None and flags.resume and is_run(flags.out):
         check_resumable(flags.plan, Run(flags.out))
+    elif flags.plan.recipe.start_from:
+        first_stage(flags.plan)
     load_tensorflow()
     from app.evaluation.tables import scales_for_display
     from app.workflow import train
@@ -54,6 +59,8 @@ def parse_flags(argv: Sequence[str]) -> Flags:
     if early.to_resume and is_run(early.to_resume):
         plan = Plan.of(Run(early.to_resume).manifest())
     plan = early.applied_to(plan)
+    if early.start_from:
+        plan = starting_from(early.start_from, plan)
     return parse(Flags, argv, prog=_PROG, default=Flags(plan, plan.recipe.name))
 
 

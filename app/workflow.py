@@ -12,14 +12,18 @@ import keras
 import pandas as pd
 
 from app.evaluation.scoring import score_run
+from app.first_stage import first_stage
+from app.models.loading import load_keras
 from app.plans import Plan, check_resumable, find_resumable
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Run, is_run, new_folder
 from app.serving.exporter import check_export_target, export_run, find_export
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
+from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
 from app.training.trainer import batch_size_for
+from app.training.variables import values_of
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData, prepare
@@ -66,7 +70,10 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
         with cluster.together():
             model = _checked_model(manifest, data, cluster)
         with cluster.together():
+            inherited = _inherited(manifest, run)
             run = run or _begin(manifest, data, out, held)
+            if inherited:
+                inherited.save(run.checkpoint_folder)
         with _resumable(run):
             _fit(model, manifest, data, run)
             with cluster.together():
@@ -177,6 +184,21 @@ def _checked_model(manifest: Manifest, data: PreparedData, cluster: Cluster) -> 
     _ = data.train, data.validation
     batch_size_for(manifest.recipe, data, cluster)
     return new_model(manifest.recipe, data, manifest.seed)
+
+
+def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
+    """The end of the run to start from, if this run has no checkpoint of its own yet."""
+    if not manifest.recipe.start_from or (run and stored_checkpoint(run.checkpoint_folder)):
+        return None
+    earlier = first_stage(Plan.of(manifest))
+    if earlier.manifest().fingerprint != manifest.fingerprint:
+        raise UserError(
+            f"{earlier.folder} was trained on other images or labels, perhaps on some that would "
+            "be tested here. Point --data at an unchanged copy of its data."
+        )
+    model = load_keras(earlier.trained_model_path(), "Restore the file, or train again.")
+    history = pd.read_csv(earlier.history_path).to_dict("records")
+    return Checkpoint(values_of(model.variables), history, stopped=False)
 
 
 def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:

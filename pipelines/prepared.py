@@ -86,6 +86,14 @@ class PreparedData:
             table[split] = [*counts, sum(counts)]
         return table
 
+    def fitted_train(self, batch_size: int) -> tf.data.Dataset:
+        """The training records in order, with the images at the input size."""
+
+        def fitted(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            return batch | {"image": fit_images(batch["image"], self.shape[:2], self._settings.fit)}
+
+        return ordered_batches(self.train, batch_size).map(fitted)
+
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The training images' mean (h, w, c) and each channel's deviation (c,), at least 1."""
         return self._statistics
@@ -93,13 +101,12 @@ class PreparedData:
     @cached_property
     def _statistics(self) -> tuple[np.ndarray, np.ndarray]:
         def sums(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-            images = fit_images(batch["image"], self.shape[:2], self._settings.fit)
-            pixels = tf.cast(images, tf.int32)
+            pixels = tf.cast(batch["image"], tf.int32)
             return tf.reduce_sum(pixels, 0), tf.reduce_sum(pixels * pixels, 0)
 
         totals = np.zeros((2, *self.shape), np.int64)
         batch_size = max(2**18 // (self.shape[0] * self.shape[1]), 1)
-        for part in ordered_batches(self.train, min(batch_size, 1024)).map(sums):
+        for part in self.fitted_train(min(batch_size, 1024)).map(sums):
             totals += np.stack(part)
         mean, mean_square = totals / self.train.count
         variance = mean_square.mean((0, 1)) - mean.mean((0, 1)) ** 2

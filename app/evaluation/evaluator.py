@@ -50,10 +50,10 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
         )
     first_run = runs[0].manifest() if runs else None
     protocols = settings.protocol or (first_run.protocols if first_run else (DEFAULT_PROTOCOL,))
-    source, data_settings = _open_data(settings, first_run)
+    source, data_settings = open_data(settings, first_run)
     candidates = [_candidate(model, source, data_settings, settings) for model in models]
 
-    images, notes = _choose_images(candidates[0].data, protocols[0], runs, settings)
+    images, notes = choose_images(candidates[0].data, protocols[0], runs, settings)
     notes += [_describe_foreign(model, source, settings) for model in models if not model.run]
     for note in notes:
         _log.info("%s", note)
@@ -78,7 +78,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
     return folder, results
 
 
-def _open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Source, DataSettings]:
+def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Source, DataSettings]:
     """The data that was asked for or else the run's, to be split as the run's was."""
     data = run.data if run else DataSettings()
     if settings.data is None and data.data == LOCAL_DATA:
@@ -140,7 +140,7 @@ def _candidate(
     )
 
 
-def _choose_images(
+def choose_images(
     data: PreparedData, protocol: str, runs: Sequence[Run], settings: EvaluationSettings
 ) -> tuple[Images, list[str]]:
     """The images to score, and notes on those that are left out."""

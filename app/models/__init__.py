@@ -24,8 +24,7 @@ def build_model(network: Network, task: Task) -> keras.Model:
         features = architecture.features(pixels, network, task)
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
-    initializer = getattr(architecture, "LOGITS_INITIALIZER", "glorot_uniform")
-    classifier = keras.layers.Dense(task.classes, kernel_initializer=initializer, name="logits")
-    logits = classifier(features)
+    options = getattr(architecture, "classifier_options", lambda _: {})(network)
+    logits = keras.layers.Dense(task.classes, name="logits", **options)(features)
     probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
     return keras.Model(pixels, probabilities, name=network.architecture)

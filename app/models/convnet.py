@@ -4,13 +4,13 @@ Each stage pools straight after its first convolution, as Keller Jordan's airben
 normalisation and activation, which are bound by memory, see a quarter of the pixels.
 """
 
+from typing import Any
+
 import keras
 import numpy as np
 
 from app.models.task import Task
 from app.recipes.networks import Convnet
-
-LOGITS_INITIALIZER = "zeros"
 
 # Larger inputs are halved until they fit, so the last stage sees the whole object at any size.
 _LARGEST_SIDE_OF_STAGES = 48
@@ -30,6 +30,10 @@ def features(pixels: keras.KerasTensor, network: Convnet, task: Task) -> keras.K
         x = _activate(keras.layers.MaxPooling2D(padding="same")(_convolve(x, width)))
         x = keras.layers.Add()([x, _activate(_convolve(x, width))])
     return keras.layers.Rescaling(_FEATURE_GAIN)(keras.layers.GlobalMaxPooling2D()(x))
+
+
+def classifier_options(network: Convnet) -> dict[str, Any]:
+    return {"kernel_initializer": "zeros"}
 
 
 def _convolve(x: keras.KerasTensor, filters: int, strides: int = 1) -> keras.KerasTensor:

@@ -1,13 +1,12 @@
 """A new classifier on a backbone that has already learned to see."""
 
+from typing import Any
+
 import keras
 
 from app.models.backbones import load_backbone
 from app.models.task import Task
 from app.recipes.networks import Pretrained
-
-# A random classifier would send noise back into the backbone.
-LOGITS_INITIALIZER = "zeros"
 
 _LUMA = [[0.299], [0.587], [0.114]]
 
@@ -27,6 +26,11 @@ def features(pixels: keras.KerasTensor, network: Pretrained, task: Task) -> kera
     x = _pooled(backbone.model(x))
     # Features of any backbone get one magnitude, so one learning rate suits them all.
     return keras.layers.BatchNormalization(momentum=0.8, center=False, scale=False)(x)
+
+
+def classifier_options(network: Pretrained) -> dict[str, Any]:
+    """A random classifier would send noise back into the backbone."""
+    return {"kernel_initializer": "zeros"}
 
 
 def _use_current_precision(backbone: keras.Model) -> None:

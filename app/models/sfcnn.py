@@ -1,5 +1,7 @@
 """SFCNN (Kumar and Sharma 2021): a filter pyramid in front of LeNet5."""
 
+from typing import Any
+
 import keras
 
 from app.layers import StackedFiltersConv
@@ -16,5 +18,10 @@ def features(pixels: keras.KerasTensor, network: Sfcnn, task: Task) -> keras.Ker
         gradient=network.gradient,
         interpolation=network.interpolation,
         name="pyramid",
+        **lenet5.first_weights(network),
     )
-    return lenet5.trunk(pyramid(lenet5.standardize(pixels, task)))
+    return lenet5.trunk(pyramid(lenet5.standardize(pixels, network, task)), network)
+
+
+def classifier_options(network: Sfcnn) -> dict[str, Any]:
+    return lenet5.first_weights(network)

@@ -1,26 +1,90 @@
 """SiCNN (Xu et al. 2014): tied columns of the network in Hinton et al. 2012."""
 
+from typing import Any
+
 import keras
 import numpy as np
 
-from app.layers import ResponseNormalization, TiedColumnsConv
+from app.layers import FastConv, ResponseNormalization, TiedColumnsConv
 from app.models.task import Task
 from app.recipes.networks import Sicnn
 
+# Deviations of cuda-convnet's first weights. Those that meet raw pixels must be tiny.
+_FIRST_LAYER_DEVIATION, _DEVIATION = 1e-4, 1e-2
+
 
 def features(pixels: keras.KerasTensor, network: Sicnn, task: Task) -> keras.KerasTensor:
-    # The mean image is subtracted, as published; the division suits Keras's initializers.
-    scale = 1 / task.pixel_std
+    scale = 1.0 if network.raw_pixels else 1 / task.pixel_std
     offset = -scale * np.broadcast_to(task.mean_image, task.input_shape)
-    columns = keras.layers.Rescaling(scale, offset.tolist(), name="standardize")(pixels)
+    standardized = keras.layers.Rescaling(scale, offset.tolist(), name="standardize")(pixels)
+    columns = [standardized] * len(network.columns)
     for depth, filters in enumerate(network.widths, start=1):
-        columns = TiedColumnsConv(
-            filters, network.kernel_size, network.column_sizes, network.flip, name=f"conv_{depth}"
-        )(columns)
+        columns = _convolve(columns, filters, depth, network)
         for layer in _after_convolution(depth, network):
             columns = [layer(column) for column in columns]
     flatten = keras.layers.Flatten()
     return keras.layers.Concatenate(name="columns")([flatten(column) for column in columns])
+
+
+def classifier_options(network: Sicnn) -> dict[str, Any]:
+    return _first_weights(network, _DEVIATION)
+
+
+def grow(model: keras.Model, single: keras.Model, network: Sicnn) -> None:
+    """Give `model` the filters and the classifier of its canonical column, trained as `single`.
+
+    The classifier starts at zero for the other columns, so both models give the same answers.
+    """
+    _copy_filters(single, model)
+    kernel, bias = single.get_layer("logits").get_weights()
+    kernels = np.zeros((len(network.columns), *kernel.shape), kernel.dtype)
+    kernels[_canonical(network)] = kernel
+    model.get_layer("logits").set_weights([np.concatenate(kernels), bias])
+
+
+def shrink(model: keras.Model, single: keras.Model, network: Sicnn) -> None:
+    """Give `single` the weights of `model`'s canonical column: the inverse of `grow`."""
+    _copy_filters(model, single)
+    kernel, bias = model.get_layer("logits").get_weights()
+    own = np.split(kernel, len(network.columns))[_canonical(network)]
+    single.get_layer("logits").set_weights([own, bias])
+
+
+def _copy_filters(source: keras.Model, target: keras.Model) -> None:
+    for layer in source.layers:
+        if isinstance(layer, TiedColumnsConv):
+            target.get_layer(layer.name).set_weights(layer.get_weights())
+
+
+def _canonical(network: Sicnn) -> int:
+    """The column of the canonical size or, if there is none, the nearest."""
+    return int(np.argmin(np.abs(np.subtract(network.column_sizes, network.kernel_size))))
+
+
+def _convolve(
+    columns: list[keras.KerasTensor], filters: int, depth: int, network: Sicnn
+) -> list[keras.KerasTensor]:
+    deviation = _FIRST_LAYER_DEVIATION if depth == 1 else _DEVIATION
+    if network.tied:
+        shape = (filters, network.kernel_size, network.column_sizes, network.flip)
+        options = _first_weights(network, deviation)
+        return TiedColumnsConv(*shape, name=f"conv_{depth}", **options)(columns)
+    return [
+        FastConv(
+            filters,
+            size,
+            padding="same",
+            name=f"conv_{depth}_{number}",
+            **_first_weights(network, deviation),
+        )(column)
+        for number, (size, column) in enumerate(zip(network.columns, columns, strict=True), start=1)
+    ]
+
+
+def _first_weights(network: Sicnn, deviation: float) -> dict[str, Any]:
+    if not network.raw_pixels:
+        return {}
+    return {"kernel_initializer": keras.initializers.RandomNormal(stddev=deviation)}
 
 
 def _after_convolution(depth: int, network: Sicnn) -> list[keras.Layer]:

@@ -1,16 +1,19 @@
 """The settings of each network. `architecture` names the file in `app/models` that builds it."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 from tyro.conf import Suppress
 
 from app.recipes.pixels import PixelScaling
+from app.recipes.rules import require
 from pipelines.errors import UserError
 
 # Far past any useful network, so that a slip of the keyboard does not fill the memory.
-_FILTERS, _PYRAMID_KERNEL, _COLUMN_KERNEL = ({"largest": limit} for limit in (1024, 512, 31))
+_FILTERS, _UNITS, _PYRAMID_KERNEL, _COLUMN_KERNEL = (
+    {"largest": limit} for limit in (1024, 4096, 512, 31)
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class LeNet5:
     """The SFCNN paper's baseline."""
 
     architecture: Suppress[Literal["lenet5"]] = "lenet5"
+    pytorch_defaults: bool = False
+    """Take pixels from -1 to 1 and PyTorch's first weights, which the published rates need."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Sfcnn:
     """How the stacks' maps are upscaled."""
     gradient: Literal["signed_max", "max", "exact"] = "signed_max"
     """How a gradient passes back through the upscaling."""
+    pytorch_defaults: bool = False
+    """Take pixels from -1 to 1 and PyTorch's first weights, which the published rates need."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,41 @@ class Sicnn:
     """Give each column a twin with mirrored filters."""
     response_normalization: bool = True
     """Normalise across channels after each pooling."""
+    tied: bool = True
+    """Share one set of filters among the columns. Otherwise each column learns its own."""
+    raw_pixels: bool = False
+    """As published, only subtract the mean image, and start from cuda-convnet's tiny weights.
+    Otherwise pixels are also divided by their deviation."""
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """The filter size of every column, flipped twins included."""
+        return self.column_sizes * (2 if self.flip else 1)
+
+    def canonical_column(self) -> Self:
+        """The baseline CNN that has the same filters."""
+        return replace(self, column_sizes=(self.kernel_size,), flip=False)
+
+
+@dataclass(frozen=True)
+class MaxoutNet:
+    """Three convolutions and a dense layer of maxout units, on whitened images."""
+
+    architecture: Suppress[Literal["maxout"]] = "maxout"
+    widths: tuple[int, int, int] = field(default=(96, 192, 192), metadata=_FILTERS)
+    """Units in each convolution. A unit is the larger of two filters' responses."""
+    dense_units: int = field(default=500, metadata=_UNITS)
+    """Units in the dense layer, of five pieces each."""
+    flip: bool = False
+    """Add a second column with the same filters, mirrored."""
+    input_dropout: float = 0.2
+    """Share of the whitened pixels that is dropped in training."""
+    dropout: float = 0.5
+    """Share of each hidden layer's outputs that is dropped in training."""
+
+    def __post_init__(self) -> None:
+        for flag, share in (("input-dropout", self.input_dropout), ("dropout", self.dropout)):
+            require(0 <= share < 1, flag, share, "at least 0 and below 1")
 
 
 @dataclass(frozen=True)
@@ -84,5 +126,5 @@ class Pretrained(PixelScaling):
 
 
 Network = Annotated[
-    LeNet5 | Sfcnn | Sicnn | Convnet | Pretrained, Field(discriminator="architecture")
+    LeNet5 | Sfcnn | Sicnn | MaxoutNet | Convnet | Pretrained, Field(discriminator="architecture")
 ]

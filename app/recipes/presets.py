@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from app.recipes.networks import Convnet, LeNet5, Pretrained, Sfcnn, Sicnn
+from app.recipes.incremental import Refining, Refitting
+from app.recipes.networks import Convnet, LeNet5, MaxoutNet, Pretrained, Sfcnn, Sicnn
 from app.recipes.settings import Hints, Recipe, Schedule, Sizes
 from pipelines.settings import Augmentation
 
@@ -10,10 +11,65 @@ DEFAULT_RECIPE = "sfcnn"
 
 _LENET_SIZES = Sizes(smallest=24, default=32, native_up_to=64, largest=224)
 _LENET_SCHEDULE = Schedule(epochs=15, batch_size=64, learning_rate=2e-3, label_smoothing=0.1)
-_COLUMN_SIZES = Sizes(smallest=8, default=32, native_up_to=48, largest=96)
-_COLUMN_SCHEDULE = Schedule(epochs=8, batch_size=128)
-_COLUMN_WIDTHS = (32, 32, 64)
-_COLUMN_HINTS = Hints(bfloat16_on_cpu=True)
+_LENET_PAPER_SCHEDULE = Schedule(
+    epochs=100,
+    batch_size=8,
+    optimizer="sgd",
+    learning_rate=1e-2,
+    weight_decay=1e-4,
+    warmup=0,
+    rate_drops=(0.04, 0.5),
+)
+
+_SICNN = Recipe(
+    "sicnn",
+    Sicnn(widths=(32, 32, 64)),
+    Sizes(smallest=8, default=32, native_up_to=48, largest=96),
+    Schedule(epochs=12, weight_decay=0.2, label_smoothing=0.1),
+    hints=Hints(bfloat16_on_cpu=True),
+)
+_SICNN_PAPER = replace(
+    _SICNN,
+    name="sicnn-paper",
+    network=Sicnn(raw_pixels=True),
+    schedule=Schedule(
+        epochs=280,
+        batch_size=128,
+        optimizer="sgd",
+        learning_rate=1e-3,
+        weight_decay=0.004,
+        warmup=0,
+        rate_drops=(240 / 280, 260 / 280),
+    ),
+)
+_REFITTING_PAPER = Refitting(classifier_epochs=28, classifier_weight_decay=0.004)
+
+# The whitening matrix grows with the fourth power of the side.
+_MAXOUT = Recipe(
+    "maxout",
+    MaxoutNet(widths=(16, 32, 32), dense_units=100, input_dropout=0.0, dropout=0.1),
+    Sizes(smallest=12, default=32, native_up_to=32, largest=48),
+    Schedule(epochs=8, label_smoothing=0.1),
+    hints=Hints(bfloat16_on_cpu=True),
+)
+# As in the authors' Pylearn2 configuration for unaugmented CIFAR-10
+_MAXOUT_PAPER = replace(
+    _MAXOUT,
+    name="maxout-paper",
+    network=MaxoutNet(),
+    schedule=Schedule(
+        epochs=785,
+        batch_size=128,
+        optimizer="sgd",
+        learning_rate=0.17,
+        convolution_rate=0.05,
+        weight_decay=0,
+        momentum=0.5,
+        momentum_rise=(250 / 785, 0.6),
+        warmup=0,
+        linear_decay=(500 / 785, 0.01),
+    ),
+)
 
 _PLAIN = Recipe(
     "plain",
@@ -25,27 +81,39 @@ _PLAIN = Recipe(
 )
 _JITTER = replace(_PLAIN, name="jitter", augmentation=replace(_PLAIN.augmentation, zoom=(0.5, 1.5)))
 
+
+def _column_family(sicnn: Recipe, refitting: Refitting) -> list[Recipe]:
+    """SiCNN, its baseline and its variants, which the paper trains alike."""
+    network, suffix = sicnn.network, sicnn.name.removeprefix("sicnn")
+    assert isinstance(network, Sicnn)
+    return [
+        replace(sicnn, name=f"cnn{suffix}", network=network.canonical_column()),
+        sicnn,
+        replace(sicnn, name=f"sicnn-untied{suffix}", network=replace(network, tied=False)),
+        replace(sicnn, name=f"sicnn-inc1{suffix}", incremental=Refining()),
+        replace(sicnn, name=f"sicnn-inc2{suffix}", incremental=refitting),
+    ]
+
+
+def _maxout_family(maxout: Recipe) -> list[Recipe]:
+    assert isinstance(maxout.network, MaxoutNet)
+    name = maxout.name.replace("maxout", "maxout-sicnn")
+    return [maxout, replace(maxout, name=name, network=replace(maxout.network, flip=True))]
+
+
 PRESETS = {
     recipe.name: recipe
     for recipe in (
         # Kumar and Sharma 2021
         Recipe("lenet5", LeNet5(), _LENET_SIZES, _LENET_SCHEDULE),
         Recipe("sfcnn", Sfcnn(), _LENET_SIZES, _LENET_SCHEDULE),
+        Recipe("lenet5-paper", LeNet5(pytorch_defaults=True), _LENET_SIZES, _LENET_PAPER_SCHEDULE),
+        Recipe("sfcnn-paper", Sfcnn(pytorch_defaults=True), _LENET_SIZES, _LENET_PAPER_SCHEDULE),
         # Xu, Xiao, Zhang, Yang and Zhang 2014
-        Recipe(
-            "cnn",
-            Sicnn(widths=_COLUMN_WIDTHS, column_sizes=(5,), flip=False),
-            _COLUMN_SIZES,
-            _COLUMN_SCHEDULE,
-            hints=_COLUMN_HINTS,
-        ),
-        Recipe(
-            "sicnn",
-            Sicnn(widths=_COLUMN_WIDTHS),
-            _COLUMN_SIZES,
-            _COLUMN_SCHEDULE,
-            hints=_COLUMN_HINTS,
-        ),
+        *_column_family(_SICNN, Refitting()),
+        *_maxout_family(_MAXOUT),
+        *_column_family(_SICNN_PAPER, _REFITTING_PAPER),
+        *_maxout_family(_MAXOUT_PAPER),
         # What a practitioner would try first
         _PLAIN,
         _JITTER,

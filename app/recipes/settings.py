@@ -6,17 +6,15 @@ from typing import Literal
 
 from tyro.conf import Suppress
 
-from app.recipes.networks import Network
+from app.recipes.incremental import Incremental, Refitting
+from app.recipes.networks import Network, Sicnn
+from app.recipes.rules import require
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
-
-def _require(holds: bool, setting: str, value: object, rule: str) -> None:
-    if not holds:
-        shown = " ".join(map(str, value)) or "empty" if isinstance(value, tuple) else value
-        raise UserError(f"--{setting.replace('_', '-')} must be {rule}, not {shown}.")
+_RAMP = "a share of the run, up to 1, and then a value from 0 to below 1"
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,12 @@ class Schedule:
     """Share of the run over which the rate rises from zero."""
     rate_drops: tuple[float, ...] | None = None
     """Shares of the run at which the rate is divided by ten. The default is a cosine decay."""
+    linear_decay: tuple[float, float] | None = None
+    """Instead of either, a share of the run and the share of the rate that is left by then."""
+    momentum_rise: tuple[float, float] | None = None
+    """A share of the run, and the momentum that SGD has reached by then."""
+    convolution_rate: float = 1.0
+    """Convolutions learn at this multiple of the rate."""
     label_smoothing: float = 0.0
     """Share of each label spread evenly over the classes."""
     class_weights: bool = False
@@ -54,13 +58,24 @@ class Schedule:
             "momentum": (0 <= self.momentum < 1, share),
             "warmup": (0 <= self.warmup < 1, share),
             "label_smoothing": (0 <= self.label_smoothing < 1, share),
+            "convolution_rate": (0 < self.convolution_rate < math.inf, "a number above 0"),
+            "linear_decay": (_is_ramp(self.linear_decay), _RAMP),
+            "momentum_rise": (_is_ramp(self.momentum_rise), _RAMP),
             "rate_drops": (
                 all(0 < drop < 1 for drop in self.rate_drops or ()),
                 "shares of the run, each between 0 and 1",
             ),
         }
         for setting, (holds, rule) in rules.items():
-            _require(holds, setting, getattr(self, setting), rule)
+            require(holds, setting, getattr(self, setting), rule)
+        if self.linear_decay and self.rate_drops is not None:
+            raise UserError("--rate-drops and --linear-decay exclude each other. Set one to None.")
+        if self.momentum_rise and self.optimizer != "sgd":
+            raise UserError("--momentum-rise needs --optimizer sgd. Otherwise set it to None.")
+
+
+def _is_ramp(ramp: tuple[float, float] | None) -> bool:
+    return ramp is None or (0 < ramp[0] <= 1 and 0 <= ramp[1] < 1)
 
 
 @dataclass(frozen=True)
@@ -99,30 +114,44 @@ class Recipe:
     schedule: Schedule = Schedule()
     augmentation: Augmentation = field(default_factory=Augmentation)
     hints: Suppress[Hints] = Hints()
+    incremental: Incremental = None
 
     def __post_init__(self) -> None:
         # A network's whole numbers count or measure things. Its layers check the rest.
         for setting in fields(self.network):
             value = getattr(self.network, setting.name)
-            _require(value != (), setting.name, value, "at least one value")
+            require(value != (), setting.name, value, "at least one value")
             numbers = value if isinstance(value, tuple) else (value,)
             positive = all(number >= 1 for number in numbers if type(number) is int)
-            _require(positive, setting.name, value, "at least 1")
+            require(positive, setting.name, value, "at least 1")
             if largest := setting.metadata.get("largest"):
                 fits = all(number <= largest for number in numbers if number is not None)
-                _require(fits, setting.name, value, f"at most {largest:,}")
+                require(fits, setting.name, value, f"at most {largest:,}")
         self.check_batch_size()
+        if self.incremental and not (isinstance(self.network, Sicnn) and self.network.tied):
+            raise UserError(f"{self.name} builds its columns from one, so they must be --tied.")
+
+    @property
+    def total_epochs(self) -> int:
+        """The schedule's, and any that follow for the classifier alone."""
+        epochs = self.schedule.epochs
+        return sum(self.incremental.stages(epochs)) if self.incremental else epochs
+
+    @property
+    def start_from(self) -> str | None:
+        """The run that has already trained the first stage."""
+        return self.incremental.start_from if isinstance(self.incremental, Refitting) else None
 
     def check_batch_size(self, devices: int = 1) -> None:
         size, smallest = self.schedule.batch_size, self.hints.smallest_batch * devices
         where = f" on {devices} devices" if devices > 1 else ""
         rule = f"at least {smallest} for the recipe {self.name}{where}"
-        _require(size >= smallest, "batch_size", size, rule)
+        require(size >= smallest, "batch_size", size, rule)
 
     def check_image_size(self, side: int | None) -> None:
         low, high = self.sizes.smallest, self.sizes.largest
         rule = f"from {low} to {high} for the recipe {self.name}"
-        _require(side is None or low <= side <= high, "image_size", side, rule)
+        require(side is None or low <= side <= high, "image_size", side, rule)
 
     def input_size(self, native: tuple[int, int] | None, side: int | None) -> tuple[int, int]:
         """The model's height and width, given the images' own and the side that was asked for."""

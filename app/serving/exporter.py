@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from app.layers.folding import multiplications
 from app.models.loading import load_keras
+from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained
 from app.runs import ExportSettings, Manifest, Run
 from app.serving.catalog import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard, find_export
@@ -77,6 +78,9 @@ def _without_paths(manifest: Manifest) -> Manifest:
     network = recipe.network
     if isinstance(network, Pretrained) and "://" not in network.backbone:
         recipe = replace(recipe, network=replace(network, backbone=Path(network.backbone).name))
+    if recipe.start_from and isinstance(recipe.incremental, Refitting):
+        named = replace(recipe.incremental, start_from=Path(recipe.start_from).name)
+        recipe = replace(recipe, incremental=named)
     return replace(manifest, data=data, recipe=recipe, export=ExportSettings())
 
 

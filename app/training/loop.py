@@ -22,8 +22,8 @@ from app.training.checkpoints import Checkpoint, History, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
 from app.training.errors import DivergedError, out_of_memory_explained
+from app.training.incremental import IncrementalTrainer
 from app.training.trainer import Trainer, batch_size_for
-from app.training.validation import validator
 from pipelines.prepared import PreparedData
 
 COLUMNS = ("epoch", "loss", "accuracy", "val_loss", "val_accuracy", "seconds", "images_per_second")
@@ -51,7 +51,8 @@ def fit(
             and set `model.stop_training`. There are no batch hooks: steps never return to Python.
         start_epoch: Epochs that the model has already had. A checkpoint overrides it.
         stop_epoch: Pause after this many. The learning rate follows the whole schedule, so a
-            later call with the same checkpoint folder ends as one unbroken call would.
+            later call with the same checkpoint folder ends as one unbroken call would. A
+            classifier's further epochs come with the schedule's last.
         checkpoint_folder: Where to save after each epoch, and to continue from.
         history_path: A CSV file to keep up to date.
 
@@ -61,22 +62,23 @@ def fit(
     cluster = join_cluster()
     hardware = find_hardware()
     execution = choose_execution(hardware, recipe.hints, precision)
-    epochs = recipe.schedule.epochs
-    stop_epoch = epochs if stop_epoch is None else min(stop_epoch, epochs)
+    epochs = recipe.total_epochs
+    if stop_epoch is None or stop_epoch >= recipe.schedule.epochs:
+        stop_epoch = epochs
     hooks = keras.callbacks.CallbackList(list(callbacks) if cluster.is_chief else [], model=model)
     hooks.set_params({"epochs": stop_epoch, "verbose": 0})
 
     with out_of_memory_explained(), cluster.watching_peers():
-        trainer = Trainer(model, recipe, data, seed, execution, cluster)
+        kind = IncrementalTrainer if recipe.incremental else Trainer
+        trainer = kind(model, recipe, data, seed, execution, cluster)
         _announce(model, recipe, data, hardware, execution, cluster)
-        validate = validator(model, data.validation, recipe.schedule.batch_size)
         history: History = []
         model.stop_training = False
         if stored := cluster.from_chief(stored_checkpoint(checkpoint_folder)):
             checkpoint = Checkpoint.from_bytes(stored, checkpoint_folder)
-            trainer.restore(checkpoint.values)
             history, model.stop_training = checkpoint.history, checkpoint.stopped
             start_epoch = int(history[-1]["epoch"])
+            trainer.restore(checkpoint.values, start_epoch)
             _log.info("Resuming after epoch %d of %d.", start_epoch, epochs)
             if cluster.is_chief:
                 _write_history(history, history_path)
@@ -91,7 +93,7 @@ def fit(
             _check_finite([logs["loss"]], epoch, recipe, execution)
             with cluster.together():
                 if cluster.is_chief:
-                    logs |= validate()
+                    logs |= trainer.validate()
                     _check_finite(
                         [logs["val_loss"], *model.get_weights()], epoch, recipe, execution
                     )

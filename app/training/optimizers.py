@@ -13,6 +13,8 @@ import tensorflow as tf
 from app.recipes import Schedule
 
 Gradients = Sequence[tf.Tensor]
+Rates = Sequence[tf.Tensor]
+"""One for each weight."""
 
 
 def _state(initial: tf.Tensor | float) -> tf.Variable:
@@ -33,7 +35,7 @@ class AdamW:
         self._squares = [_state(tf.zeros(weight.shape)) for weight in weights]
         self.variables = [self._updates, *self._means, *self._squares]
 
-    def apply(self, gradients: Gradients, rate: tf.Tensor) -> None:
+    def apply(self, gradients: Gradients, rates: Rates) -> None:
         self._updates.assign_add(1.0)
         shared = {
             "beta1_power": tf.pow(self._beta_1, self._updates),
@@ -41,15 +43,13 @@ class AdamW:
             "beta1": tf.constant(self._beta_1, tf.float32),
             "beta2": tf.constant(self.BETA_2),
             "epsilon": tf.constant(self.EPSILON),
-            "lr": rate,
         }
-        kept = 1 - rate * self._decay
-        slots = zip(self._weights, gradients, self._means, self._squares, strict=True)
-        for weight, gradient, mean, square in slots:
+        slots = zip(self._weights, gradients, rates, self._means, self._squares, strict=True)
+        for weight, gradient, rate, mean, square in slots:
             if self._decay and weight.ndim > 1:
-                weight.value.assign(weight.value * kept)
+                weight.value.assign(weight.value * (1 - rate * self._decay))
             tf.raw_ops.ResourceApplyAdam(
-                var=weight.handle, m=mean.handle, v=square.handle, grad=gradient, **shared
+                var=weight.handle, m=mean.handle, v=square.handle, grad=gradient, lr=rate, **shared
             )
 
 
@@ -58,13 +58,15 @@ class Sgd:
 
     def __init__(self, weights: Sequence[keras.Variable], schedule: Schedule) -> None:
         self._weights = weights
-        self._momentum = schedule.momentum
+        self.momentum = _state(float(schedule.momentum))
+        """Follows from the epoch, so no checkpoint holds it."""
         self._decay = schedule.weight_decay
         self.variables = [_state(tf.zeros(weight.shape)) for weight in weights]
 
-    def apply(self, gradients: Gradients, rate: tf.Tensor) -> None:
-        momentum = tf.constant(self._momentum, tf.float32)
-        for weight, gradient, total in zip(self._weights, gradients, self.variables, strict=True):
+    def apply(self, gradients: Gradients, rates: Rates) -> None:
+        momentum = self.momentum.read_value()
+        slots = zip(self._weights, gradients, rates, self.variables, strict=True)
+        for weight, gradient, rate, total in slots:
             decayed = gradient + self._decay * weight.value if self._decay else gradient
             tf.raw_ops.ResourceApplyMomentum(
                 var=weight.handle, accum=total.handle, lr=rate, grad=decayed, momentum=momentum

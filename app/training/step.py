@@ -6,8 +6,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.layers.base_conv import BaseConv
 from app.recipes import Schedule
-from app.training.optimizers import OPTIMIZERS, Gradients, LossScale
+from app.training.optimizers import OPTIMIZERS, Gradients, LossScale, Sgd
 
 
 def logits_of(model: keras.Model) -> keras.Model:
@@ -54,6 +55,12 @@ class TrainingStep:
         self._strategy = tf.distribute.get_strategy()
         self._network = logits_of(model)
         self._weights = self._network.trainable_variables
+        self._of_convolutions = {
+            id(weight)
+            for layer in model._flatten_layers()
+            if isinstance(layer, BaseConv | keras.layers.Conv2D | keras.layers.DepthwiseConv2D)
+            for weight in layer.weights
+        }
         self._schedule = schedule
         self._class_weights = class_weights
         self._optimizer = OPTIMIZERS[schedule.optimizer](self._weights, schedule)
@@ -68,6 +75,10 @@ class TrainingStep:
         """All that a checkpoint must hold, batch statistics and dropout's seeds included."""
         self.one = tf.function(self._one, autograph=False)
         self.many = tf.function(self._many, autograph=False)
+
+    def set_momentum(self, momentum: float) -> None:
+        if isinstance(self._optimizer, Sgd):
+            self._optimizer.momentum.assign(momentum)
 
     def _one(self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         """Return the loss and the accuracy of the global batch."""
@@ -130,8 +141,11 @@ class TrainingStep:
         return [tf.stack([loss, right / batch_size]), *map(tf.convert_to_tensor, gradients)]
 
     def _update(self, gradients: Gradients, rate: tf.Tensor) -> None:
+        slowed = rate * self._schedule.convolution_rate
+        rates = [slowed if id(each) in self._of_convolutions else rate for each in self._weights]
+
         def apply(gradients: Gradients) -> None:
-            self._optimizer.apply(gradients, rate)
+            self._optimizer.apply(gradients, rates)
             for weight in self._weights:
                 if weight.constraint is not None:
                     weight.assign(weight.constraint(weight))

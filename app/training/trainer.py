@@ -2,20 +2,20 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from app.models import Task, build_model
-from app.recipes import Recipe
+from app.recipes import Recipe, Schedule
+from app.training.building import build
 from app.training.cluster import Cluster
 from app.training.devices import Execution
-from app.training.errors import out_of_memory_explained
-from app.training.schedules import learning_rates
+from app.training.schedules import learning_rates, momentum
 from app.training.step import TrainingStep
+from app.training.validation import validator
+from app.training.variables import copy_values, restore, values_of
 from pipelines.batches import TrainingBatches
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
@@ -25,15 +25,14 @@ from pipelines.progress import track
 _SECONDS_PER_CALL = 0.5
 
 
-def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
-    """The recipe's untrained network, in float32 and on one device."""
-    return _build(recipe, data, seed, "float32")
-
-
 def balanced_weights(class_counts: Sequence[int]) -> np.ndarray:
     """Weights under which every class adds equally to the loss. The mean image weighs 1."""
     counts = np.asarray(class_counts)
     return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+
+
+def class_weights(schedule: Schedule, data: PreparedData) -> np.ndarray | None:
+    return balanced_weights(data.train.class_counts) if schedule.class_weights else None
 
 
 def batch_size_for(recipe: Recipe, data: PreparedData, cluster: Cluster) -> int:
@@ -72,16 +71,17 @@ class Trainer:
         self._model = self._working = model
         self._cluster = cluster
         self._steps_per_call = 1
-        weights = balanced_weights(data.train.class_counts)
+        self._last_epoch = recipe.total_epochs
+        self.validate = validator(model, data.validation, recipe.schedule.batch_size)
         with cluster.strategy.scope():
             if execution.precision != "float32" or cluster.replicas > 1:
-                self._working = _build(recipe, data, seed, execution.policy)
-                _assign(self._working.variables, _values(model.variables))
+                self._working = build(recipe, data, seed, execution.policy)
+                copy_values(model.variables, self._working.variables)
             self._step = TrainingStep(
                 self._working,
                 self._schedule,
                 xla=execution.xla,
-                class_weights=weights if self._schedule.class_weights else None,
+                class_weights=class_weights(self._schedule, data),
             )
         # Compile now, by taking no steps, so that the first epoch's speed is that of its steps.
         batches = iter(self._batches.epoch(0, cluster.worker, cluster.workers))
@@ -95,10 +95,11 @@ class Trainer:
         """Train on every batch of an epoch, counted from 0, or until the loss is not finite."""
         steps, batch_size = self._batches.steps_per_epoch, self._schedule.batch_size
         rates = learning_rates(self._schedule, epoch, steps)
+        self._step.set_momentum(momentum(self._schedule, epoch))
         totals = tf.zeros(2, tf.float64)
         started = time.perf_counter()
         batches = iter(self._batches.epoch(epoch, self._cluster.worker, self._cluster.workers))
-        title = f"Epoch {epoch + 1}/{self._schedule.epochs}"
+        title = f"Epoch {epoch + 1}/{self._last_epoch}"
         with track(title, steps * batch_size) as advance:
             while len(rates) and np.isfinite(totals[0]):
                 now, rates = np.split(rates, [self._steps_per_call])
@@ -119,46 +120,12 @@ class Trainer:
         }
 
     def state(self) -> list[np.ndarray]:
-        return _values(self._step.variables)
+        return values_of(self._step.variables)
 
-    def restore(self, state: Sequence[np.ndarray]) -> None:
-        variables = self._step.variables
-        if [value.shape for value in state] != [tuple(each.shape) for each in variables]:
-            raise UserError(
-                "The checkpoint does not fit this network, optimizer and precision. Resume with "
-                "the settings and the version of scaleproof that began the run, or start anew."
-            )
-        _assign(variables, state)
+    def restore(self, state: Sequence[np.ndarray], epochs_done: int) -> None:
+        restore(self._step.variables, state)
         self._publish()
 
     def _publish(self) -> None:
         if self._working is not self._model:
-            _assign(self._model.variables, _values(self._working.variables))
-
-
-def _build(recipe: Recipe, data: PreparedData, seed: int, policy: str) -> keras.Model:
-    task = Task(data.shape, len(data.class_names), *data.statistics())
-    keras.utils.set_random_seed(seed)
-    with _dtype_policy(policy), out_of_memory_explained():
-        return build_model(recipe.network, task)
-
-
-@contextmanager
-def _dtype_policy(policy: str) -> Iterator[None]:
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(policy)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(before)
-
-
-def _values(variables: Sequence[keras.Variable | tf.Variable]) -> list[np.ndarray]:
-    return [variable.numpy() for variable in variables]
-
-
-def _assign(
-    variables: Sequence[keras.Variable | tf.Variable], values: Sequence[np.ndarray]
-) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+            copy_values(self._working.variables, self._model.variables)

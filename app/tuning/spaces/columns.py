@@ -23,6 +23,8 @@ class Columns(Space):
     def network_dimensions(self) -> list[Dimension]:
         asked, given = self.narrowing, self._given
         canonical = self._fitting(asked.try_kernel_sizes, (*_CANONICAL_SIZES, given.kernel_size))
+        if not given.tied:  # there are no canonical filters
+            canonical = (given.kernel_size,)
         sizes = self._fitting(asked.try_column_sizes, (*_COLUMN_SIZES, *given.column_sizes))
         counts = choices(asked.try_columns, (*_COLUMNS, len(given.column_sizes)))
         if not (columns := subsets(sizes, counts)):
@@ -48,8 +50,10 @@ class Columns(Space):
         )
 
     def stand_in(self, values: Values) -> tuple[Sicnn, int]:
-        """Columns share their weights, so only their number counts, in the last layer."""
+        """Tied columns share their weights, so only their number counts, in the last layer."""
         network = self.network_for(values)
+        if not network.tied:
+            return network, 0
         alike = (network.kernel_size,) * len(network.column_sizes)
         return replace(network, column_sizes=alike), 0
 

@@ -46,10 +46,11 @@ def layer_gradients(layer, images, upstream):
     def outputs(images, *weights):
         if keras.backend.backend() == "torch":  # its stateless scope copies the weights
             return _joined(layer(images))
-        return _joined(layer.stateless_call(weights, [], images)[0])
+        return _joined(layer.stateless_call(weights, layer.non_trainable_variables, images)[0])
 
-    weights = [w.value for w in layer.weights] if keras.backend.backend() == "torch" else None
-    return gradients(outputs, [images, *(weights or layer.get_weights())], upstream)
+    is_torch = keras.backend.backend() == "torch"
+    weights = [w.value if is_torch else w.numpy() for w in layer.trainable_weights]
+    return gradients(outputs, [images, *weights], upstream)
 
 
 def randomize(layer, seed=0):

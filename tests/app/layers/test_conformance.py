@@ -16,9 +16,11 @@ import pytest
 import app.layers
 from app.layers import (
     FastConv,
+    Maxout,
     ResponseNormalization,
     StackedFiltersConv,
     TiedColumnsConv,
+    Whitening,
     for_inference,
 )
 from app.layers.base_conv import BaseConv
@@ -27,6 +29,8 @@ from tests.app.layers.backend import assert_close, layer_gradients, noise, rando
 # No argument has its default, so that one left out of a config shows.
 ARGUMENTS = {
     FastConv: {"filters": 3, "kernel_size": (9, 7), "strides": (1, 2), "padding": 2},
+    Maxout: {"pieces": 3, "pool_size": 3, "strides": 2},
+    Whitening: {"scale": 20.0, "bias": 0.5},
     ResponseNormalization: {"size": 3, "alpha": 0.1, "beta": 0.6},
     StackedFiltersConv: {
         "filters": 2,
@@ -90,7 +94,7 @@ def test_symbolic_shapes_are_the_real_ones(kind):
     assert make(kind).compute_output_shape(IMAGES.shape) == layer.compute_output_shape(IMAGES.shape)
 
 
-@every_layer
+@pytest.mark.parametrize("kind", [kind for kind in ARGUMENTS if kind is not Whitening])
 def test_a_default_of_channels_first_is_refused_but_spoils_no_saved_layer(kind, request):
     layer = make(kind)
     model, upstream = model_of(layer), np.ones(1, "float32")
@@ -124,7 +128,7 @@ def test_two_inputs_can_share_a_layer_if_their_channels_agree(kind):
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch.compile takes minutes")
 def test_a_sequential_model_of_all_layers_learns_the_same_when_compiled():
     def trained(jit_compile):
-        layers = [*map(make, (StackedFiltersConv, ResponseNormalization, FastConv))]
+        layers = [*map(make, (StackedFiltersConv, ResponseNormalization, FastConv, Maxout))]
         layers += [TiedColumnsConv(2, column_sizes=(3,)), keras.layers.Concatenate()]
         layers += [keras.layers.GlobalAveragePooling2D()]
         model = keras.Sequential([keras.Input(IMAGES.shape[1:]), *layers])
@@ -148,7 +152,9 @@ def test_mixed_precision(kind, dtype):
     full = model_of(make(kind))
     assert_close(outputs, full(IMAGES), tolerance=0.1 if dtype == "bfloat16" else 0.02)
     upstream = noise(1, *outputs.shape)
-    pairs = (layer_gradients(model, IMAGES, upstream) for model in (mixed, full))
+    # Rounded alike, so that both find the same maxima.
+    images = keras.ops.convert_to_numpy(keras.ops.cast(keras.ops.cast(IMAGES, dtype), "float32"))
+    pairs = (layer_gradients(model, images, upstream) for model in (mixed, full))
     for ours, exact in zip(*pairs, strict=True):
         ours, exact = (keras.ops.convert_to_numpy(each) for each in (ours, exact))
         assert np.linalg.norm(ours - exact) < 0.1 * np.linalg.norm(exact)

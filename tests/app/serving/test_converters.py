@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from app.models import Task, build_model
-from app.recipes.networks import Sfcnn, Sicnn
+from app.recipes.networks import MaxoutNet, Sfcnn, Sicnn
 from app.serving import catalog
 from app.serving.converters import CONVERTERS
 from app.serving.exporter import export_run
@@ -15,8 +15,13 @@ from pipelines.errors import UserError
 
 @pytest.mark.parametrize(
     ("network", "side"),
-    [(Sfcnn(), 32), (Sfcnn(), 64), (Sicnn(widths=(4, 4), column_sizes=(3, 7)), 32)],
-    ids=["sfcnn", "sfcnn with spectral kernels", "sicnn"],
+    [
+        (Sfcnn(), 32),
+        (Sfcnn(), 64),
+        (Sicnn(widths=(4, 4), column_sizes=(3, 7)), 32),
+        (MaxoutNet((2, 2, 2), 4, flip=True), 12),
+    ],
+    ids=["sfcnn", "sfcnn with spectral kernels", "sicnn", "maxout"],
 )
 @pytest.mark.parametrize("format", CONVERTERS)
 def test_the_file_matches_keras_beside_a_whole_saved_model(

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from app.recipes import PRESETS, Schedule
-from app.training import DivergedError, OutOfMemoryError, fit, new_model, trainer
+from app.training import DivergedError, OutOfMemoryError, building, fit, new_model
 from app.training.loop import COLUMNS
 from app.workflow import prepare_data
 from pipelines.errors import UserError
@@ -35,7 +35,7 @@ def stateful_network(network, task):
 @pytest.fixture(scope="module")
 def data(tiny_npz):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer, "build_model", stateful_network)
+        patch.setattr(building, "build_model", stateful_network)
         yield prepare_data(RECIPE, DataSettings(str(tiny_npz)))
 
 

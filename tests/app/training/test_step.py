@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import log_softmax, softmax
 
+from app.layers import FastConv
 from app.recipes import Schedule
 from app.training import TrainingStep
 from app.training.optimizers import LossScale
@@ -78,6 +79,25 @@ def test_loss_has_smoothing_class_weights_and_penalties():
     balanced = np.mean([each[label == LABELS].mean() for label in range(3)])
     expected = [balanced + 0.01 * (START[0] ** 2).sum(), (logits.argmax(1) == LABELS).mean()]
     np.testing.assert_allclose(take(step, [0.1])[0], expected, rtol=1e-5)
+
+
+def test_convolutions_take_their_share_of_the_rate_and_the_momentum_can_change():
+    def changes(convolution_rate, momentum):
+        keras.utils.set_random_seed(0)
+        images = keras.Input((2, 2, 1))
+        maps = keras.layers.Flatten()(FastConv(2, 2)(images))
+        model = keras.Model(images, keras.layers.Dense(3, name="logits")(maps))
+        before = model.get_weights()
+        schedule = Schedule(batch_size=6, optimizer="sgd", convolution_rate=convolution_rate)
+        step = TrainingStep(model, schedule)
+        take(step, [0.0])
+        step.set_momentum(momentum)
+        take(step, [0.1])
+        return [after - start for after, start in zip(model.get_weights(), before, strict=True)]
+
+    pairs = zip(changes(0.25, 0.5), changes(1, 0), (0.25, 0.25, 1, 1), strict=True)
+    for found, plain, share in pairs:
+        np.testing.assert_allclose(found, 1.5 * share * plain, atol=1e-6)
 
 
 def test_constraints_hold_after_a_step():

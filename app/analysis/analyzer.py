@@ -1,0 +1,35 @@
+"""`analyze`: the studies that suit a run's network, and their page."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from app.analysis import columns, feature_maps, invariance, probabilities, stacks
+from app.analysis.settings import AnalysisSettings
+from app.analysis.subject import Finding, Subject
+from app.evaluation.page import write_page
+from app.recipes.networks import Network, Sfcnn, Sicnn
+from pipelines.settings import Shape
+
+Study = Callable[[Subject], Finding]
+
+
+def analyze(settings: AnalysisSettings) -> tuple[Path, list[Finding]]:
+    """Write `RUN/analysis/`. Returns its page too."""
+    subject = Subject(settings)
+    subject.folder.mkdir(exist_ok=True)
+    studies = studies_for(subject.own.manifest.recipe.network, subject.data.shape)
+    findings = [study(subject) for study in studies]
+    page = subject.folder / "report.html"
+    write_page(page, "analysis.html", "app.analysis", subject=subject, findings=findings)
+    return page, findings
+
+
+def studies_for(network: Network, shape: Shape) -> list[Study]:
+    studies: list[Study] = []
+    if isinstance(network, Sfcnn):
+        studies += [stacks.filters, stacks.maps, stacks.ablation]
+    if invariance.applies_to(network, shape):
+        studies += [invariance.study, feature_maps.study]
+    if isinstance(network, Sicnn) and network.tied and len(network.columns) > 1:
+        studies += [columns.favourites, columns.responses]
+    return [*studies, probabilities.study]

@@ -1,0 +1,167 @@
+"""Which sizes each column responds to: Figures 5 and 6 of Xu et al. 2014.
+
+The paper pictures one filter. Each study here also measures all of them, since one can be luck.
+"""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from app.analysis.pictures import mosaic, show
+from app.analysis.subject import SIZES, Finding, Subject
+from app.evaluation.predictions import batch_size_for, classifier
+from app.evaluation.style import COLOURS, figure, series
+from app.evaluation.tables import percent, write_csv
+from app.recipes.networks import Sicnn
+from pipelines.batches import ordered_batches
+from pipelines.progress import track
+from pipelines.protocols import PROTOCOLS
+
+_CROPS = PROTOCOLS["center-crops"]
+_MOSAIC_SIDE, _COUNTED = 4, 100
+_IMAGES_OF_A_FILTER = 10
+
+
+def favourites(subject: Subject) -> Finding:
+    network = _network(subject)
+    peaks = _peaks_on_crops(subject)
+    ranked = np.argsort(-peaks.reshape(-1, *peaks.shape[2:]), axis=0, kind="stable")[:_COUNTED]
+    scale_numbers, image_numbers = np.divmod(ranked, peaks.shape[1])
+    is_excited = peaks[scale_numbers, image_numbers, *np.indices(peaks.shape[2:])] > 0
+    counts = np.stack([(is_excited & (scale_numbers == at)).sum(0) for at in range(len(peaks))])
+    table = pd.DataFrame(
+        [
+            (number, network.columns[column], _is_flipped(network, column), scale, count)
+            for (number, column, at), count in np.ndenumerate(counts.transpose(2, 1, 0))
+            for scale in [_CROPS.scales[at]]
+        ],
+        columns=["filter", "column_size", "flipped", "scale", "images"],
+    )
+    write_csv(table, subject.folder / "favourites.csv")
+
+    chosen, sizes = _chosen_filter(subject), len(network.column_sizes)
+    own = _shares(table[table["filter"] == chosen])
+    rows, path = len(network.columns) // sizes, subject.folder / "favourites.png"
+    with figure(path, height=rows * min(10 / sizes, 3.3) + 2.2) as drawing:
+        grid = drawing.subplots(rows + 1, sizes, squeeze=False, height_ratios=[2] * rows + [1])
+        for column, axes in enumerate(grid[:rows].flat):
+            top = np.s_[: _MOSAIC_SIDE**2, column, chosen]
+            views = subject.pixels(image_numbers[top].tolist(), _CROPS.views)
+            images = views[np.arange(len(views)), scale_numbers[top]]
+            show(axes, mosaic(images[is_excited[top]], _MOSAIC_SIDE))
+            flipped = ", flipped" * _is_flipped(network, column)
+            axes.set_title(_label(network.columns[column]) + flipped, loc="center")
+        for axes, size in zip(grid[-1], network.column_sizes, strict=True):
+            bars = axes.bar(own.columns, own.loc[size].fillna(0), color=COLOURS[0], width=0.6)
+            axes.bar_label(bars, fmt="{:.0%}")
+            axes.set(ylim=(0, 1.15), yticks=[], xlabel="Scale of the top images")
+    return Finding(
+        "The images that excite each column most",
+        f"Figure 5 of the SiCNN paper: filter {chosen} of the last layer, on "
+        f"{peaks.shape[0] * peaks.shape[1]:,} central crops. The bars count its top {_COUNTED} "
+        "images by scale, with flipped twins together, and the table does so for all filters. "
+        "Larger filters should favour larger scales.",
+        path,
+        _shares(table).map(percent).rename(index=_label).rename_axis("column").reset_index(),
+    )
+
+
+def responses(subject: Subject) -> Finding:
+    sizes = _network(subject).column_sizes
+    images, peaks = subject.enlarged, subject.on_enlarged(_peaks(subject))[:, :, : len(sizes)]
+    # Chosen over all sizes and columns, so that the choice favours no place for a peak.
+    best = np.argsort(-peaks.mean((1, 2)), axis=0, kind="stable")[:_IMAGES_OF_A_FILTER]
+    curves = peaks[best, :, :, np.arange(peaks.shape[-1])].reshape(-1, len(SIZES), len(sizes))
+    highest = curves.max(1, keepdims=True)
+    chosen = _chosen_filter(subject)
+    shown = {
+        "activation": curves[chosen],
+        "mean_relative_activation": (curves / np.where(highest > 0, highest, 1)).mean(0),
+    }
+    index = pd.MultiIndex.from_product([SIZES, sizes], names=["scale", "column_size"])
+    table = pd.DataFrame({name: values.ravel() for name, values in shown.items()}, index)
+    write_csv(table.reset_index(), subject.folder / "responses.csv")
+
+    path = subject.folder / "responses.png"
+    with figure(path, height=4.9) as drawing:
+        above, below = drawing.subfigures(2, 1, height_ratios=(1, 3.2))
+        strip = zip(above.subplots(1, len(SIZES)), images[best[0, chosen]], SIZES, strict=True)
+        for axes, picture, scale in strip:
+            show(axes, picture)
+            axes.set_xlabel(f"{scale}%")
+        one, all_filters = below.subplots(1, 2)
+        _plot_curves(one, shown["activation"], sizes)
+        one.set(title=f"Filter {chosen}, on this image", ylabel="Largest activation")
+        _plot_curves(all_filters, shown["mean_relative_activation"], sizes)
+        all_filters.set(title="All filters, on their own images", ylabel="Share of the peak")
+        all_filters.legend()
+    places = ([f"{SIZES[at]}%" for at in values.argmax(0)] for values in shown.values())
+    names = ("column", f"peak of filter {chosen}", "peak of all filters")
+    return Finding(
+        "Activation against object size",
+        "Figure 6 of the SiCNN paper: as an object grows, the columns should peak in turn, at the "
+        f"dashed lines. On the right, each filter is shown the {len(best)} of {len(images)} random "
+        "images that excite it most, and each curve is divided by its peak before the mean.",
+        path,
+        pd.DataFrame(zip(map(_label, sizes), *places, strict=True), columns=names),
+    )
+
+
+def _peaks(subject: Subject) -> Callable[[np.ndarray], np.ndarray]:
+    """From uint8 images to the largest value in each final map, (n, columns, filters)."""
+    model, network = subject.own.model, _network(subject)
+    shape = (len(network.columns), -1, network.widths[-1])
+    features_of = classifier(keras.Model(model.input, model.get_layer("logits").input))
+    return lambda images: features_of(images).reshape(len(images), *shape).max(axis=2)
+
+
+def _peaks_on_crops(subject: Subject) -> np.ndarray:
+    """(scales, images, columns, filters)."""
+    peaks_of, peaks = _peaks(subject), []
+    record_sets = subject.data.scaled(subject.images.split, _CROPS.name).values()
+    with track("Scanning the columns", sum(each.count for each in record_sets)) as advance:
+        for records in record_sets:
+            for batch in ordered_batches(records, batch_size_for(records.image_shape)):
+                peaks.append(peaks_of(batch["image"]))
+                advance(len(peaks[-1]))
+    return np.stack(np.split(np.concatenate(peaks), len(record_sets)))[:, subject.images.chosen]
+
+
+def _chosen_filter(subject: Subject) -> int:
+    """The one asked for, or a random one of those that respond to anything."""
+    if subject.settings.filter is not None:
+        return subject.settings.filter
+    images = subject.enlarged[: batch_size_for(subject.data.shape), 0]
+    active = np.flatnonzero(_peaks(subject)(images).max((0, 1)) > 0)
+    return int(subject.random().choice(active)) if len(active) else 0
+
+
+def _shares(table: pd.DataFrame) -> pd.DataFrame:
+    """The share of each scale in the top images, with a row for each column size."""
+    counts = table.pivot_table("images", "column_size", "scale", "sum")
+    return counts.div(counts.sum(axis=1), axis=0).rename(columns="{}%".format)
+
+
+def _plot_curves(axes: Axes, curves: np.ndarray, sizes: tuple[int, ...]) -> None:
+    for number, (size, curve) in enumerate(zip(sizes, curves.T, strict=True)):
+        axes.plot(SIZES, curve, label=_label(size), **series(number))
+        axes.axvline(SIZES[curve.argmax()], color=series(number)["color"], ls="--", lw=1)
+    axes.set_xlabel("Object size")
+    axes.xaxis.set_major_formatter("{x:g}%")
+
+
+def _network(subject: Subject) -> Sicnn:
+    network = subject.own.manifest.recipe.network
+    assert isinstance(network, Sicnn)
+    return network
+
+
+def _is_flipped(network: Sicnn, column: int) -> bool:
+    return column >= len(network.column_sizes)
+
+
+def _label(size: int) -> str:
+    return f"{size}x{size}"

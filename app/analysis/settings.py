@@ -1,0 +1,50 @@
+"""What `analyze` can be asked. Importing this does not import TensorFlow."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import Positional, arg
+
+from app.recipes.networks import Sicnn
+from app.recipes.rules import require
+from app.runs import Run
+from pipelines.errors import UserError
+
+
+@dataclass(frozen=True)
+class AnalysisSettings:
+    """Show what a run's stacks or columns learned, in RUN/analysis/."""
+
+    run: Annotated[Positional[Path], arg(metavar="RUN")]
+    """A folder that `train` or `tune` wrote."""
+    baseline: Path | None = None
+    """A run to show beside it, such as cnn beside sicnn."""
+    data: str | None = None
+    """Other images, or the run's own if they have moved."""
+    filter: int | None = None
+    """Which filter of the columns' last layer to picture, from 0. The default is a random one."""
+    seed: int = 0
+    """Seed for the choice of images and filters."""
+
+    def __post_init__(self) -> None:
+        require(self.seed >= 0, "seed", self.seed, "0 or more")
+        own, *others = (run.manifest() for run in self.runs)
+        for run in self.runs:
+            run.trained_model_path()
+        for other in others:
+            if (other.class_names, other.input_shape) != (own.class_names, own.input_shape):
+                raise UserError(
+                    f"{self.baseline} has other classes or another input size than {self.run}. "
+                    "Give a --baseline that was trained on the same data."
+                )
+        if self.filter is not None:
+            network = own.recipe.network
+            if not (isinstance(network, Sicnn) and network.tied and len(network.columns) > 1):
+                raise UserError(f"--filter needs tied columns, which {self.run} does not have.")
+            count = network.widths[-1]
+            require(0 <= self.filter < count, "filter", self.filter, f"from 0 to {count - 1}")
+
+    @property
+    def runs(self) -> list[Run]:
+        return [Run.open(folder) for folder in (self.run, self.baseline) if folder is not None]

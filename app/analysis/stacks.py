@@ -1,0 +1,114 @@
+"""What each stack of a filter pyramid learned, and what it is worth."""
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from app.analysis.pictures import as_pixels, show, show_signed
+from app.analysis.subject import Finding, Subject
+from app.evaluation.answers import ALL, UNSCALED
+from app.evaluation.plots import plot_by_scale
+from app.evaluation.predictions import Candidate, classifier
+from app.evaluation.scoring import score
+from app.evaluation.style import WIDTH, figure
+from app.evaluation.tables import percent, points, write_csv
+from app.layers import StackedFiltersConv
+
+_MOST_SHOWN = 8
+_WHOLE = "all stacks"
+
+
+def filters(subject: Subject) -> Finding:
+    pyramid, path = _pyramid(subject), subject.folder / "stack-filters.png"
+    shown = min(pyramid.filters, _MOST_SHOWN)
+    with figure(path, height=len(pyramid.factors) * WIDTH / max(shown, 6)) as drawing:
+        grid = drawing.subplots(len(pyramid.factors), shown, squeeze=False)
+        for row, kernel, name in zip(grid, pyramid.kernels, _names(pyramid), strict=True):
+            for number, axes in enumerate(row):
+                show(axes, as_pixels(kernel.numpy()[..., number]))
+            row[0].set_ylabel(name)
+    return Finding(
+        "Each stack's filters",
+        f"{shown} of each stack's {pyramid.filters} filters. Mid-grey is zero, and each filter is "
+        "stretched to full contrast.",
+        path,
+    )
+
+
+def maps(subject: Subject) -> Finding:
+    pyramid, path = _pyramid(subject), subject.folder / "stack-maps.png"
+    image = subject.enlarged[:1, 0]
+    standardized = subject.own.model.get_layer("standardize")(image.astype(np.float32))
+    before = [ops.convert_to_numpy(each)[0] for each in pyramid.stack_maps(standardized)]
+    after = np.split(ops.convert_to_numpy(pyramid(standardized))[0], len(before), axis=-1)
+    rows = []
+    for name, factor, small, large in zip(
+        _names(pyramid), pyramid.factors, before, after, strict=True
+    ):
+        rows += [(name, small, small), *[("upscaled", large, small)] * (factor > 1)]
+
+    shown = min(pyramid.filters, _MOST_SHOWN)
+    with figure(path, height=len(rows) * WIDTH / (max(shown, 6) + 1)) as drawing:
+        grid = drawing.subplots(len(rows), shown + 1, squeeze=False)
+        show(grid[0, 0], image[0])
+        for axes in grid[1:, 0]:
+            axes.axis("off")
+        for row, (name, values, original) in zip(grid[:, 1:], rows, strict=True):
+            for number, axes in enumerate(row):
+                show_signed(axes, values[..., number], np.abs(original[..., number]).max())
+            row[0].set_ylabel(f"{name}\n{values.shape[0]}x{values.shape[1]} map", fontsize=8.5)
+    return Finding(
+        "Each stack's maps, before and after upscaling",
+        "The maps of one random image. Red is above zero and blue below.",
+        path,
+    )
+
+
+def ablation(subject: Subject) -> Finding:
+    model, names = subject.own.model, _names(_pyramid(subject))
+    variants = {_WHOLE: model} | {
+        f"no {name}": without_stack(model, stack) for stack, name in enumerate(names)
+    }
+    candidates = [
+        Candidate(name, classifier(each), subject.data) for name, each in variants.items()
+    ]
+    protocol = subject.own.manifest.protocols[0]
+    (results,) = score(candidates, subject.images, [protocol])
+    table = results.scales[["model", "protocol", "scale", "accuracy"]]
+    table = table.merge(results.differences, how="left").rename(columns={"model": "stacks"})
+    write_csv(table, subject.folder / "stack-ablation.csv")
+
+    shown = pd.DataFrame({"stacks": list(variants)})
+    for scale, title in ((UNSCALED, "unscaled"), (ALL, "all scales")):
+        rows = table[table["scale"] == scale].reset_index()
+        gain, low, high = (rows[f"difference{end}"].map(points) for end in ("", "_low", "_high"))
+        change = (gain + " (" + low + " to " + high + ")").where(rows["stacks"] != _WHOLE, "")
+        shown = shown.assign(**{title: rows["accuracy"].map(percent), f"points, {title}": change})
+    return Finding(
+        "Accuracy when a stack is zeroed",
+        f"The same {len(subject.images.labels):,} images under {protocol}, with paired 95% "
+        "intervals and no retraining. A loss shows that the network relies on a stack, not that "
+        "it could not have done without it.",
+        plot_by_scale(results.scales, subject.folder / "stack-ablation.png"),
+        shown,
+    )
+
+
+def without_stack(model: keras.Model, stack: int) -> keras.Model:
+    """A copy in which that stack's maps are all zero."""
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    for weight in copy.get_layer("pyramid").kernels_and_biases()[stack]:
+        weight.assign(ops.zeros_like(weight))
+    return copy
+
+
+def _pyramid(subject: Subject) -> StackedFiltersConv:
+    return subject.own.model.get_layer("pyramid")
+
+
+def _names(pyramid: StackedFiltersConv) -> list[str]:
+    """Numbered, since two stacks may have filters of one size."""
+    kernels = enumerate(pyramid.kernels, start=1)
+    return [f"stack {number}: {each.shape[0]}x{each.shape[1]}" for number, each in kernels]

@@ -1,0 +1,107 @@
+"""What every study is given, and what it hands back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+
+from app.analysis.settings import AnalysisSettings
+from app.evaluation.evaluator import choose_images, open_data
+from app.evaluation.predictions import batch_size_for, use_full_precision
+from app.evaluation.settings import EvaluationSettings
+from app.models.loading import load_keras
+from app.runs import Manifest, Run
+from pipelines.errors import UserError
+from pipelines.prepared import prepare
+from pipelines.protocols import View
+from pipelines.rendering import render
+
+# From the whole image to its central half, in whole pixels on either side of a 32-pixel image.
+ENLARGEMENTS = tuple(View(keep=side / 32) for side in range(32, 15, -2))
+SIZES = tuple(view.scale for view in ENLARGEMENTS)
+
+_MOST_IN_SAMPLE = 500
+_VALUES_IN_SAMPLE = 2**24
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One section of the report."""
+
+    title: str
+    text: str
+    plot: Path | None = None
+    table: pd.DataFrame | None = None
+    """For people. The figures themselves are in a CSV file."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    name: str
+    manifest: Manifest
+    model: keras.Model
+
+
+class Subject:
+    """A run, perhaps a baseline, and images that neither has seen."""
+
+    def __init__(self, settings: AnalysisSettings) -> None:
+        use_full_precision()
+        runs = settings.runs
+        self.settings = settings
+        self.folder = runs[0].folder / "analysis"
+        self.models = [_trained(run, runs) for run in runs]
+        self.own = self.models[0]
+        manifest = self.own.manifest
+        asked = EvaluationSettings(tuple(run.folder for run in runs), settings.data)
+        source, data = open_data(asked, manifest)
+        if tuple(source.class_names) != manifest.class_names:
+            raise UserError(
+                f"The data's classes are not those of {settings.run}, in the same order. "
+                "Give the run's own data, or a folder with the same classes."
+            )
+        self.data = prepare(source, replace(data, fit=manifest.data.fit), manifest.input_shape)
+        self.images, self.notes = choose_images(self.data, manifest.protocols[0], runs, asked)
+
+    def random(self) -> np.random.Generator:
+        """The same stream for every study, so that none depends on which others run."""
+        return np.random.default_rng(self.settings.seed)
+
+    def pixels(self, numbers: Sequence[int], views: Sequence[View]) -> np.ndarray:
+        """These of the `images` under each view: (images, views, height, width, channels)."""
+        source = self.data.source
+        rows = source.catalog.iloc[self._rows[list(numbers)]]
+        shown = render(source, rows, self.data.shape, self.own.manifest.data.fit, views)
+        return np.array(list(shown))
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """The numbers of some random images; fewer if they are large."""
+        count = min(_MOST_IN_SAMPLE, max(_VALUES_IN_SAMPLE // int(np.prod(self.data.shape)), 5))
+        return self.random().permutation(len(self.images.labels))[:count]
+
+    @cached_property
+    def enlarged(self) -> np.ndarray:
+        """The sample at each of `SIZES`, the first of which is unscaled."""
+        return self.pixels(self.sample.tolist(), ENLARGEMENTS)
+
+    def on_enlarged(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The outputs of a function of a batch, as (sample, sizes, ...)."""
+        images, step = self.enlarged.reshape(-1, *self.data.shape), batch_size_for(self.data.shape)
+        parts = [function(images[start : start + step]) for start in range(0, len(images), step)]
+        return np.concatenate(parts).reshape(len(self.sample), len(SIZES), *parts[0].shape[1:])
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return pd.Index(self.data.source.catalog["name"]).get_indexer(self.images.sources)
+
+
+def _trained(run: Run, runs: Sequence[Run]) -> Trained:
+    is_distinct = len({each.name for each in runs}) == len(runs)
+    name = run.name if is_distinct or run is runs[0] else f"baseline {run.name}"
+    model = load_keras(run.trained_model_path(), "Restore the file, or train again.")
+    return Trained(name, run.manifest(), model)

@@ -1,0 +1,61 @@
+"""`--start-from`: a finished run as the first stage of another. No TensorFlow here."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from app.plans import Plan, deciding_flags, differences
+from app.recipes.incremental import Refitting
+from app.recipes.networks import Sicnn
+from app.runs import Run
+from pipelines.errors import UserError
+
+# What the second stage and the scoring decide for themselves.
+_FREE = ("recipe", "protocol", "precision", "column_sizes", "flip")
+
+
+def starting_from(folder: Path, plan: Plan) -> Plan:
+    """The plan with that run as its first stage, and so with that run's data and settings."""
+    recipe = plan.recipe
+    if not (isinstance(recipe.incremental, Refitting) and isinstance(recipe.network, Sicnn)):
+        raise UserError(f"The recipe {recipe.name} takes no --start-from. Use --recipe sicnn-inc2.")
+    if recipe.start_from == str(folder.absolute()):
+        return plan  # a run that is being resumed
+    earlier, column = _single_column(Run.open(folder))
+    recipe = replace(
+        recipe,
+        network=replace(column, column_sizes=recipe.network.column_sizes, flip=recipe.network.flip),
+        schedule=earlier.recipe.schedule,
+        augmentation=earlier.recipe.augmentation,
+        incremental=replace(recipe.incremental, start_from=str(folder.absolute())),
+    )
+    return replace(earlier, recipe=recipe, export=plan.export, precision=plan.precision)
+
+
+def first_stage(plan: Plan) -> Run:
+    """The run that `plan` starts from, if it was trained as `plan` says its first stage is."""
+    run = Run.open(Path(plan.recipe.start_from or ""))
+    stored = deciding_flags(_single_column(run)[0])
+    asked = {
+        flag: value
+        for flag, value in deciding_flags(plan).items()
+        if flag in stored and flag not in _FREE
+    }
+    if differing := differences(asked, stored, "run"):
+        raise UserError(
+            f"Cannot start from {run.folder} with other settings: {'; '.join(differing)}. "
+            "Leave those flags out. The --classifier flags set the training that is left."
+        )
+    return run
+
+
+def _single_column(run: Run) -> tuple[Plan, Sicnn]:
+    plan = Plan.of(run.manifest())
+    network = plan.recipe.network
+    is_single = isinstance(network, Sicnn) and network == network.canonical_column()
+    if not (isinstance(network, Sicnn) and is_single and network.tied) or plan.recipe.incremental:
+        raise UserError(
+            f"{run.folder} is a run of {plan.recipe.name}. --start-from takes a run of cnn or "
+            "cnn-paper, with its one column."
+        )
+    run.trained_model_path()
+    return plan, network

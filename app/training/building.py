@@ -1,0 +1,50 @@
+"""From a recipe and its data to an untrained model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import keras
+
+from app.layers import Whitening
+from app.models import Task, build_model
+from app.models.sicnn import grow
+from app.recipes import Recipe
+from app.recipes.networks import Sicnn
+from app.training.errors import out_of_memory_explained
+from pipelines.prepared import PreparedData
+
+# The records are in random order, so their first batches are a fair sample.
+_WHITENING_BATCH, _WHITENING_BATCHES = 2500, 20
+
+
+def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
+    """The recipe's untrained network, in float32 and on one device."""
+    model = build(recipe, data, seed)
+    for layer in model.layers:
+        if isinstance(layer, Whitening):
+            batches = data.fitted_train(_WHITENING_BATCH).take(_WHITENING_BATCHES)
+            layer.adapt(batch["image"] for batch in batches.as_numpy_iterator())
+    if recipe.incremental and isinstance(recipe.network, Sicnn):
+        # The first stage then repeats the baseline's run of the same seed.
+        single = replace(recipe, network=recipe.network.canonical_column())
+        grow(model, build(single, data, seed), recipe.network)
+    return model
+
+
+def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32") -> keras.Model:
+    """The network with random weights, under one of Keras's dtype policies."""
+    task = Task(data.shape, len(data.class_names), *data.statistics())
+    keras.utils.set_random_seed(seed)
+    with _dtype_policy(policy), out_of_memory_explained():
+        return build_model(recipe.network, task)
+
+
+@contextmanager
+def _dtype_policy(policy: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
