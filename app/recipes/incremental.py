@@ -36,7 +36,7 @@ class Refitting:
     """Further epochs for the classifier alone, on features that are computed once."""
     classifier_learning_rate: float = 1e-3
     """The highest rate of those epochs."""
-    classifier_weight_decay: float = 0.05
+    classifier_weight_decay: float = 1.0
     """Strength of their weight decay."""
     start_from: Suppress[str | None] = None
     """The absolute path of a finished run that stands in for the first stage."""
