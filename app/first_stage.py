@@ -11,6 +11,7 @@ from pipelines.errors import UserError
 
 # What the second stage and the scoring decide for themselves.
 _FREE = ("recipe", "protocol", "precision", "column_sizes", "flip")
+_PAPER = "-paper"
 
 
 def starting_from(folder: Path, plan: Plan) -> Plan:
@@ -21,6 +22,9 @@ def starting_from(folder: Path, plan: Plan) -> Plan:
     if recipe.start_from == str(folder.absolute()):
         return plan  # a run that is being resumed
     earlier, column = _single_column(Run.open(folder))
+    if earlier.recipe.name.endswith(_PAPER) != recipe.name.endswith(_PAPER):
+        fitting = "sicnn-inc2" + _PAPER * earlier.recipe.name.endswith(_PAPER)
+        raise UserError(f"{folder} is a run of {earlier.recipe.name}. Use --recipe {fitting}.")
     recipe = replace(
         recipe,
         network=replace(column, column_sizes=recipe.network.column_sizes, flip=recipe.network.flip),
@@ -28,7 +32,7 @@ def starting_from(folder: Path, plan: Plan) -> Plan:
         augmentation=earlier.recipe.augmentation,
         incremental=replace(recipe.incremental, start_from=str(folder.absolute())),
     )
-    return replace(earlier, recipe=recipe, export=plan.export, precision=plan.precision)
+    return replace(earlier, recipe=recipe, export=plan.export)
 
 
 def first_stage(plan: Plan) -> Run:
@@ -51,11 +55,14 @@ def first_stage(plan: Plan) -> Run:
 def _single_column(run: Run) -> tuple[Plan, Sicnn]:
     plan = Plan.of(run.manifest())
     network = plan.recipe.network
-    is_single = isinstance(network, Sicnn) and network == network.canonical_column()
-    if not (isinstance(network, Sicnn) and is_single and network.tied) or plan.recipe.incremental:
+    if not (isinstance(network, Sicnn) and network.tied) or plan.recipe.incremental:
         raise UserError(
-            f"{run.folder} is a run of {plan.recipe.name}. --start-from takes a run of cnn or "
-            "cnn-paper, with its one column."
+            f"{run.folder} is a run of {plan.recipe.name}. --start-from takes a run of cnn."
+        )
+    if network != network.canonical_column():
+        raise UserError(
+            f"{run.folder} has columns of size {' '.join(map(str, network.columns))}. --start-from "
+            f"takes a run with one column, of its --kernel-size {network.kernel_size}, as cnn has."
         )
     run.trained_model_path()
     return plan, network

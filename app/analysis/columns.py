@@ -21,17 +21,21 @@ from pipelines.progress import track
 from pipelines.protocols import PROTOCOLS
 
 _CROPS = PROTOCOLS["center-crops"]
-_MOSAIC_SIDE, _COUNTED = 4, 100
+_MOSAIC_SIDE, _MOST_COUNTED = 4, 100
 _IMAGES_OF_A_FILTER = 10
 
 
 def favourites(subject: Subject) -> Finding:
     network = _network(subject)
     peaks = _peaks_on_crops(subject)
-    ranked = np.argsort(-peaks.reshape(-1, *peaks.shape[2:]), axis=0, kind="stable")[:_COUNTED]
+    ranked = np.argsort(-peaks.reshape(-1, *peaks.shape[2:]), axis=0, kind="stable")
+    ranked = ranked[:_MOST_COUNTED]
     scale_numbers, image_numbers = np.divmod(ranked, peaks.shape[1])
     is_excited = peaks[scale_numbers, image_numbers, *np.indices(peaks.shape[2:])] > 0
-    counts = np.stack([(is_excited & (scale_numbers == at)).sum(0) for at in range(len(peaks))])
+    crops = peaks.shape[0] * peaks.shape[1]
+    counted = int(np.clip(crops // 10, 1, _MOST_COUNTED))  # the top of a few would be all of them
+    hits = [is_excited & (scale_numbers == at) for at in range(len(peaks))]
+    counts = np.array(hits)[:, :counted].sum(1)
     table = pd.DataFrame(
         [
             (number, network.columns[column], _is_flipped(network, column), scale, count)
@@ -61,7 +65,7 @@ def favourites(subject: Subject) -> Finding:
     return Finding(
         "The images that excite each column most",
         f"Figure 5 of the SiCNN paper: filter {chosen} of the last layer, on "
-        f"{peaks.shape[0] * peaks.shape[1]:,} central crops. The bars count its top {_COUNTED} "
+        f"{crops:,} central crops. The bars count its top {counted} "
         "images by scale, with flipped twins together, and the table does so for all filters. "
         "Larger filters should favour larger scales.",
         path,
@@ -87,7 +91,7 @@ def responses(subject: Subject) -> Finding:
 
     path = subject.folder / "responses.png"
     with figure(path, height=4.9) as drawing:
-        above, below = drawing.subfigures(2, 1, height_ratios=(1, 3.2))
+        above, below = drawing.subfigures(2, 1, height_ratios=(1, 3.2), squeeze=False).flat
         strip = zip(above.subplots(1, len(SIZES)), images[best[0, chosen]], SIZES, strict=True)
         for axes, picture, scale in strip:
             show(axes, picture)

@@ -41,7 +41,7 @@ def study(subject: Subject) -> Finding:
     )
     path, random = subject.folder / "feature-maps.png", subject.random()
     with figure(path, height=1.55 * (len(table) + 1) + 0.4) as drawing:
-        panels = drawing.subfigures(1, _EXAMPLES, wspace=0.06)
+        panels = drawing.subfigures(1, _EXAMPLES, wspace=0.06, squeeze=False).flat
         for panel, shown, image in zip(panels, pixels, images, strict=False):
             grid, ways = panel.subplots(len(table) + 1, 3), three_ways(image)
             large = scaled(shown[None], *sides)[0].clip(0, 255).astype(np.uint8)

@@ -30,7 +30,7 @@ def mosaic(images: np.ndarray, side: int) -> np.ndarray:
     tiles = np.pad(
         images, [(0, side**2 - len(images)), (0, gap), (0, gap), (0, 0)], constant_values=255
     )
-    return np.vstack([np.hstack(row) for row in np.split(tiles, side)])[:-gap, :-gap]
+    return np.vstack([np.hstack(list(row)) for row in np.split(tiles, side)])[:-gap, :-gap]
 
 
 def bare(axes: Axes) -> None:

@@ -30,7 +30,7 @@ def study(subject: Subject) -> Finding:
     with figure(path, height=3.5, texts=[*names, *classes]) as drawing:
         pictures, plots = drawing.subplots(2, len(classes) + 1, height_ratios=(1, 2.4))
         for number, name in enumerate(classes):
-            show(pictures[number], np.hstack(images[number, [0, -1]]))
+            show(pictures[number], np.hstack([images[number, 0], images[number, -1]]))
             pictures[number].set_title(name, loc="center")
         for number, probabilities in enumerate(curves.values()):
             shown = [*probabilities[:_EXAMPLES], probabilities.mean(0)]

@@ -8,7 +8,7 @@ from tyro.conf import Positional, arg
 
 from app.recipes.networks import Sicnn
 from app.recipes.rules import require
-from app.runs import Run
+from app.runs import Manifest, Run
 from pipelines.errors import UserError
 
 
@@ -22,6 +22,10 @@ class AnalysisSettings:
     """A run to show beside it, such as cnn beside sicnn."""
     data: str | None = None
     """Other images, or the run's own if they have moved."""
+    class_names: tuple[str, ...] | None = None
+    """Names for that data's numbered labels, in order from label 0."""
+    skip_unreadable: bool = False
+    """List broken images and go on without them."""
     filter: int | None = None
     """Which filter of the columns' last layer to picture, from 0. The default is a random one."""
     seed: int = 0
@@ -33,10 +37,10 @@ class AnalysisSettings:
         for run in self.runs:
             run.trained_model_path()
         for other in others:
-            if (other.class_names, other.input_shape) != (own.class_names, own.input_shape):
+            if _inputs(other) != _inputs(own):
                 raise UserError(
-                    f"{self.baseline} has other classes or another input size than {self.run}. "
-                    "Give a --baseline that was trained on the same data."
+                    f"{self.baseline} has other classes, or another input size or fit, than "
+                    f"{self.run}. Give a --baseline that was trained on the same data."
                 )
         if self.filter is not None:
             network = own.recipe.network
@@ -48,3 +52,7 @@ class AnalysisSettings:
     @property
     def runs(self) -> list[Run]:
         return [Run.open(folder) for folder in (self.run, self.baseline) if folder is not None]
+
+
+def _inputs(manifest: Manifest) -> tuple[object, ...]:
+    return manifest.class_names, manifest.input_shape, manifest.data.fit

@@ -57,12 +57,17 @@ class Subject:
         self.models = [_trained(run, runs) for run in runs]
         self.own = self.models[0]
         manifest = self.own.manifest
-        asked = EvaluationSettings(tuple(run.folder for run in runs), settings.data)
+        asked = EvaluationSettings(
+            tuple(run.folder for run in runs),
+            settings.data,
+            class_names=settings.class_names,
+            skip_unreadable=settings.skip_unreadable,
+        )
         source, data = open_data(asked, manifest)
         if tuple(source.class_names) != manifest.class_names:
             raise UserError(
                 f"The data's classes are not those of {settings.run}, in the same order. "
-                "Give the run's own data, or a folder with the same classes."
+                "Give data with the same classes, or put them in that order with --class-names."
             )
         self.data = prepare(source, replace(data, fit=manifest.data.fit), manifest.input_shape)
         self.images, self.notes = choose_images(self.data, manifest.protocols[0], runs, asked)
@@ -74,7 +79,7 @@ class Subject:
     def pixels(self, numbers: Sequence[int], views: Sequence[View]) -> np.ndarray:
         """These of the `images` under each view: (images, views, height, width, channels)."""
         source = self.data.source
-        rows = source.catalog.iloc[self._rows[list(numbers)]]
+        rows = source.catalog.loc[self._rows[list(numbers)]]
         shown = render(source, rows, self.data.shape, self.own.manifest.data.fit, views)
         return np.array(list(shown))
 
@@ -97,7 +102,8 @@ class Subject:
 
     @cached_property
     def _rows(self) -> np.ndarray:
-        return pd.Index(self.data.source.catalog["name"]).get_indexer(self.images.sources)
+        names = self.data.source.catalog["name"].drop_duplicates()  # a table may list a file twice
+        return names.index[pd.Index(names).get_indexer(self.images.sources)].to_numpy()
 
 
 def _trained(run: Run, runs: Sequence[Run]) -> Trained:

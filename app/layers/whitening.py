@@ -12,6 +12,7 @@ from app.layers import arguments
 from app.layers.convolution import Tensor
 
 _FLAT = 1e-8
+_ENOUGH_IMAGES_PER_VALUE = 4
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -56,7 +57,10 @@ class Whitening(keras.layers.Layer):
             raise ValueError("`adapt` needs at least one image. Received none.")
         mean = total / count
         variances, directions = np.linalg.eigh(products / count - np.outer(mean, mean))
-        gains = (np.maximum(variances, 0) + self.bias) ** -0.5
+        # Few images span few directions, and new images would be blown up along all the others.
+        trust = min(count / (_ENOUGH_IMAGES_PER_VALUE * len(mean)), 1)
+        variances = trust * np.maximum(variances, 0) + (1 - trust) * variances.mean()
+        gains = (variances + self.bias) ** -0.5
         self.mean.assign(mean.astype("float32"))
         self.matrix.assign(((directions * gains) @ directions.T).astype("float32"))
 

@@ -5,6 +5,7 @@ probabilities.
 """
 
 import importlib
+from typing import Any
 
 import keras
 
@@ -24,7 +25,7 @@ def build_model(network: Network, task: Task) -> keras.Model:
         features = architecture.features(pixels, network, task)
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
-    options = getattr(architecture, "classifier_options", lambda _: {})(network)
+    options: dict[str, Any] = getattr(architecture, "classifier_options", lambda _: {})(network)
     logits = keras.layers.Dense(task.classes, name="logits", **options)(features)
     probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
     return keras.Model(pixels, probabilities, name=network.architecture)

@@ -34,6 +34,8 @@ class Refitting:
     method: Suppress[Literal["inc-2"]] = "inc-2"
     classifier_epochs: int = 5
     """Further epochs for the classifier alone, on features that are computed once."""
+    classifier_optimizer: Literal["adamw", "sgd"] = "adamw"
+    """Its own, since the two optimizers mean different things by a weight decay."""
     classifier_learning_rate: float = 1e-3
     """The highest rate of those epochs."""
     classifier_weight_decay: float = 1.0

@@ -90,8 +90,13 @@ class MaxoutNet:
     """Share of the whitened pixels that is dropped in training."""
     dropout: float = 0.5
     """Share of each hidden layer's outputs that is dropped in training."""
+    initial_range: float = 0.005
+    """The first weights are drawn evenly within this distance of zero."""
 
     def __post_init__(self) -> None:
+        require(
+            0 < self.initial_range <= 1, "initial_range", self.initial_range, "above 0, up to 1"
+        )
         for flag, share in (("input-dropout", self.input_dropout), ("dropout", self.dropout)):
             require(0 <= share < 1, flag, share, "at least 0 and below 1")
 

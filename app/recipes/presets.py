@@ -42,7 +42,9 @@ _SICNN_PAPER = replace(
         rate_drops=(240 / 280, 260 / 280),
     ),
 )
-_REFITTING_PAPER = Refitting(classifier_epochs=28, classifier_weight_decay=0.004)
+_REFITTING_PAPER = Refitting(
+    classifier_epochs=28, classifier_optimizer="sgd", classifier_weight_decay=0.004
+)
 
 # The whitening matrix grows with the fourth power of the side.
 _MAXOUT = Recipe(
@@ -56,7 +58,7 @@ _MAXOUT = Recipe(
 _MAXOUT_PAPER = replace(
     _MAXOUT,
     name="maxout-paper",
-    network=MaxoutNet(),
+    network=MaxoutNet(initial_range=0.025),  # from 0.005, SGD idles for hundreds of steps
     schedule=Schedule(
         epochs=785,
         batch_size=128,

@@ -1,5 +1,6 @@
 """From a recipe and its data to an untrained model."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,12 +18,15 @@ from pipelines.prepared import PreparedData
 # The records are in random order, so their first batches are a fair sample.
 _WHITENING_BATCH, _WHITENING_BATCHES = 2500, 20
 
+_log = logging.getLogger(__name__)
+
 
 def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
     """The recipe's untrained network, in float32 and on one device."""
     model = build(recipe, data, seed)
     for layer in model.layers:
         if isinstance(layer, Whitening):
+            _log.info("Computing the whitening matrix.")
             batches = data.fitted_train(_WHITENING_BATCH).take(_WHITENING_BATCHES)
             layer.adapt(batch["image"] for batch in batches.as_numpy_iterator())
     if recipe.incremental and isinstance(recipe.network, Sicnn):

@@ -48,6 +48,8 @@ class ClassifierTrainer:
         self._schedule = replace(
             recipe.schedule,
             epochs=settings.classifier_epochs,
+            optimizer=settings.classifier_optimizer,
+            momentum_rise=None,
             learning_rate=settings.classifier_learning_rate,
             weight_decay=settings.classifier_weight_decay,
             batch_size=min(recipe.schedule.batch_size, data.train.count),

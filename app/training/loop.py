@@ -128,6 +128,8 @@ def _check_finite(
     if all(np.isfinite(value).all() for value in values):
         return
     advice = f"a lower --learning-rate, such as {recipe.schedule.learning_rate / 10:g}"
+    if epoch >= recipe.schedule.epochs:
+        advice = "a lower --classifier-learning-rate"
     if execution.precision != "float32":
         advice += ", or with --precision float32"
     raise DivergedError(

@@ -11,6 +11,7 @@ def learning_rates(schedule: Schedule, epoch: int, steps_per_epoch: int) -> np.n
     steps = epoch * steps_per_epoch + np.arange(steps_per_epoch)
     warmup = round(schedule.warmup * total)
     rise = np.minimum((steps + 1) / max(warmup, 1), 1)
+    fall: np.ndarray
     if schedule.linear_decay:
         share, left = schedule.linear_decay
         fall = np.interp(steps, (0, share * total), (1, left))

@@ -60,6 +60,11 @@ def tune(
         raise UserError(
             "A search spreads over machines by KerasTuner's variables. Unset TF_CONFIG."
         )
+    if plan.recipe.incremental and settings.algorithm == "hyperband":
+        raise UserError(
+            f"Hyperband would judge trials of {plan.recipe.name} before their columns have joined. "
+            "Use --algorithm bayesian or random."
+        )
     join_cluster()
     if out is not None:
         _check_out(

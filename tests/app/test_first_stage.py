@@ -47,6 +47,7 @@ def test_it_gives_the_run_that_training_both_stages_gives(cnn, tiny_npz, tmp_pat
     ("flags", "message"),
     [
         ("--recipe sicnn", "takes no --start-from"),
+        ("--recipe sicnn-inc2-paper", "Use --recipe sicnn-inc2."),
         ("--recipe sicnn-inc2 --widths 8", "--widths is 8, but the run has 4"),
         ("--recipe sicnn-inc2 --split-seed 1", "--split-seed is 1, but the run has 0"),
         ("--recipe sicnn-inc2 --epochs 9", "--classifier flags"),

@@ -23,7 +23,9 @@ class Columns(Space):
     def network_dimensions(self) -> list[Dimension]:
         asked, given = self.narrowing, self._given
         canonical = self._fitting(asked.try_kernel_sizes, (*_CANONICAL_SIZES, given.kernel_size))
-        if not given.tied:  # there are no canonical filters
+        if not given.tied:
+            if asked.try_kernel_sizes:
+                raise UserError("Untied columns have no canonical size. Drop --try-kernel-sizes.")
             canonical = (given.kernel_size,)
         sizes = self._fitting(asked.try_column_sizes, (*_COLUMN_SIZES, *given.column_sizes))
         counts = choices(asked.try_columns, (*_COLUMNS, len(given.column_sizes)))

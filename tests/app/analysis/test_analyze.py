@@ -6,10 +6,15 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from app import analyze, train
+from app.analysis.feature_maps import column_maps
 from app.analysis.stacks import without_stack
 from app.runs import Run
+from pipelines.geometry import view_images
+from pipelines.protocols import PROTOCOLS
+from tests.conftest import CLASS_NAMES, draw_shapes
 
 NAMES = ["<b>$a$", "=down", "block"]
 
@@ -55,7 +60,7 @@ def test_zeroing_silences_one_stack_of_a_copy(tiny_run):
         assert [stack.any() for stack in np.split(maps, 3, axis=-1)] == expected
 
 
-def test_columns_get_table_1_and_figures_4_to_7(columns):
+def test_columns_get_table_1_and_figures_4_to_7(columns, tiny_npz):
     analyze.main([str(columns.folder)])
     folder = columns.folder / "analysis"
     pictures = {path.stem for path in folder.glob("*.png")}
@@ -66,8 +71,20 @@ def test_columns_get_table_1_and_figures_4_to_7(columns):
     assert len(invariance) == 4
     assert (invariance["transformed"] < invariance["untransformed"]).all()
 
-    counts = pd.read_csv(folder / "favourites.csv").groupby(["filter", "column_size", "flipped"])
-    assert counts["images"].sum().tolist() == [90] * 4 + [0] * 4
+    counts = pd.read_csv(folder / "favourites.csv").set_index(["filter", "column_size", "flipped"])
+    assert counts["images"].groupby(level=[0, 1, 2]).sum().tolist() == [9] * 4 + [0] * 4
+    model, images = (
+        keras.saving.load_model(columns.model_path),
+        np.load(tiny_npz)["x_test"][..., None],
+    )
+    crops = [
+        view_images(images, (28, 28), "crop", view) for view in PROTOCOLS["center-crops"].views
+    ]
+    standardized = model.get_layer("standardize")(np.concatenate(crops)).numpy()
+    for size in (3, 5):
+        top = np.argsort(-column_maps(model, standardized, size)["final"].max((1, 2, 3)))[:9]
+        found = counts.sort_index().loc[(0, size, False), "images"]
+        assert found.tolist() == np.bincount(top // 30, minlength=3).tolist()
     responses = pd.read_csv(folder / "responses.csv").query("column_size == 5")
     assert responses["activation"].iloc[-1] > responses["activation"].iloc[0] > 0
 
@@ -86,3 +103,21 @@ def test_mistakes_are_named_before_anything_is_written(columns, tiny_run, tmp_pa
             analyze.main(list(map(str, flags)))
         assert message in " ".join(capsys.readouterr().err.split())
     assert not (own / "analysis").exists()
+
+
+def test_a_table_with_a_repeated_and_a_broken_file_can_be_analysed(tiny_run, tmp_path):
+    run, rows = shutil.copytree(tiny_run.folder, tmp_path / "run"), ["path,label"]
+    for number, image in enumerate(draw_shapes(2, seed=5)[0]):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+        rows.append(f"{number}.png,{CLASS_NAMES[number % 3]}")
+    (tmp_path / "broken.png").write_bytes(b"no picture")
+    (tmp_path / "new.csv").write_text("\n".join([*rows, rows[1], "broken.png,down"]))
+    flags = [
+        "--data",
+        str(tmp_path / "new.csv"),
+        "--skip-unreadable",
+        "--class-names",
+        *CLASS_NAMES,
+    ]
+    analyze.main([str(run), *flags])
+    assert pd.read_csv(run / "analysis/probabilities.csv")["source"].nunique() == 6

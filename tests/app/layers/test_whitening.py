@@ -31,6 +31,12 @@ def test_brightness_and_contrast_do_not_matter_and_a_blank_image_stays_finite():
     assert np.isfinite(ops.convert_to_numpy(layer(np.full_like(IMAGES, 255)))).all()
 
 
+def test_after_few_images_new_ones_come_out_as_large_as_those():
+    seen, new = noise(0, 2, 20, 8, 8, 3)
+    layer = adapted(seen, scale=14)
+    assert float(ops.std(layer(new)) / ops.std(layer(seen))) < 1.3
+
+
 def test_it_cannot_adapt_to_nothing():
     with pytest.raises(ValueError, match="at least one image"):
         adapted()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 
@@ -12,6 +13,13 @@ from app.workflow import prepare_data
 from pipelines.settings import DataSettings
 
 PAPERS = [name for name in PRESETS if name.endswith("-paper")]
+LEARNED = 0.9 * np.log(3)
+"""A loss well below that of guessing."""
+
+
+class StopOnceLearned(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs):
+        self.model.stop_training = logs["val_loss"] < LEARNED
 
 
 def test_each_of_the_papers_networks_has_one():
@@ -39,16 +47,16 @@ def test_maxouts_momentum_rises_to_its_final_value():
     assert found == pytest.approx([0.5, 0.55, 0.6, 0.6])
 
 
-@pytest.mark.parametrize(
-    "name", ["lenet5-paper", "sfcnn-paper", "sicnn-paper", "maxout-sicnn-paper"]
-)
+@pytest.mark.parametrize("name", PAPERS)
 def test_it_learns_across_a_resume(name, tiny_npz, tmp_path):
-    recipe = replace(PRESETS[name], schedule=replace(PRESETS[name].schedule, batch_size=12))
+    recipe = PRESETS[name]
+    schedule, stop = replace(recipe.schedule, batch_size=12), [StopOnceLearned()]
+    if recipe.incremental:  # to the end of a second stage that comes soon
+        schedule, stop = replace(schedule, epochs=20, rate_drops=()), []
+    recipe = replace(recipe, schedule=schedule)
     data = prepare_data(recipe, DataSettings(str(tiny_npz), image_size=recipe.sizes.smallest))
-    for stop in (1, 3):
-        model = new_model(recipe, data)
-        history = fit(
-            model, recipe, data, precision="float32", stop_epoch=stop, checkpoint_folder=tmp_path
-        )
-    assert [row["epoch"] for row in history] == [1, 2, 3]
-    assert (np.diff([row["loss"] for row in history]) < 0).all()
+    options = {"precision": "float32", "checkpoint_folder": tmp_path}
+    (first,) = fit(new_model(recipe, data), recipe, data, stop_epoch=1, **options)
+    history = fit(new_model(recipe, data), recipe, data, stop_epoch=50, callbacks=stop, **options)
+    assert history[0] == first  # with its very seconds
+    assert history[-1]["val_loss"] < min(LEARNED, first["val_loss"])
