@@ -24,7 +24,7 @@ def augment(
     The result depends only on the arguments; `seed` is two integers. At zoom 1 the whole stored
     image fills the output, so images stored larger than `size` keep their detail when zoomed in.
     If the images are those that the mask `share` picks from a larger batch, each changes as it
-    would in that batch.
+    would in that batch, except that clutter comes from the images at hand.
     """
     pixels = tf.cast(images, tf.float32)
     _, stored_height, stored_width, channels = pixels.shape
@@ -35,16 +35,23 @@ def augment(
 
     count = tf.shape(pixels if share is None else share)[0]
     draws = tf.random.stateless_uniform((5 + channels, count), seed)
+    places = tf.random.stateless_uniform((3, count), tf.random.fold_in(seed, 1))
     if share is not None:
-        draws = tf.boolean_mask(draws, share, axis=1)
+        draws, places = (tf.boolean_mask(each, share, axis=1) for each in (draws, places))
+    # From -1 to 1 along each axis, where 0 is the centre.
+    place = tf.where(places[0] < settings.off_centre, 2 * places[1:] - 1, 0.0)
     zoom_draw, down, across, mirror_draw, fill_draw = tf.unstack(draws[:5])
     smallest, largest = settings.zoom
     zoom = smallest * tf.exp(zoom_draw * math.log(largest / smallest))
     fill = tf.gather(settings.fills, _pick(fill_draw, len(settings.fills)))
     colour = 255 * tf.transpose(draws[5:]) * tf.cast(fill == "colour", tf.float32)[:, None]
 
-    rows = _axis_weights(stored_height, height, zoom, _shift(down, height, settings), fill)
-    columns = _axis_weights(stored_width, width, zoom, _shift(across, width, settings), fill)
+    rows = _axis_weights(
+        stored_height, height, zoom, place[0], _shift(down, height, settings), fill
+    )
+    columns = _axis_weights(
+        stored_width, width, zoom, place[1], _shift(across, width, settings), fill
+    )
     if settings.mirror:
         columns = tf.where(mirror_draw[:, None, None] < 0.5, columns[:, ::-1], columns)
 
@@ -53,7 +60,19 @@ def augment(
     colour = colour[:, :, None, None]
     planes = tf.transpose(pixels, (0, 3, 1, 2)) - colour
     planes = tf.matmul(tf.matmul(rows[:, None], planes), columns[:, None], transpose_b=True)
-    return tf.clip_by_value(tf.transpose(planes + colour, (0, 2, 3, 1)), 0, 255)
+    result = tf.clip_by_value(tf.transpose(planes + colour, (0, 2, 3, 1)), 0, 255)
+    if "clutter" not in settings.fills:
+        return result
+    covered = tf.reduce_sum(rows, -1)[:, :, None] * tf.reduce_sum(columns, -1)[:, None]
+    behind = (covered < 0.5) & (fill == "clutter")[:, None, None]
+    return tf.where(behind[..., None], _backdrops(pixels, size, seed), result)
+
+
+def _backdrops(pixels: tf.Tensor, size: tuple[int, int], seed: tf.Tensor) -> tf.Tensor:
+    """Each image's neighbour, rolled so far that its own subject is cut apart."""
+    shares = tf.random.stateless_uniform((2,), tf.random.fold_in(seed, 2), 0.25, 0.75)
+    down, across = tf.unstack(tf.cast(shares * list(pixels.shape[1:3]), tf.int32))
+    return tf.roll(pixels, [1, down, across], axis=[0, 1, 2])[:, : size[0], : size[1]]
 
 
 def _pick(draw: tf.Tensor, choices: int) -> tf.Tensor:
@@ -67,11 +86,13 @@ def _shift(draw: tf.Tensor, length: int, settings: Augmentation) -> tf.Tensor:
 
 
 def _axis_weights(
-    stored: int, length: int, zoom: tf.Tensor, shift: tf.Tensor, fill: tf.Tensor
+    stored: int, length: int, zoom: tf.Tensor, place: tf.Tensor, shift: tf.Tensor, fill: tf.Tensor
 ) -> tf.Tensor:
     """(n, length, stored): each output pixel's share of each stored pixel, along one axis."""
     resized = tf.maximum(tf.cast(tf.round(zoom * length), tf.int32), 1)[:, None]
-    start = tf.truncatediv(length - resized, 2) + shift[:, None]
+    slack = length - resized
+    wander = tf.cast(tf.round(place[:, None] * tf.cast(slack, tf.float32) / 2), tf.int32)
+    start = tf.truncatediv(slack, 2) + wander + shift[:, None]
     position = tf.range(length) - start
     shown = ((position >= 0) & (position < resized)) | (fill == "mirror")[:, None]
     position %= 2 * resized

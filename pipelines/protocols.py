@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-ProtocolName = Literal["seven-scales", "seven-scales-mirror", "center-crops"]
-Fill = Literal["black", "mirror"]
+ProtocolName = Literal[
+    "seven-scales", "seven-scales-mirror", "seven-scales-clutter", "center-crops"
+]
+Fill = Literal["black", "mirror", "clutter"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class View:
     zoom: float = 1.0
     """Factor by which that is then resized, to be centred in the input."""
     fill: Fill = "black"
-    """What surrounds an image that has become smaller than the input."""
+    """What surrounds an image that has become smaller than the input. With `clutter`, the
+    image also lies off centre; that takes other images, so only `render` does it."""
 
     @property
     def scale(self) -> int:
@@ -45,8 +48,12 @@ PROTOCOLS: dict[str, Protocol] = {
     for protocol in (
         # Kumar and Sharma 2021
         Protocol("seven-scales", tuple(View(zoom=zoom) for zoom in _SEVEN_ZOOMS)),
+        # The same scales, with no black frame to give them away
         Protocol(
             "seven-scales-mirror", tuple(View(zoom=zoom, fill="mirror") for zoom in _SEVEN_ZOOMS)
+        ),
+        Protocol(
+            "seven-scales-clutter", tuple(View(zoom=zoom, fill="clutter") for zoom in _SEVEN_ZOOMS)
         ),
         # Xu, Xiao, Zhang, Yang and Zhang 2014
         Protocol("center-crops", tuple(View(keep=side / 32) for side in (32, 28, 24))),

@@ -1,12 +1,14 @@
 """The tf.data pipeline from a source's original pixels to images at the input size."""
 
 from collections.abc import Generator, Sequence
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 from pipelines.batches import untuned
+from pipelines.clutter import backdrop_rows, scene
 from pipelines.errors import UserError
 from pipelines.geometry import view_images
 from pipelines.protocols import View
@@ -15,14 +17,36 @@ from pipelines.sources.source import DECODERS, Source
 
 _CHUNK_PIXELS = 2**18
 
+Size = tuple[int, int]
+
 
 def render(
     source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[View]
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
     """Yield, for each of these rows of the catalog, one uint8 image of `shape` per view.
 
-    Each original is decoded once, and only a few are in memory at a time.
+    Each original is decoded once, or twice for clutter, and only a few are in memory at a time.
     """
+    size = shape[:2]
+    if all(view.fill != "clutter" for view in views):
+        yield from _shown(source, rows, shape, fit, [(size, view) for view in views])
+        return
+    whole = [(_zoomed(size, view.zoom), View(keep=view.keep)) for view in views]
+    with (
+        closing(_shown(source, rows, shape, fit, whole)) as subjects,
+        closing(_shown(source, backdrop_rows(rows), shape, fit, [(size, View())])) as backdrops,
+    ):
+        for digest, images, (backdrop,) in zip(rows["digest"], subjects, backdrops, strict=True):
+            yield tuple(scene(image, backdrop, digest) for image in images)
+
+
+def _zoomed(size: Size, zoom: float) -> Size:
+    return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
+
+
+def _shown(
+    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
+) -> Generator[tuple[np.ndarray, ...], None, None]:
     height, width, channels = shape
     positions = rows.index.to_numpy()
     bounds = _chunk_bounds(rows, height * width)
@@ -39,7 +63,7 @@ def render(
     def show(chunk: tf.Tensor) -> tuple[tf.Tensor, ...]:
         originals = tf.numpy_function(load, [chunk], tf.uint8)
         originals.set_shape((None, None, None, channels))
-        return tuple(view_images(originals, (height, width), fit, view) for view in views)
+        return tuple(view_images(originals, size, fit, view) for size, view in views)
 
     chunks = tf.data.Dataset.range(len(bounds) - 1)
     shown = chunks.map(show, num_parallel_calls=DECODERS, deterministic=True)

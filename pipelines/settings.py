@@ -53,9 +53,15 @@ class Augmentation:
     """Move each training image by up to this share of its size."""
     zoom: tuple[float, float] = (1.0, 1.0)
     """Rescale each training image by a factor drawn from this range, evenly in its logarithm."""
-    fills: tuple[Literal["black", "mirror", "colour"], ...] = ("black", "mirror", "colour")
+    fills: tuple[Literal["black", "mirror", "colour", "clutter"], ...] = (
+        "black",
+        "mirror",
+        "colour",
+    )
     """What surrounds a shrunk or shifted image, drawn for each one. With a mix, a model cannot
-    read the scale off one kind of frame."""
+    read the scale off one kind of frame. `clutter` is another training image."""
+    off_centre: float = 0.0
+    """Share of the rescaled images that lie anywhere in the frame, not at its centre."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.shift <= 0.5:
@@ -65,5 +71,7 @@ class Augmentation:
                 "--zoom takes the smallest and then the largest factor, from 0.1 to 4, as in "
                 f"--zoom 0.5 1.5, not {self.zoom[0]:g} {self.zoom[1]:g}."
             )
+        if not 0 <= self.off_centre <= 1:
+            raise UserError(f"--off-centre must lie between 0 and 1, not {self.off_centre}.")
         if not self.fills:
-            raise UserError("--fills needs at least one of black, mirror and colour.")
+            raise UserError("--fills needs at least one of black, mirror, colour and clutter.")

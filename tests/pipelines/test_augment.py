@@ -93,6 +93,25 @@ def test_fills_are_mixed_and_leave_the_image_alone():
     assert len(np.unique(corners[~black & ~mirrored], axis=0)) > 70
 
 
+def test_clutter_is_a_neighbours_pixels_and_a_share_of_the_images_lies_off_centre():
+    images = np.broadcast_to(np.uint8(np.arange(1, 251))[:, None, None, None], (250, 8, 8, 1))
+    settings = Augmentation(zoom=(0.5, 0.5), fills=("clutter",), off_centre=0.5)
+    result = augmented(images, (8, 8), settings).round()
+    own = result == images
+    assert (own.sum((1, 2, 3)) == 16).all()
+    np.testing.assert_array_equal(result[~own], np.roll(images, 1, axis=0)[~own])
+    corners = [tuple(np.argwhere(mask)[0, :2]) for mask in own]
+    assert 110 < corners.count((2, 2)) < 160
+    assert {top for top, _ in corners} == {left for _, left in corners} == set(range(5))
+
+
+@pytest.mark.parametrize("zoom", [0.7, 1.3])
+def test_an_image_off_centre_never_leaves_the_frame_or_uncovers_it(zoom):
+    settings = Augmentation(zoom=(zoom, zoom), fills=("black",), off_centre=1)
+    result = augmented(np.full((200, 10, 10, 1), 255, np.uint8), (10, 10), settings)
+    assert set((result > 128).sum((1, 2, 3))) == {min(round(10 * zoom), 10) ** 2}
+
+
 def test_the_seed_alone_decides_also_inside_a_pipeline():
     images = noise(4, 12, 12, 1)
     batches = tf.data.Dataset.from_tensor_slices(images).batch(4)

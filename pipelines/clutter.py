@@ -1,0 +1,33 @@
+"""Test images that lie off centre, on the background of another.
+
+Everything follows from the images' content, so every model and every run sees the same scenes.
+"""
+
+import numpy as np
+import pandas as pd
+
+
+def backdrop_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each row, the next in the order of the digests that is of another class, if any is."""
+    order = np.lexsort((rows["label"].to_numpy(), rows["digest"].to_numpy(str)))
+    labels = np.tile(rows["label"].to_numpy()[order], 2)
+    # Where the class changes. The second lap lets the last rows find one among the first.
+    changes = np.append(np.flatnonzero(np.diff(labels)) + 1, len(labels) - 1)
+    following = changes[np.searchsorted(changes, np.arange(len(rows)), side="right")]
+    return rows.iloc[order[following % len(rows)][np.argsort(order)]]
+
+
+def scene(image: np.ndarray, backdrop: np.ndarray, digest: str) -> np.ndarray:
+    """Lay a smaller image on `backdrop`, or cut a window of its size from a larger one.
+
+    The backdrop is first rolled by half its size. Its own subject then lies in pieces in the
+    corners, so that the scene has one right label.
+    """
+    size, own = np.array(backdrop.shape[:2]), np.array(image.shape[:2])
+    place = np.array([int(digest[at : at + 8], 16) for at in (0, 8)]) / 16**8
+    top, left = (place * (abs(size - own) + 1)).astype(int)
+    if (own >= size).all():
+        return image[top : top + size[0], left : left + size[1]]
+    canvas = np.roll(backdrop, size // 2, axis=(0, 1))
+    canvas[top : top + own[0], left : left + own[1]] = image
+    return canvas
