@@ -57,8 +57,8 @@ def study(subject: Subject) -> Finding:
                 row[0].set_ylabel(f"{layer}, filter {channel}")
     return Finding(
         "Feature maps across scales",
-        "Figure 4 of the SiCNN paper: a random filter's map in each layer, and after the last "
-        "pooling and normalisation. Transformed filters should see in the enlarged image what the "
+        "Figure 4 of the SiCNN paper: a random filter's map in each layer, and as the "
+        "classifier gets it. Transformed filters should see in the enlarged image what the "
         "canonical ones see in the original. The table has the relative error over all filters, "
         f"as a mean over {len(images)} images.",
         path,

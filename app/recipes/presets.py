@@ -23,9 +23,10 @@ _LENET_PAPER_SCHEDULE = Schedule(
 
 _SICNN = Recipe(
     "sicnn",
-    Sicnn(widths=(32, 32, 64)),
+    # On standardised pixels, response normalisation does little and takes a third of the time.
+    Sicnn(widths=(32, 32, 64), response_normalization=False),
     Sizes(smallest=8, default=32, native_up_to=48, largest=96),
-    Schedule(epochs=12, weight_decay=0.2, label_smoothing=0.1),
+    Schedule(epochs=14, weight_decay=0.45, label_smoothing=0.1),
     hints=Hints(bfloat16_on_cpu=True),
 )
 _SICNN_PAPER = replace(

@@ -25,7 +25,7 @@ def columns(tiny_npz, tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("analysis") / "sicnn")
     flags = "--recipe sicnn --widths 2 --column-sizes 3 5 --epochs 1 --protocol center-crops"
     where = ["--data", str(tiny_npz), "--out", str(run.folder), "--class-names", *NAMES]
-    train.main([*flags.split(), "--no-export", "--no-response-normalization", *where])
+    train.main([*flags.split(), "--no-export", *where])
     model = keras.saving.load_model(run.model_path)
     model.get_layer("conv_1").set_weights([np.ones((5, 5, 1, 2)) * [1, 0], np.array([0, -1])])
     model.save(run.model_path)

@@ -19,7 +19,7 @@ from pipelines.errors import UserError
         (Sfcnn(), 32),
         (Sfcnn(), 64),
         (Sicnn(widths=(4, 4), column_sizes=(3, 7)), 32),
-        (MaxoutNet((2, 2, 2), 4, flip=True), 12),
+        (MaxoutNet(widths=(2, 2, 2), dense_units=4, flip=True, initial_range=0.2), 12),
     ],
     ids=["sfcnn", "sfcnn with spectral kernels", "sicnn", "maxout"],
 )

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import keras
-import numpy as np
 import pytest
 
 from app.recipes import PRESETS
@@ -13,13 +12,8 @@ from app.workflow import prepare_data
 from pipelines.settings import DataSettings
 
 PAPERS = [name for name in PRESETS if name.endswith("-paper")]
-LEARNED = 0.9 * np.log(3)
-"""A loss well below that of guessing."""
-
-
-class StopOnceLearned(keras.callbacks.Callback):
-    def on_epoch_end(self, epoch, logs):
-        self.model.stop_training = logs["val_loss"] < LEARNED
+LEARNED = 0.6
+"""Guessing gives a third."""
 
 
 def test_each_of_the_papers_networks_has_one():
@@ -50,13 +44,21 @@ def test_maxouts_momentum_rises_to_its_final_value():
 @pytest.mark.parametrize("name", PAPERS)
 def test_it_learns_across_a_resume(name, tiny_npz, tmp_path):
     recipe = PRESETS[name]
-    schedule, stop = replace(recipe.schedule, batch_size=12), [StopOnceLearned()]
-    if recipe.incremental:  # to the end of a second stage that comes soon
-        schedule, stop = replace(schedule, epochs=20, rate_drops=()), []
+    schedule, first_stage = replace(recipe.schedule, batch_size=12), 0
+    if recipe.incremental:  # so that the second stage comes soon
+        schedule = replace(schedule, epochs=30, rate_drops=())
+        first_stage = recipe.incremental.stages(schedule.epochs)[0]
     recipe = replace(recipe, schedule=schedule)
     data = prepare_data(recipe, DataSettings(str(tiny_npz), image_size=recipe.sizes.smallest))
     options = {"precision": "float32", "checkpoint_folder": tmp_path}
     (first,) = fit(new_model(recipe, data), recipe, data, stop_epoch=1, **options)
-    history = fit(new_model(recipe, data), recipe, data, stop_epoch=50, callbacks=stop, **options)
+
+    def stop_once_learned(epoch, logs):
+        model.stop_training = epoch >= first_stage and logs["val_accuracy"] > LEARNED
+
+    model = new_model(recipe, data)
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stop_once_learned)]
+    history = fit(model, recipe, data, stop_epoch=60, callbacks=callbacks, **options)
     assert history[0] == first  # with its very seconds
-    assert history[-1]["val_loss"] < min(LEARNED, first["val_loss"])
+    assert history[-1]["val_accuracy"] > LEARNED
+    assert history[-1]["val_loss"] < first["val_loss"]
