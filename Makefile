@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test lint test-backends test-hub bench
+.PHONY: train test lint test-backends test-hub bench reproduce
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -29,6 +29,9 @@ test-hub: .venv-hub/installed
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+reproduce: .venv/installed
+	$(BIN)/python -m benchmarks.reproduce $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

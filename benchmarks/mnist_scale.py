@@ -1,4 +1,4 @@
-"""Make MNIST-scale (Sohn and Lee 2012): `python -m benchmarks.mnist_scale mnist-scale.npz`."""
+"""Make MNIST-scale: `python -m benchmarks.mnist_scale mnist-scale.npz`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

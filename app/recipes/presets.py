@@ -1,4 +1,4 @@
-"""The named recipes. `docs/recipes.md` gives each one's run time and the accuracy to expect."""
+"""The named recipes. `docs/results.md` gives their run times and the accuracy to expect."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ _SICNN = Recipe(
     # On standardised pixels, response normalisation does little and takes a third of the time.
     Sicnn(widths=(32, 32, 64), response_normalization=False),
     Sizes(smallest=8, default=32, native_up_to=48, largest=96),
-    Schedule(epochs=14, weight_decay=0.45, label_smoothing=0.1),
+    Schedule(epochs=20, weight_decay=0.35, label_smoothing=0.1),
     hints=Hints(bfloat16_on_cpu=True),
 )
 _SICNN_PAPER = replace(

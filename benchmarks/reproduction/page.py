@@ -1,0 +1,28 @@
+"""The tables in results.md. Each stands between two comments, and is made from the CSV files."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.reproduction import sfcnn_tables, sicnn_tables
+from pipelines.atomic import write_text
+
+_PLACE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def fill_page(page: Path, results: Path) -> None:
+    write_text(page, filled(page.read_text(encoding="utf-8"), results))
+
+
+def filled(text: str, results: Path) -> str:
+    tables = sfcnn_tables.tables(results) | sicnn_tables.tables(results)
+    return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    header, *rows = (
+        f"| {' | '.join(map(str, cells))} |\n"
+        for cells in (table.columns, *table.fillna("").itertuples(index=False))
+    )
+    return "".join([header, "|---" * len(table.columns), "|\n", *rows])
