@@ -13,7 +13,7 @@ import pandas as pd
 
 from app.evaluation.scoring import score_run
 from app.first_stage import first_stage
-from app.models.loading import load_keras
+from app.models.loading import load_trained
 from app.plans import Plan, check_resumable, find_resumable
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Run, is_run, new_folder
@@ -196,7 +196,7 @@ def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
             f"{earlier.folder} was trained on other images or labels, perhaps on some that would "
             "be tested here. Point --data at an unchanged copy of its data."
         )
-    model = load_keras(earlier.trained_model_path(), "Restore the file, or train again.")
+    model = load_trained(earlier.trained_model_path())
     history = pd.read_csv(earlier.history_path).to_dict("records")
     return Checkpoint(values_of(model.variables), history, stopped=False)
 

@@ -13,7 +13,7 @@ from app.analysis.settings import AnalysisSettings
 from app.evaluation.evaluator import choose_images, open_data
 from app.evaluation.predictions import batch_size_for, use_full_precision
 from app.evaluation.settings import EvaluationSettings
-from app.models.loading import load_keras
+from app.models.loading import load_trained
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
 from pipelines.prepared import prepare
@@ -109,5 +109,5 @@ class Subject:
 def _trained(run: Run, runs: Sequence[Run]) -> Trained:
     is_distinct = len({each.name for each in runs}) == len(runs)
     name = run.name if is_distinct or run is runs[0] else f"baseline {run.name}"
-    model = load_keras(run.trained_model_path(), "Restore the file, or train again.")
+    model = load_trained(run.trained_model_path())
     return Trained(name, run.manifest(), model)

@@ -10,7 +10,7 @@ from app.evaluation.foreign import ForeignModel
 from app.evaluation.graphs import keras_graph, saved_model_graph
 from app.evaluation.predictions import VOTE, Classify, classifier, use_full_precision
 from app.evaluation.settings import EvaluationSettings
-from app.models.loading import load_keras
+from app.models.loading import load_trained
 from app.runs import Run, is_run
 from app.serving import catalog
 from app.serving.predictor import Predictor
@@ -74,7 +74,7 @@ def _load(path: Path, settings: EvaluationSettings) -> LoadedModel:
 
 def _from_run(run: Run) -> LoadedModel:
     manifest = run.manifest()
-    model = load_keras(run.trained_model_path(), "Restore the file, or train again.")
+    model = load_trained(run.trained_model_path())
     shape, fit, classes = manifest.input_shape, manifest.data.fit, len(manifest.class_names)
     return LoadedModel(run.name, classifier(model), shape, fit, classes, model.count_params(), run)
 

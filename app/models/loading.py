@@ -45,3 +45,8 @@ def _cause(error: Exception) -> str:
     if missing := re.search(r"Could not (?:locate|deserialize) \w+ '([^']+)'", str(error)):
         return f"it needs `{missing[1]}`, a custom layer or function whose code is not in the file."
     return first_line(error)
+
+
+def load_trained(path: Path) -> keras.Model:
+    """A run's own `model.keras`."""
+    return load_keras(path, "Restore the file, or train again.")

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.layers.folding import multiplications
-from app.models.loading import load_keras
+from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained
 from app.runs import ExportSettings, Manifest, Run
@@ -102,7 +102,7 @@ def _card(run: Run) -> ModelCard:
 
 
 def _load_model(run: Run) -> keras.Model:
-    return load_keras(run.trained_model_path(), "Restore the file, or train again.")
+    return load_trained(run.trained_model_path())
 
 
 def _compare(
