@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import tyro
 
 from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
+from app.recipes.networks import settings_of
 from app.recipes.settings import Precision
 from app.runs import ExportSettings, Manifest, Run, is_run
 from pipelines.errors import UserError
@@ -101,7 +102,8 @@ def deciding_flags(plan: Plan) -> dict[str, Any]:
     recipe = plan.recipe
     flags: dict[str, Any] = {"recipe": recipe.name, "protocol": plan.protocols}
     flags |= {"seed": plan.seed, "precision": plan.precision}
-    for group in (plan.data, recipe.network, recipe.schedule, recipe.augmentation):
+    flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
+    for group in (plan.data, recipe.schedule, recipe.augmentation):
         flags |= dataclasses.asdict(group)
     if recipe.incremental:
         flags |= dataclasses.asdict(recipe.incremental)

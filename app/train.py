@@ -25,8 +25,8 @@ class Flags:
     plan: PlanFlags
     recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: str | None = None
-    """Start plain or jitter from a KerasHub preset, such as hf://timm/resnet18.a1_in1k, or from
-    your own .keras file."""
+    """Start plain, jitter or robust from a KerasHub preset, such as hf://timm/resnet18.a1_in1k, or
+    from your own .keras file."""
     start_from: Path | None = None
     """Start sicnn-inc2 from a finished cnn run, whose data and settings become the defaults."""
     out: Path | None = None

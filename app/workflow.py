@@ -127,7 +127,7 @@ def _settle(
     if source.is_photos and not manifest.recipe.hints.suits_photos:
         _log.info(
             "%s is a paper's small network. For photos, try "
-            "--recipe jitter --backbone hf://timm/resnet18.a1_in1k",
+            "--recipe robust --backbone hf://timm/resnet18.a1_in1k",
             manifest.recipe.name,
         )
     return run, manifest, _records(source, manifest.recipe, manifest.data, manifest.input_shape)

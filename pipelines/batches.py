@@ -51,6 +51,7 @@ class TrainingBatches:
         seed: int,
         augmentation: Augmentation,
         *,
+        placements: bool = False,
         memory_limit: int = MEMORY_LIMIT,
     ) -> None:
         self.batch_size = min(batch_size, records.count)
@@ -59,6 +60,7 @@ class TrainingBatches:
         self._size = size
         self._seed = seed
         self._augmentation = augmentation
+        self._with_placements = placements
         self._image_bytes = prod(records.image_shape)
         self._block = self.batch_size * max(_BLOCK_BYTES // self._image_bytes // self.batch_size, 1)
         fits = records.count * self._image_bytes <= memory_limit
@@ -69,6 +71,7 @@ class TrainingBatches:
     def epoch(self, epoch: int, worker: int = 0, workers: int = 1) -> tf.data.Dataset:
         """Full batches of (images from 0 to 255, labels), a pure function of the seed and epoch.
 
+        If `placements` were asked for, they come third, as `augment` gives them.
         With several workers, each parses and augments only its contiguous slice of every batch.
         """
         random = np.random.default_rng([self._seed, epoch])
@@ -85,10 +88,9 @@ class TrainingBatches:
             share = (start <= place) & (place < stop)
             images, labels = self._load(tf.boolean_mask(block, share))
             seed = tf.stack([seeds[0], tf.cast(number, tf.int32)])
-            images = augment(images, self._size, self._augmentation, seed, share)
-            return tuple(
-                tf.reshape(part, (-1, stop - start, *part.shape[1:])) for part in (images, labels)
-            )
+            images, placements = augment(images, self._size, self._augmentation, seed, share)
+            parts = (images, labels, placements) if self._with_placements else (images, labels)
+            return tuple(tf.reshape(part, (-1, stop - start, *part.shape[1:])) for part in parts)
 
         blocks = self._rows(order) if self._in_memory else self._streamed(order, seeds[1])
         batches = blocks.enumerate().map(into_batches).prefetch(2).unbatch()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 ProtocolName = Literal[
-    "seven-scales", "seven-scales-mirror", "seven-scales-clutter", "center-crops"
+    "seven-scales", "seven-scales-mirror", "seven-scales-clutter", "center-crops", "unscaled"
 ]
 Fill = Literal["black", "mirror", "clutter"]
 
@@ -57,5 +57,7 @@ PROTOCOLS: dict[str, Protocol] = {
         ),
         # Xu, Xiao, Zhang, Yang and Zhang 2014
         Protocol("center-crops", tuple(View(keep=side / 32) for side in (32, 28, 24))),
+        # For data whose objects already vary in size
+        Protocol("unscaled", (View(),)),
     )
 }

@@ -62,6 +62,8 @@ class Augmentation:
     read the scale off one kind of frame. `clutter` is another training image."""
     off_centre: float = 0.0
     """Share of the rescaled images that lie anywhere in the frame, not at its centre."""
+    unzoomed: float = 0.0
+    """Share of the training images that --zoom leaves at their own size."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.shift <= 0.5:
@@ -71,7 +73,8 @@ class Augmentation:
                 "--zoom takes the smallest and then the largest factor, from 0.1 to 4, as in "
                 f"--zoom 0.5 1.5, not {self.zoom[0]:g} {self.zoom[1]:g}."
             )
-        if not 0 <= self.off_centre <= 1:
-            raise UserError(f"--off-centre must lie between 0 and 1, not {self.off_centre}.")
+        for flag, share in (("off-centre", self.off_centre), ("unzoomed", self.unzoomed)):
+            if not 0 <= share <= 1:
+                raise UserError(f"--{flag} must lie between 0 and 1, not {share}.")
         if not self.fills:
             raise UserError("--fills needs at least one of black, mirror, colour and clutter.")

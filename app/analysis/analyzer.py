@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from app.analysis import columns, feature_maps, invariance, probabilities, stacks
+from app.analysis import columns, feature_maps, invariance, parts, probabilities, scouting, stacks
 from app.analysis.settings import AnalysisSettings
 from app.analysis.subject import Finding, Subject
 from app.evaluation.page import write_page
-from app.recipes.networks import Network, Sfcnn, Sicnn
+from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
 from pipelines.settings import Shape
 
 Study = Callable[[Subject], Finding]
@@ -30,6 +30,8 @@ def studies_for(network: Network, shape: Shape) -> list[Study]:
         studies += [stacks.filters, stacks.maps, stacks.ablation]
     if invariance.applies_to(network, shape):
         studies += [invariance.study, feature_maps.study]
-    if isinstance(network, Sicnn) and network.tied and len(network.columns) > 1:
+    if isinstance(network, Sicnn) and network.has_tied_columns:
         studies += [columns.favourites, columns.responses]
+    if isinstance(network, Robust):
+        studies += [scouting.windows, scouting.estimates, parts.study]
     return [*studies, probabilities.study]

@@ -5,14 +5,13 @@ The paper pictures one filter. Each study here also measures all of them, since 
 
 from collections.abc import Callable
 
-import keras
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from app.analysis.pictures import mosaic, show
 from app.analysis.subject import SIZES, Finding, Subject
-from app.evaluation.predictions import batch_size_for, classifier
+from app.evaluation.predictions import batch_size_for
 from app.evaluation.style import COLOURS, figure, series
 from app.evaluation.tables import percent, write_csv
 from app.recipes.networks import Sicnn
@@ -116,10 +115,9 @@ def responses(subject: Subject) -> Finding:
 
 def _peaks(subject: Subject) -> Callable[[np.ndarray], np.ndarray]:
     """From uint8 images to the largest value in each final map, (n, columns, filters)."""
-    model, network = subject.own.model, _network(subject)
+    network = _network(subject)
     shape = (len(network.columns), -1, network.widths[-1])
-    features_of = classifier(keras.Model(model.input, model.get_layer("logits").input))
-    return lambda images: features_of(images).reshape(len(images), *shape).max(axis=2)
+    return lambda images: subject.features(images).reshape(len(images), *shape).max(axis=2)
 
 
 def _peaks_on_crops(subject: Subject) -> np.ndarray:

@@ -44,7 +44,7 @@ class AnalysisSettings:
                 )
         if self.filter is not None:
             network = own.recipe.network
-            if not (isinstance(network, Sicnn) and network.tied and len(network.columns) > 1):
+            if not (isinstance(network, Sicnn) and network.has_tied_columns):
                 raise UserError(f"--filter needs tied columns, which {self.run} does not have.")
             count = network.widths[-1]
             require(0 <= self.filter < count, "filter", self.filter, f"from 0 to {count - 1}")

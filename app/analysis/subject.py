@@ -11,8 +11,9 @@ import pandas as pd
 
 from app.analysis.settings import AnalysisSettings
 from app.evaluation.evaluator import choose_images, open_data
-from app.evaluation.predictions import batch_size_for, use_full_precision
+from app.evaluation.predictions import Classify, batch_size_for, classifier, use_full_precision
 from app.evaluation.settings import EvaluationSettings
+from app.models import features_of
 from app.models.loading import load_trained
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
@@ -84,9 +85,18 @@ class Subject:
         return np.array(list(shown))
 
     @cached_property
+    def features(self) -> Classify:
+        """What the run's last layer reads, traced once for all the studies."""
+        return classifier(features_of(self.own.model))
+
+    @cached_property
     def sample(self) -> np.ndarray:
         """The numbers of some random images; fewer if they are large."""
-        count = min(_MOST_IN_SAMPLE, max(_VALUES_IN_SAMPLE // int(np.prod(self.data.shape)), 5))
+        return self.drawn(_MOST_IN_SAMPLE, _VALUES_IN_SAMPLE)
+
+    def drawn(self, most_images: int, most_values: int) -> np.ndarray:
+        """The numbers of as many random images as both limits allow."""
+        count = min(most_images, max(most_values // int(np.prod(self.data.shape)), 5))
         return self.random().permutation(len(self.images.labels))[:count]
 
     @cached_property
@@ -96,14 +106,20 @@ class Subject:
 
     def on_enlarged(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The outputs of a function of a batch, as (sample, sizes, ...)."""
-        images, step = self.enlarged.reshape(-1, *self.data.shape), batch_size_for(self.data.shape)
-        parts = [function(images[start : start + step]) for start in range(0, len(images), step)]
-        return np.concatenate(parts).reshape(len(self.sample), len(SIZES), *parts[0].shape[1:])
+        return in_batches(function, self.enlarged)
 
     @cached_property
     def _rows(self) -> np.ndarray:
         names = self.data.source.catalog["name"].drop_duplicates()  # a table may list a file twice
         return names.index[pd.Index(names).get_indexer(self.images.sources)].to_numpy()
+
+
+def in_batches(function: Callable[[np.ndarray], np.ndarray], views: np.ndarray) -> np.ndarray:
+    """From (images, views, height, width, channels) to the outputs (images, views, ...)."""
+    images = views.reshape(-1, *views.shape[2:])
+    step = batch_size_for(images.shape[1:])
+    parts = [function(images[start : start + step]) for start in range(0, len(images), step)]
+    return np.concatenate(parts).reshape(*views.shape[:2], *parts[0].shape[1:])
 
 
 def _trained(run: Run, runs: Sequence[Run]) -> Trained:

@@ -4,18 +4,24 @@ from app.layers.fast_conv import FastConv
 from app.layers.filter_transform import filter_transform
 from app.layers.folding import convolution_forms, for_inference
 from app.layers.maxout import Maxout
+from app.layers.random_placement import RandomPlacement
 from app.layers.response_normalization import ResponseNormalization
+from app.layers.scout import Scout
 from app.layers.stacked_filters_conv import StackedFiltersConv
 from app.layers.tied_columns_conv import TiedColumnsConv
 from app.layers.whitening import Whitening
+from app.layers.zoom_columns import ZoomColumns
 
 __all__ = [
     "FastConv",
     "Maxout",
+    "RandomPlacement",
     "ResponseNormalization",
+    "Scout",
     "StackedFiltersConv",
     "TiedColumnsConv",
     "Whitening",
+    "ZoomColumns",
     "convolution_forms",
     "filter_transform",
     "for_inference",

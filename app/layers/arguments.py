@@ -1,7 +1,8 @@
 """Checks on the layers' arguments. Each quotes the value that it got."""
 
+import math
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import keras
@@ -18,6 +19,19 @@ def positives(name: str, values: Any) -> tuple[int, ...]:
     if not checked:
         raise ValueError(f"`{name}` must list at least one number. Received: {values!r}")
     return checked
+
+
+def factors(name: str, values: Any) -> tuple[float, ...]:
+    listed = tuple(values) if isinstance(values, Iterable) else ()
+    if not listed or not all(isinstance(v, Real) and 0 < float(v) < math.inf for v in listed):
+        raise ValueError(f"`{name}` must list numbers above 0. Received: {values!r}")
+    return tuple(map(float, listed))
+
+
+def share(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"`{name}` takes a number from 0 to 1. Received: {value!r}")
+    return float(value)
 
 
 def pair(name: str, value: Any) -> tuple[int, int]:

@@ -59,9 +59,9 @@ class _PairwiseMaximum(keras.layers.MaxPooling2D):
         return ops.reshape(inputs, (-1, height // 2, width // 2, channels))
 
 
-def _convolutions(model: keras.Model) -> Iterator[BaseConv]:
-    for layer in model.layers:
+def _convolutions(model: keras.Layer) -> Iterator[BaseConv]:
+    for layer in model._flatten_layers(include_self=False, recursive=False):
         if isinstance(layer, BaseConv):
             yield layer
-        elif isinstance(layer, keras.Model):
+        else:
             yield from _convolutions(layer)

@@ -4,28 +4,35 @@ Every model takes pixels from 0 to 255, has a layer named `logits`, and returns 
 probabilities.
 """
 
-import importlib
-from typing import Any
-
 import keras
 
 from app.layers import for_inference
+from app.models import architectures
 from app.models.task import Task
 from app.recipes.networks import Network
 from pipelines.errors import UserError
 
-__all__ = ["Task", "build_model", "for_inference"]
+__all__ = ["Task", "build_model", "features_of", "for_inference", "logits_of"]
 
 
 def build_model(network: Network, task: Task) -> keras.Model:
     """Build the network under Keras's current dtype policy and seed."""
-    architecture = importlib.import_module(f"app.models.{network.architecture}")
     pixels = keras.Input(task.input_shape, name="images")
     try:
-        features = architecture.features(pixels, network, task)
+        features = architectures.features(pixels, network, task)
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
-    options: dict[str, Any] = getattr(architecture, "classifier_options", lambda _: {})(network)
+    options = architectures.classifier_options(network)
     logits = keras.layers.Dense(task.classes, name="logits", **options)(features)
     probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
     return keras.Model(pixels, probabilities, name=network.architecture)
+
+
+def features_of(model: keras.Model) -> keras.Model:
+    """The model up to what its `logits` layer reads, with the same weights."""
+    return keras.Model(model.input, model.get_layer("logits").input)
+
+
+def logits_of(model: keras.Model) -> keras.Model:
+    """The model up to its `logits` layer, with the same weights."""
+    return keras.Model(model.input, model.get_layer("logits").output)

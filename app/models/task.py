@@ -15,6 +15,10 @@ class Task:
     """(height, width, channels)."""
     channel_std: np.ndarray | float = 64.0
     """(channels,)."""
+    mirror: bool = False
+    """A mirror changes no image's class."""
+    shift: float = 0.0
+    """The share of its size by which a training image may be moved."""
 
     @property
     def pixel_std(self) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from app.recipes.networks import Pretrained
+from app.recipes.networks import Pretrained, with_trunk
 from app.recipes.presets import BACKBONE_PRESETS, PRESETS
 from app.recipes.settings import Recipe
 from pipelines.errors import UserError
@@ -18,7 +18,8 @@ def preset(name: str, backbone: str | None = None) -> Recipe:
     if name not in BACKBONE_PRESETS:
         choices = " or ".join(f"--recipe {choice}" for choice in BACKBONE_PRESETS)
         raise UserError(f"The recipe {name} takes no --backbone. Use {choices}.")
-    return replace(BACKBONE_PRESETS[name], network=Pretrained(backbone=_located(backbone)))
+    recipe, trunk = BACKBONE_PRESETS[name], Pretrained(backbone=_located(backbone))
+    return replace(recipe, network=with_trunk(recipe.network, trunk))
 
 
 def _located(backbone: str) -> str:

@@ -1,7 +1,8 @@
 """The settings of each network. `architecture` names the file in `app/models` that builds it."""
 
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal, Self
+from dataclasses import Field as DataclassField
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 from tyro.conf import Suppress
@@ -14,6 +15,7 @@ from pipelines.errors import UserError
 _FILTERS, _UNITS, _PYRAMID_KERNEL, _COLUMN_KERNEL = (
     {"largest": limit} for limit in (1024, 4096, 512, 31)
 )
+_MOST_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Sicnn:
     def columns(self) -> tuple[int, ...]:
         """The filter size of every column, flipped twins included."""
         return self.column_sizes * (2 if self.flip else 1)
+
+    @property
+    def has_tied_columns(self) -> bool:
+        return self.tied and len(self.columns) > 1
 
     def canonical_column(self) -> Self:
         """The baseline CNN that has the same filters."""
@@ -130,6 +136,41 @@ class Pretrained(PixelScaling):
         return self.backbone.endswith(".keras") and "://" not in self.backbone
 
 
+@dataclass(frozen=True)
+class Robust:
+    """A scout that finds the object, and tied columns of a network that look at it up close."""
+
+    architecture: Suppress[Literal["robust"]] = "robust"
+    trunk: Annotated[Convnet | Pretrained, Field(discriminator="architecture")] = Convnet()
+    scout_widths: tuple[int, ...] = field(default=(16, 32, 64), metadata=_FILTERS)
+    """Filters in each of the scout's convolutions, which halve the image."""
+    column_zooms: tuple[float, ...] = (0.9, 1.0, 1.1)
+    """How much each column enlarges the scout's window. With --mirror, every second one is also
+    flipped. A prediction runs all columns, and a training step one."""
+
+    def __post_init__(self) -> None:
+        zooms = self.column_zooms
+        fits = len(zooms) <= _MOST_COLUMNS and all(0.25 <= zoom <= 4 for zoom in zooms)
+        require(fits, "column_zooms", zooms, f"up to {_MOST_COLUMNS} factors from 0.25 to 4")
+
+
 Network = Annotated[
-    LeNet5 | Sfcnn | Sicnn | MaxoutNet | Convnet | Pretrained, Field(discriminator="architecture")
+    LeNet5 | Sfcnn | Sicnn | MaxoutNet | Convnet | Pretrained | Robust,
+    Field(discriminator="architecture"),
 ]
+
+
+def trunk_of(network: Network) -> Network:
+    """The network that computes the features: the one that is wrapped, or else itself."""
+    return network.trunk if isinstance(network, Robust) else network
+
+
+def with_trunk(network: Network, trunk: Convnet | Pretrained) -> Network:
+    return replace(network, trunk=trunk) if isinstance(network, Robust) else trunk
+
+
+def settings_of(network: Network) -> list[tuple[DataclassField, Any]]:
+    """Each field and its value, with a trunk's in place of the trunk."""
+    pairs = [(each, getattr(network, each.name)) for each in fields(network)]
+    own = [(each, value) for each, value in pairs if each.name != "trunk"]
+    return settings_of(network.trunk) + own if isinstance(network, Robust) else own

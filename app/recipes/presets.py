@@ -3,7 +3,16 @@
 from dataclasses import replace
 
 from app.recipes.incremental import Refining, Refitting
-from app.recipes.networks import Convnet, LeNet5, MaxoutNet, Pretrained, Sfcnn, Sicnn
+from app.recipes.networks import (
+    Convnet,
+    LeNet5,
+    MaxoutNet,
+    Pretrained,
+    Robust,
+    Sfcnn,
+    Sicnn,
+    with_trunk,
+)
 from app.recipes.settings import Hints, Recipe, Schedule, Sizes
 from pipelines.settings import Augmentation
 
@@ -78,11 +87,32 @@ _PLAIN = Recipe(
     "plain",
     Convnet(),
     Sizes(smallest=8, default=64, native_up_to=64, largest=512),
-    Schedule(epochs=20, batch_size=64, learning_rate=5e-3, warmup=0.15, label_smoothing=0.1),
+    Schedule(
+        epochs=25,
+        batch_size=128,
+        optimizer="muon",
+        learning_rate=0.015,
+        weight_decay=0.06,
+        label_smoothing=0.1,
+    ),
     Augmentation(mirror=True, shift=0.0625),
     Hints(bfloat16_on_cpu=True, smallest_batch=2, suits_photos=True),
 )
-_JITTER = replace(_PLAIN, name="jitter", augmentation=replace(_PLAIN.augmentation, zoom=(0.5, 1.5)))
+_JITTER = replace(
+    _PLAIN,
+    name="jitter",
+    augmentation=replace(
+        _PLAIN.augmentation,
+        zoom=(0.5, 1.5),
+        fills=("black", "mirror", "colour", "clutter"),
+        off_centre=0.5,
+        unzoomed=0.4,
+    ),
+)
+# The scout slows each step by an eighth, so fewer epochs take the same time.
+_ROBUST = replace(
+    _JITTER, name="robust", network=Robust(), schedule=replace(_JITTER.schedule, epochs=22)
+)
 
 
 def _column_family(sicnn: Recipe, refitting: Refitting) -> list[Recipe]:
@@ -120,18 +150,19 @@ PRESETS = {
         # What a practitioner would try first
         _PLAIN,
         _JITTER,
+        _ROBUST,
     )
 }
 
 BACKBONE_PRESETS = {
     recipe.name: replace(
         recipe,
-        network=Pretrained(),
+        network=with_trunk(recipe.network, Pretrained()),
         sizes=Sizes(smallest=16, default=224, native_up_to=224, largest=512),
         schedule=Schedule(
             epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
         ),
     )
-    for recipe in (_PLAIN, _JITTER)
+    for recipe in (_PLAIN, _JITTER, _ROBUST)
 }
 """What a recipe's name stands for once `--backbone` is given."""

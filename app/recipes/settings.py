@@ -1,13 +1,13 @@
 """What a recipe is made of."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tyro.conf import Suppress
 
 from app.recipes.incremental import Incremental, Refitting
-from app.recipes.networks import Network, Sicnn
+from app.recipes.networks import Network, Sicnn, settings_of
 from app.recipes.rules import require
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation
@@ -25,14 +25,15 @@ class Schedule:
     """Passes over the training images."""
     batch_size: int = 64
     """Images in each step, over all devices."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """AdamW, or SGD with momentum that adds weight decay to the gradient, as the papers do."""
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
+    """AdamW; Muon for convolutions and AdamW for the rest; or SGD with momentum that adds weight
+    decay to the gradient, as the papers do."""
     learning_rate: float = 2e-3
     """The highest rate of the run."""
     weight_decay: float = 0.05
     """Strength of weight decay, as the optimizer defines it."""
     momentum: float = 0.9
-    """SGD's momentum, or AdamW's first beta."""
+    """The momentum of SGD and Muon, and AdamW's first beta."""
     warmup: float = 0.05
     """Share of the run over which the rate rises from zero."""
     rate_drops: tuple[float, ...] | None = None
@@ -118,8 +119,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         # A network's whole numbers count or measure things. Its layers check the rest.
-        for setting in fields(self.network):
-            value = getattr(self.network, setting.name)
+        for setting, value in settings_of(self.network):
             require(value != (), setting.name, value, "at least one value")
             numbers = value if isinstance(value, tuple) else (value,)
             positive = all(number >= 1 for number in numbers if type(number) is int)

@@ -1,4 +1,4 @@
-"""ONNX and LiteRT files. Both take uint8 `images` at the input size and give `probabilities`."""
+"""ONNX and LiteRT files. Both take uint8 `images` at the input size, and give no `label`."""
 
 import importlib.util
 from collections.abc import Callable
@@ -13,7 +13,8 @@ import tensorflow as tf
 from app.serving.graph import frozen
 from pipelines.errors import UserError
 
-Classifier = Callable[[np.ndarray], np.ndarray]
+Classifier = Callable[[np.ndarray], dict[str, np.ndarray]]
+"""From images to each output, by name."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _function(model: keras.Model, batch_size: int | None) -> Any:
     classify = frozen(model, batch_size=1)
     images = tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.uint8, name="images")
     return tf.function(
-        lambda images: {"probabilities": classify(images)},
+        classify,
         input_signature=[images],
         autograph=False,
     )
@@ -70,7 +71,8 @@ def _load_onnx(content: bytes) -> Classifier:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(["probabilities"], {"images": images})[0]
+    names = [output.name for output in session.get_outputs()]
+    return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
 
 
 def _to_litert(model: keras.Model) -> bytes:
@@ -86,9 +88,12 @@ def _load_litert(content: bytes) -> Classifier:
     from ai_edge_litert.interpreter import Interpreter
 
     run = Interpreter(model_content=content).get_signature_runner("serving_default")
-    return lambda images: np.concatenate(
-        [run(images=one)["probabilities"] for one in images[:, None]]
-    )
+
+    def classify(images: np.ndarray) -> dict[str, np.ndarray]:
+        answers = [run(images=one) for one in images[:, None]]
+        return {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
+
+    return classify
 
 
 CONVERTERS = {

@@ -2,7 +2,6 @@
 
 import csv
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +12,11 @@ import tensorflow as tf
 from app.layers.folding import multiplications
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
-from app.recipes.networks import Pretrained
+from app.recipes.networks import Pretrained, trunk_of, with_trunk
 from app.runs import ExportSettings, Manifest, Run
 from app.serving.catalog import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard, find_export
-from app.serving.converters import CONVERTERS
-from app.serving.graph import write_saved_model
+from app.serving.converters import CONVERTERS, Classifier
+from app.serving.graph import named_outputs, write_saved_model
 from app.serving.predictor import Predictor
 from app.serving.publishing import check_target as check_export_target
 from app.serving.publishing import draft, publish, unused_name
@@ -29,7 +28,7 @@ from pipelines.settings import Shape
 __all__ = ["check_export_target", "export_run", "find_export"]
 
 TOLERANCE = 1e-4
-"""The most that an export's probability may differ from the Keras model's."""
+"""The most that an export's probability or scale may differ from the Keras model's."""
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +54,7 @@ def export_run(
             write_saved_model(model, folder, card.class_names, card.fit)
             Run(folder / RUN_FOLDER).begin(_without_paths(run.manifest()), run.seen_digests())
             (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
-            _compare("SavedModel", Predictor(folder).probabilities, model, card, any_size=True)
+            _compare("SavedModel", Predictor(folder).session.run, model, card, any_size=True)
             if converter := CONVERTERS.get(format):
                 _compare(converter.title, converter.write(model, folder), model, card)
             # Another exporter may have taken the name while this one waited for its turn.
@@ -75,9 +74,10 @@ def _without_paths(manifest: Manifest) -> Manifest:
     data, recipe = manifest.data, manifest.recipe
     if data.data is not None and not data.data.startswith("tfds:"):
         data = replace(data, data=LOCAL_DATA)
-    network = recipe.network
-    if isinstance(network, Pretrained) and "://" not in network.backbone:
-        recipe = replace(recipe, network=replace(network, backbone=Path(network.backbone).name))
+    trunk = trunk_of(recipe.network)
+    if isinstance(trunk, Pretrained) and "://" not in trunk.backbone:
+        trunk = replace(trunk, backbone=Path(trunk.backbone).name)
+        recipe = replace(recipe, network=with_trunk(recipe.network, trunk))
     if recipe.start_from and isinstance(recipe.incremental, Refitting):
         named = replace(recipe.incremental, start_from=Path(recipe.start_from).name)
         recipe = replace(recipe, incremental=named)
@@ -107,29 +107,31 @@ def _load_model(run: Run) -> keras.Model:
 
 def _compare(
     what: str,
-    exported: Callable[[np.ndarray], np.ndarray],
+    exported: Classifier,
     model: keras.Model,
     card: ModelCard,
     *,
     any_size: bool = False,
 ) -> None:
-    """Refuse an export that does not give the Keras model's probabilities."""
+    """Refuse an export that does not give the Keras model's outputs."""
     height, width, channels = card.input_shape
     batches = [_probes(LARGE_BATCH if any_size and multiplications(model) else 8, card.input_shape)]
     batches.append(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )
     fitted = [fit_images(tf.constant(batch), (height, width), card.fit) for batch in batches]
-    expected = model(tf.cast(tf.concat(fitted, axis=0), tf.float32), training=False).numpy()
+    outputs = named_outputs(model)(tf.cast(tf.concat(fitted, axis=0), tf.float32), training=False)
+    expected = np.column_stack(list(outputs.values()))
     if not np.isfinite(expected).all():
         raise UserError(
             "The model's outputs are not finite, so nothing was exported. "
             "Train it again with a lower --learning-rate."
         )
-    difference = np.abs(np.concatenate([exported(batch) for batch in batches]) - expected).max()
+    actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
+    difference = np.abs(np.concatenate(actual) - expected).max()
     if not difference <= TOLERANCE:
         raise UserError(
-            f"The {what} differs from the Keras model by {difference:.1e} in a probability, "
+            f"The {what} differs from the Keras model by {difference:.1e} in an output, "
             f"more than {TOLERANCE:.0e}, so nothing was exported."
         )
     _log.info("The %s matches the Keras model (largest difference %.0e).", what, difference)

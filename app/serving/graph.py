@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from app.layers.folding import for_inference, multiplications
+from app.layers.scout import scout_of
 from app.serving.session import LARGE_BATCH
 from pipelines.geometry import fit_images
 from pipelines.settings import Fit
@@ -15,25 +17,33 @@ _FEW, _MANY = 7, 64
 # Below this many multiplications, a batch spends most of its time starting operations.
 _SMALL_JOB = 150_000_000
 
+Forward = Callable[[tf.Tensor], dict[str, tf.Tensor]]
 
-def frozen(model: keras.Model, batch_size: int) -> Callable[[tf.Tensor], tf.Tensor]:
+
+def named_outputs(model: keras.Model) -> keras.Model:
+    """The model with an export's numbers as outputs: `probabilities`, and a scout's `scale`."""
+    scale = {"scale": scout.output[:, 0]} if (scout := scout_of(model)) else {}
+    return keras.Model(model.input, {"probabilities": model.output} | scale)
+
+
+def frozen(model: keras.Model, batch_size: int) -> Forward:
     """The model as a function of uint8 images at its input size, to be traced.
 
     The weights enter as constants. TensorFlow can then fold batch normalisation and lay out each
     filter once, at load time, which it cannot do with variables.
     """
-    model = for_inference(model, batch_size)
+    model = named_outputs(for_inference(model, batch_size))
     trainable = [variable.numpy() for variable in model.trainable_variables]
     others = [variable.numpy() for variable in model.non_trainable_variables]
 
-    def probabilities(images: tf.Tensor) -> tf.Tensor:
+    def forward(images: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = tf.cast(images, tf.float32)
         return model.stateless_call(trainable, others, pixels, training=False)[0]
 
-    return probabilities
+    return forward
 
 
-def _for_any_batch(model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
+def _for_any_batch(model: keras.Model) -> Forward:
     """Our convolutions have one fastest form for a few images and another for many: keep both."""
     if not (work := multiplications(model)):
         return frozen(model, _MANY)
@@ -44,7 +54,7 @@ def _for_any_batch(model: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
     )
 
 
-def _out_of_line(branch: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:
+def _out_of_line(branch: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], Any]:
     """TensorFlow visits every operation of a branch that it does not take. This leaves it one."""
     return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
 
@@ -66,9 +76,9 @@ def write_saved_model(
         # Fitting would leave such images as they are, but only after dozens of small operations.
         fits = tf.reduce_all(tf.shape(images)[1:3] == (height, width))
         fitted = tf.cond(fits, lambda: images, lambda: fit_to_input(images))
-        probabilities = classify(tf.ensure_shape(fitted, model.input_shape))
-        label = tf.gather(tf.constant(list(names)), tf.argmax(probabilities, axis=-1))
-        return {"probabilities": probabilities, "label": label}
+        outputs = classify(tf.ensure_shape(fitted, model.input_shape))
+        likeliest = tf.argmax(outputs["probabilities"], axis=-1)
+        return outputs | {"label": tf.gather(tf.constant(list(names)), likeliest)}
 
     module = tf.Module()
     module.serve = serve

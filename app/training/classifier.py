@@ -10,13 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.models import features_of
 from app.recipes import Recipe
 from app.recipes.incremental import Refitting
 from app.training.building import build
 from app.training.devices import Execution
 from app.training.schedules import learning_rates
 from app.training.step import TrainingStep, summed_scores
-from app.training.trainer import class_weights
+from app.training.trainer import class_weights, epoch_logs
 from app.training.variables import copy_values, restore, values_of
 from pipelines.batches import ordered_batches
 from pipelines.cache import cache_root
@@ -74,12 +75,7 @@ class ClassifierTrainer:
             totals += self._step.one(*map(tf.constant, (features[rows], labels[rows], rate)))
         seconds = time.perf_counter() - started
         copy_values(self._head.variables, self._logits.variables)
-        return {
-            "loss": float(totals[0] / steps),
-            "accuracy": float(totals[1] / steps),
-            "seconds": seconds,
-            "images_per_second": steps * size / seconds,
-        }
+        return epoch_logs(np.asarray(totals), steps, size, seconds)
 
     def validate(self) -> dict[str, float]:
         features, labels = self._validation
@@ -111,10 +107,10 @@ class ClassifierTrainer:
 
 def _stored_features(model: keras.Model, batches: tf.data.Dataset, count: int) -> _Examples:
     """What the classifier sees of each image, mapped from a nameless file to spare the memory."""
-    trunk = keras.Model(model.input, model.get_layer("logits").input)
+    trunk = features_of(model)
 
     @tf.function(input_signature=[tf.TensorSpec(model.input_shape, tf.uint8)], autograph=False)
-    def features_of(images: tf.Tensor) -> tf.Tensor:
+    def forward(images: tf.Tensor) -> tf.Tensor:
         return trunk(tf.cast(images, tf.float32), training=False)
 
     labels = []
@@ -123,7 +119,7 @@ def _stored_features(model: keras.Model, batches: tf.data.Dataset, count: int) -
         track("Computing features", count) as advance,
     ):
         for batch in batches:
-            features = features_of(batch["image"]).numpy()
+            features = forward(batch["image"]).numpy()
             file.write(features.tobytes())
             labels.append(batch["label"].numpy())
             advance(len(features))

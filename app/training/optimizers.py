@@ -1,4 +1,4 @@
-"""AdamW, SGD and loss scaling on TensorFlow's fused update kernels.
+"""AdamW, Muon, SGD and loss scaling on TensorFlow's fused update kernels.
 
 Keras's optimizers emit a dozen small operations for each weight, which shows in a small network's
 step. Here a weight takes one fused update, and its decay. Under `tf.distribute`, every replica
@@ -53,6 +53,51 @@ class AdamW:
             )
 
 
+class Muon:
+    """Steps each convolution along its orthogonalised momentum (Jordan et al. 2024).
+
+    The step has the size of AdamW's (Liu et al. 2025), so one rate and one decay serve both.
+    AdamW trains every other weight.
+    """
+
+    TYPICAL_ADAM_STEP = 0.2
+
+    def __init__(self, weights: Sequence[keras.Variable], schedule: Schedule) -> None:
+        self._weights = weights
+        self._momentum = schedule.momentum
+        self._decay = schedule.weight_decay
+        # Orthogonalising a depthwise kernel would mix filters that have no input in common.
+        self._totals = {
+            index: _state(tf.zeros(weight.shape))
+            for index, weight in enumerate(weights)
+            if weight.ndim == 4 and weight.shape[-1] > 1
+        }
+        self._others = [index for index in range(len(weights)) if index not in self._totals]
+        self._adamw = AdamW([weights[index] for index in self._others], schedule)
+        self.variables = [*self._adamw.variables, *self._totals.values()]
+
+    def apply(self, gradients: Gradients, rates: Rates) -> None:
+        self._adamw.apply(*([each[index] for index in self._others] for each in (gradients, rates)))
+        for index, total in self._totals.items():
+            weight, gradient, rate = self._weights[index].value, gradients[index], rates[index]
+            ahead = gradient + self._momentum * total.assign(gradient + self._momentum * total)
+            matrix = tf.reshape(ahead, (-1, weight.shape[-1]))
+            size = rate * self.TYPICAL_ADAM_STEP * max(matrix.shape) ** 0.5
+            step = tf.reshape(orthogonalised(matrix), weight.shape) * size
+            weight.assign(weight * (1 - rate * self._decay) - step)
+
+
+def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
+    """Bring the singular values near 1, with three of Jordan's Newton-Schulz steps."""
+    if matrix.shape[0] < matrix.shape[1]:
+        return tf.transpose(orthogonalised(tf.transpose(matrix)))
+    matrix /= tf.norm(matrix) + 1e-12
+    for _ in range(3):
+        gram = tf.matmul(matrix, matrix, transpose_a=True)
+        matrix @= 3.4445 * tf.eye(gram.shape[0]) - 4.7750 * gram + 2.0315 * gram @ gram
+    return matrix
+
+
 class Sgd:
     """PyTorch's SGD: decay joins every gradient before momentum. Keras's bypasses momentum."""
 
@@ -73,7 +118,7 @@ class Sgd:
             )
 
 
-OPTIMIZERS: dict[str, type[AdamW | Sgd]] = {"adamw": AdamW, "sgd": Sgd}
+OPTIMIZERS: dict[str, type[AdamW | Muon | Sgd]] = {"adamw": AdamW, "muon": Muon, "sgd": Sgd}
 
 
 class LossScale:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.layers.scout import scout_of
 from app.recipes import Recipe, Schedule
 from app.training.building import build
 from app.training.cluster import Cluster
@@ -47,6 +48,16 @@ def batch_size_for(recipe: Recipe, data: PreparedData, cluster: Cluster) -> int:
     return size
 
 
+def epoch_logs(totals: np.ndarray, steps: int, batch_size: int, seconds: float) -> dict[str, float]:
+    """From the sums of the steps' losses and accuracies."""
+    return {
+        "loss": float(totals[0] / steps),
+        "accuracy": float(totals[1] / steps),
+        "seconds": seconds,
+        "images_per_second": steps * batch_size / seconds,
+    }
+
+
 class Trainer:
     """Trains `model`, which stays a plain float32 model that anyone can save or evaluate.
 
@@ -66,7 +77,12 @@ class Trainer:
         batch_size = batch_size_for(recipe, data, cluster)
         self._schedule = dataclasses.replace(recipe.schedule, batch_size=batch_size)
         self._batches = TrainingBatches(
-            data.train, batch_size, data.shape[:2], seed, recipe.augmentation
+            data.train,
+            batch_size,
+            data.shape[:2],
+            seed,
+            recipe.augmentation,
+            placements=scout_of(model) is not None,
         )
         self._model = self._working = model
         self._cluster = cluster
@@ -112,12 +128,7 @@ class Trainer:
                 advance(len(now) * batch_size)
         seconds = time.perf_counter() - started
         self._publish()
-        return {
-            "loss": float(totals[0] / steps),
-            "accuracy": float(totals[1] / steps),
-            "seconds": seconds,
-            "images_per_second": steps * batch_size / seconds,
-        }
+        return epoch_logs(totals.numpy(), steps, batch_size, seconds)
 
     def state(self) -> list[np.ndarray]:
         return values_of(self._step.variables)

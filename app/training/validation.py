@@ -5,7 +5,8 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from app.training.step import logits_of, summed_scores
+from app.models import logits_of
+from app.training.step import summed_scores
 from pipelines.batches import ordered_batches
 from pipelines.records import RecordSet
 

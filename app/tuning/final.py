@@ -10,6 +10,7 @@ import pandas as pd
 from app import workflow
 from app.evaluation.answers import ALL
 from app.evaluation.intervals import paired_interval
+from app.evaluation.stored import stored_correct
 from app.evaluation.tables import percent, points, scale_label
 from app.runs import ExportSettings, Run, is_run
 from app.training import DivergedError, OutOfMemoryError
@@ -88,7 +89,7 @@ def _retrain(
 
 def _compared(baseline: Run, best: Run, protocol: str) -> pd.DataFrame:
     """The winner's gain by scale, from the runs' predictions rather than from the images again."""
-    theirs, own = _correct(baseline, protocol), _correct(best, protocol)
+    theirs, own = stored_correct(baseline.folder, protocol), stored_correct(best.folder, protocol)
     rows = []
     for scale, pooled in ({scale: [scale] for scale in own} | {ALL: list(own)}).items():
         before, after = (np.stack([each[key] for key in pooled]) for each in (theirs, own))
@@ -96,11 +97,3 @@ def _compared(baseline: Run, best: Run, protocol: str) -> pd.DataFrame:
         rows.append((scale, before.mean(), after.mean(), gain, *paired_interval(after, before)))
     columns = ["scale", "baseline", "winner", "difference", "difference_low", "difference_high"]
     return pd.DataFrame(rows, columns=columns)
-
-
-def _correct(run: Run, protocol: str) -> dict[str, np.ndarray]:
-    """Whether the run was right about each test image, by scale."""
-    rows = pd.read_csv(run.folder / "predictions.csv", dtype=str, keep_default_na=False)
-    rows = rows[rows["protocol"] == protocol]
-    correct = rows["true_class"] == rows["predicted_class"]
-    return {scale: each.to_numpy() for scale, each in correct.groupby(rows["scale"], sort=False)}

@@ -33,6 +33,11 @@ class Narrowing:
     """sicnn: filter sizes that a column may have. The default is 3 5 7 9."""
     try_flip: tuple[Literal["yes", "no"], ...] = ()
     """sicnn: whether columns have mirrored twins. The default is both."""
+    try_scout_filters: tuple[int, ...] = ()
+    """robust: filters in the scout's first convolution; the others keep their proportions. The
+    default is 8 16 32."""
+    try_zoom_spread: tuple[float, ...] = ()
+    """robust: how far the outer columns zoom in and out. The default is 0.05 0.1 0.2 0.3."""
     try_learning_rate: tuple[float, ...] = ()
     """Learning rates. The default is the recipe's times powers of two."""
     max_parameters: int | None = None
@@ -46,6 +51,8 @@ class Narrowing:
         for name in ("try_factors", "try_column_sizes"):
             if len(set(getattr(self, name))) > _LONGEST_LIST:
                 raise UserError(f"{flag(name)} takes at most {_LONGEST_LIST} values.")
+        if max(self.try_zoom_spread, default=0) > 0.75:
+            raise UserError(f"--try-zoom-spread goes up to 0.75, not {max(self.try_zoom_spread)}.")
         if self.max_parameters is not None and self.max_parameters < 1:
             raise UserError(f"--max-parameters must be at least 1, not {self.max_parameters}.")
 

@@ -55,7 +55,7 @@ def test_one_command_trains_scores_reports_and_exports(tiny_training, tiny_run, 
     assert results.endswith("Export: saved_models/shapes-sfcnn/1\n")
     assert "Epoch 3/3" in notes
     assert "Device: " in notes
-    assert not any(noise in notes.lower() for noise in ("tensorflow", "absl", "cuda", "jitter"))
+    assert not any(noise in notes.lower() for noise in ("tensorflow", "absl", "cuda", "robust"))
 
 
 def test_a_run_cut_short_at_every_stage_ends_as_an_unbroken_one(
@@ -150,7 +150,7 @@ def test_photos_train_into_a_new_folder_and_point_to_stronger_recipes(tiny_npz, 
     Path("runs/photos-lenet5").mkdir(parents=True)
 
     main(["--data", "photos", *QUICK, "--zoom", "1", "1.5", "--class-weights", "--no-export"])
-    assert capsys.readouterr().err.count("--recipe jitter --backbone") == 1
+    assert capsys.readouterr().err.count("--recipe robust --backbone") == 1
     run = Run.open(Path("runs/photos-lenet5-2"))
     manifest = run.manifest()
     assert json.loads(run.manifest_path.read_text())["data"]["data"] == str(

@@ -17,7 +17,7 @@ def noise(*shape):
 
 
 def augmented(images, size, settings, seed=(1, 2)):
-    return augment(tf.constant(images), size, settings, tf.constant(seed)).numpy()
+    return augment(tf.constant(images), size, settings, tf.constant(seed))[0].numpy()
 
 
 def resized_by_pillow(image, height, width):
@@ -115,7 +115,7 @@ def test_an_image_off_centre_never_leaves_the_frame_or_uncovers_it(zoom):
 def test_the_seed_alone_decides_also_inside_a_pipeline():
     images = noise(4, 12, 12, 1)
     batches = tf.data.Dataset.from_tensor_slices(images).batch(4)
-    in_graph = batches.map(lambda batch: augment(batch, (8, 8), EVERYTHING, tf.constant([1, 2])))
+    in_graph = batches.map(lambda batch: augment(batch, (8, 8), EVERYTHING, tf.constant([1, 2]))[0])
     result = augmented(images, (8, 8), EVERYTHING)
     assert in_graph.element_spec.shape == (None, 8, 8, 1)
     np.testing.assert_allclose(in_graph.get_single_element(), result, atol=0.01)
@@ -130,3 +130,24 @@ def test_the_seed_alone_decides_also_inside_a_pipeline():
 def test_impossible_settings_name_their_flag(name, value):
     with pytest.raises(UserError, match=f"--{name}"):
         Augmentation(**{name: value})
+
+
+def test_each_placement_is_where_the_image_went():
+    settings = Augmentation(True, 0.1, (0.3, 0.7), ("black",), off_centre=0.5)
+    white = tf.fill((200, 60, 45, 1), np.uint8(255))
+    images, placements = (each.numpy() for each in augment(white, (40, 30), settings, [1, 2]))
+    whole = 0
+    for image, (zoom, *centre) in zip(images[..., 0] > 128, placements, strict=True):
+        if image[[0, -1]].any() or image[:, [0, -1]].any():
+            continue  # perhaps cut off by the shift
+        whole += 1
+        found = np.argwhere(image) + 0.5
+        np.testing.assert_allclose(found.mean(0) / (40, 30) - 0.5, centre, atol=1e-6)
+        np.testing.assert_allclose(np.ptp(found, axis=0) + 1, zoom * np.array([40, 30]), atol=0.5)
+    assert whole > 100
+
+
+def test_a_share_of_the_images_keeps_its_size():
+    images = noise(400, 8, 8, 1)
+    result = augmented(images, (8, 8), Augmentation(zoom=(0.5, 0.7), off_centre=1, unzoomed=0.25))
+    assert 70 < (np.abs(result - images).max((1, 2, 3)) < 0.01).sum() < 130

@@ -55,7 +55,9 @@ def layer_gradients(layer, images, upstream):
 
 def randomize(layer, seed=0):
     """Give every weight a value, the biases too."""
-    layer.set_weights([0.2 * noise(seed + i, *w.shape) for i, w in enumerate(layer.weights)])
+    for number, weight in enumerate(layer.weights):
+        values = 0.2 * noise(seed + number, *weight.shape)
+        weight.assign(np.exp(values) if weight.name == "moving_variance" else values)
     return layer.get_weights()
 
 

@@ -7,6 +7,7 @@ import pytest
 from app.models import Task, build_model
 from app.recipes import PRESETS, Schedule, preset
 from app.recipes.networks import Convnet
+from app.recipes.presets import BACKBONE_PRESETS
 from pipelines.errors import UserError
 
 SMALL = Convnet(widths=(4, 6, 8))
@@ -31,11 +32,14 @@ def test_pixels_are_standardised_by_channel_inside_the_model():
     np.testing.assert_allclose(scaled.std(axis=(0, 1, 2)), 1, atol=1e-4)
 
 
-def test_plain_and_jitter_differ_only_in_zooming():
-    plain, jitter = PRESETS["plain"], PRESETS["jitter"]
+@pytest.mark.parametrize("presets", [PRESETS, BACKBONE_PRESETS], ids=["scratch", "backbone"])
+def test_the_rivals_differ_only_in_zooming_and_then_in_scouting(presets):
+    plain, jitter, robust = (presets[name] for name in ("plain", "jitter", "robust"))
     assert (plain.augmentation.zoom, jitter.augmentation.zoom) == ((1, 1), (0.5, 1.5))
-    unzoomed = replace(jitter.augmentation, zoom=(1, 1))
-    assert replace(jitter, name="plain", augmentation=unzoomed) == plain
+    assert replace(jitter, name="plain", augmentation=plain.augmentation) == plain
+    assert robust.schedule.epochs <= jitter.schedule.epochs
+    schedule = replace(robust.schedule, epochs=jitter.schedule.epochs)
+    assert replace(robust, name="jitter", network=robust.network.trunk, schedule=schedule) == jitter
 
 
 @pytest.mark.parametrize("recipe", [PRESETS["plain"], preset("jitter", "resnet_18_imagenet")])

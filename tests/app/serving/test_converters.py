@@ -39,7 +39,7 @@ def test_the_file_matches_keras_beside_a_whole_saved_model(
     expected = model(images).numpy()
     assert np.ptp(expected, axis=0).max() > 1e-3
     converted = converter.load((version / converter.file_name).read_bytes())
-    np.testing.assert_allclose(converted(images), expected, atol=1e-5)
+    np.testing.assert_allclose(converted(images)["probabilities"], expected, atol=1e-5)
     np.testing.assert_allclose(Predictor(version).probabilities(images), expected, atol=1e-5)
 
 

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 from app.layers import FastConv
 from app.recipes import Schedule
 from app.training import TrainingStep
-from app.training.optimizers import LossScale
+from app.training.optimizers import AdamW, LossScale, Muon, orthogonalised
 from app.training.trainer import balanced_weights
 
 RANDOM = np.random.default_rng(0)
@@ -68,6 +68,33 @@ def test_adamw_equals_keras_with_the_bias_spared():
         steps = [tf.constant(each, tf.float32) for each in gradients(*twin.get_weights())]
         optimizer.apply(steps, twin.trainable_variables)
     assert_weights(model, twin.get_weights())
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (8, 40)])
+def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(1).normal(size=shape), full_matrices=False)
+    matrix = left * np.geomspace(10, 1, 8) @ right
+    sizes = left.T @ orthogonalised(tf.constant(matrix, tf.float32)).numpy() @ right.T
+    np.testing.assert_allclose(sizes, np.eye(8), atol=0.35)
+    np.testing.assert_allclose(sizes, np.diag(np.diag(sizes)), atol=1e-4)
+    assert not orthogonalised(tf.zeros(shape)).numpy().any()
+
+
+def test_muon_orthogonalises_a_convolutions_momentum_and_leaves_the_rest_to_adamw():
+    schedule = Schedule(optimizer="muon", weight_decay=0.3, momentum=0.8)
+    random = np.random.default_rng(2)
+    kernel, dense = (np.float32(random.normal(size=shape)) for shape in ((3, 3, 2, 4), (4, 3)))
+    weights, alone = [keras.Variable(kernel), keras.Variable(dense)], keras.Variable(dense)
+    muon, adamw, total = Muon(weights, schedule), AdamW([alone], schedule), 0
+    for rate in RATES:
+        slopes = [tf.constant(random.normal(size=each.shape), tf.float32) for each in weights]
+        muon.apply(slopes, [tf.constant(rate)] * 2)
+        adamw.apply(slopes[1:], [tf.constant(rate)])
+        total = 0.8 * total + slopes[0]
+        step = orthogonalised(tf.reshape(slopes[0] + 0.8 * total, (18, 4))).numpy()
+        kernel = kernel * (1 - 0.3 * rate) - rate * 0.2 * 18**0.5 * step.reshape(kernel.shape)
+    np.testing.assert_allclose(weights[0], kernel, atol=1e-5)
+    np.testing.assert_array_equal(weights[1], alone)
 
 
 def test_loss_has_smoothing_class_weights_and_penalties():

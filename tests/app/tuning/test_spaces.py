@@ -44,7 +44,13 @@ def test_every_kernel_fits_its_factor_and_some_are_padded(sampler_for, side):
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("sfcnn", (29, 29, 3)), ("sfcnn", (28, 41, 1)), ("sicnn", (8, 8, 3)), ("lenet5", (32, 32, 3))],
+    [
+        ("sfcnn", (29, 29, 3)),
+        ("sfcnn", (28, 41, 1)),
+        ("sicnn", (8, 8, 3)),
+        ("lenet5", (32, 32, 3)),
+        ("robust", (12, 9, 3)),
+    ],
 )
 def test_configurations_build_with_the_parameters_that_were_counted(
     sampler_for, chance, name, shape
@@ -125,3 +131,18 @@ def test_limits_that_cannot_be_met_are_explained(sampler_for, asked, message):
 def test_senseless_limits_name_their_flag(limits):
     with pytest.raises(UserError, match=next(iter(limits)).replace("_", "-")):
         Narrowing(**limits)
+
+
+def test_a_scout_keeps_its_proportions_and_the_columns_their_number(sampler_for, chance):
+    given = {"scout_widths": (4, 12), "column_zooms": (1, 1.5)}
+    space = sampler_for("robust", network=given).space
+    assert space.baseline in space
+    assert space.network_for(space.baseline) == space.recipe.network
+
+    asked = {"try_scout_filters": (2, 6), "try_zoom_spread": (0.25,), "try_learning_rate": (0.1,)}
+    sampler = sampler_for("robust", network=given, **asked)
+    networks = [sampler.space.network_for(values) for values in sampler.untried([], chance)]
+    found = sorted((each.scout_widths, each.column_zooms) for each in networks)
+    assert found == [((2, 6), (0.75, 1.25)), ((6, 18), (0.75, 1.25))]
+    with pytest.raises(UserError, match="One column has no spread"):
+        sampler_for("robust", network={"column_zooms": (1,)}, **asked)

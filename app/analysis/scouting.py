@@ -1,0 +1,92 @@
+"""Where the scout of `robust` looks, and how well it judges scale."""
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+from matplotlib.patches import Rectangle
+
+from app.analysis.pictures import show
+from app.analysis.subject import Finding, Subject, in_batches
+from app.evaluation.predictions import Classify, classifier
+from app.evaluation.style import COLOURS, MUTED, figure, series
+from app.evaluation.tables import write_csv
+from app.layers.zoom_columns import view
+from pipelines.protocols import PROTOCOLS
+
+_PROTOCOLS = [PROTOCOLS[f"seven-scales{fill}"] for fill in ("", "-mirror", "-clutter")]
+
+
+def windows(subject: Subject) -> Finding:
+    scout, path = _placements(subject), subject.folder / "scout-windows.png"
+    height, width, _ = subject.data.shape
+    few = subject.sample[:8].tolist()  # clutter takes its backdrops from among them
+    with figure(path, height=8.2) as drawing:
+        grid = drawing.subplots(2 * len(_PROTOCOLS), len(_PROTOCOLS[0].views))
+        for number, protocol in enumerate(_PROTOCOLS):
+            images = subject.pixels(few, protocol.views)[number % len(few)]
+            placements = scout(images)
+            seen = ops.convert_to_numpy(view(ops.cast(images, "float32"), placements))
+            above, below = grid[2 * number : 2 * number + 2]
+            for at, (scale, down, across) in enumerate(placements):
+                show(above[at], images[at])
+                show(below[at], seen[at].clip(0, 255).round().astype(np.uint8))
+                corner = (np.array([across, down]) + (1 - scale) / 2) * (width, height) - 0.5
+                above[at].add_patch(
+                    Rectangle(
+                        tuple(corner),
+                        scale * width,
+                        scale * height,
+                        fill=False,
+                        color=COLOURS[1],
+                        lw=1.8,
+                    )
+                )
+                above[at].set_title(
+                    f"{protocol.scales[at]}%, read as {scale:.0%}", loc="center", pad=3, size=8.5
+                )
+            above[0].set_ylabel(protocol.views[0].fill)
+            below[0].set_ylabel("window")
+    return Finding(
+        "Where the scout looks",
+        "Random images at seven scales, on three backgrounds. Below each is the window that the "
+        "columns see. A window larger than the image has no outline.",
+        path,
+    )
+
+
+def estimates(subject: Subject) -> Finding:
+    scout, rows = _placements(subject), []
+    for protocol in _PROTOCOLS:
+        images = subject.pixels(subject.sample.tolist(), protocol.views)
+        quartiles = np.percentile(100 * in_batches(scout, images)[..., 0], (25, 50, 75), axis=0)
+        rows += [(protocol.name, *row) for row in zip(protocol.scales, *quartiles, strict=True)]
+    columns = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
+    table = pd.DataFrame(rows, columns=columns)
+    write_csv(table, subject.folder / "scout-scales.csv")
+
+    path = subject.folder / "scout-scales.png"
+    with figure(path, height=4.2, width=6.5) as drawing:
+        axes = drawing.subplots()
+        axes.axline((100, 100), slope=1, color=MUTED, lw=1, ls=":")
+        for number, (name, curve) in enumerate(table.groupby("protocol", sort=False)):
+            axes.plot(curve["scale"], curve["median"], label=name, **series(number))
+            band = curve["lower_quartile"], curve["upper_quartile"]
+            axes.fill_between(
+                curve["scale"], *band, color=series(number)["color"], alpha=0.15, lw=0
+            )
+        axes.set(xlabel="True scale, in percent", ylabel="Estimated scale, in percent")
+        axes.legend()
+    medians = table.pivot_table("median", "protocol", "scale", sort=False).map("{:.0f}%".format)
+    return Finding(
+        "The scout's estimate against the true scale",
+        f"The median over {len(subject.sample)} images; a band holds the middle half of them. "
+        "This estimate is the export's `scale`.",
+        path,
+        medians.rename(columns="{}%".format).reset_index(),
+    )
+
+
+def _placements(subject: Subject) -> Classify:
+    model = subject.own.model
+    return classifier(keras.Model(model.input, model.get_layer("scout").output))

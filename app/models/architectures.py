@@ -1,0 +1,22 @@
+"""From a network's settings to the file in this package that its `architecture` names."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import keras
+
+from app.models.task import Task
+from app.recipes.networks import Network
+
+
+def features(pixels: keras.KerasTensor, network: Network, task: Task) -> keras.KerasTensor:
+    return _module(network).features(pixels, network, task)
+
+
+def classifier_options(network: Network) -> dict[str, Any]:
+    return getattr(_module(network), "classifier_options", lambda _: {})(network)
+
+
+def _module(network: Network) -> ModuleType:
+    return importlib.import_module(f"app.models.{network.architecture}")
