@@ -31,7 +31,7 @@ class Flags:
     plan: PlanFlags
     recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: str | None = None
-    """Start plain or jitter from a KerasHub preset or your own .keras file."""
+    """Start plain, jitter or robust from a KerasHub preset or your own .keras file."""
     workers: int | None = None
     """Trials to run at once on this machine. The default is one for each GPU, or one."""
     out: Path | None = None

@@ -51,7 +51,7 @@ def study(subject: Subject) -> Finding:
     return Finding(
         "Accuracy without each part",
         f"Over all scales of the same {len(numbers):,} images, with paired 95% intervals and no "
-        "retraining. Each row also lacks the parts of the rows above it.",
+        "retraining. One part after another is taken from the model, and none is put back.",
         table=shown,
     )
 
@@ -59,7 +59,8 @@ def study(subject: Subject) -> Finding:
 def variants(model: keras.Model) -> dict[str, keras.Model]:
     """Models that share the weights of a `robust` one. The first is itself."""
     placements, logits = model.get_layer("scout").output, model.get_layer("logits")
-    single = ZoomColumns(model.get_layer("columns").classifier, zooms=(1,))
+    columns = model.get_layer("columns")
+    single = ZoomColumns(columns.classifier, [min(columns.zooms, key=lambda zoom: abs(zoom - 1))])
     windows = {
         "one column": placements,
         "no position": placements * np.array([1, 0, 0], np.float32),

@@ -89,6 +89,7 @@ def _section(
     return {
         "protocol": PROTOCOLS[result.protocol],
         "scales": [*sorted(baseline.scales), ALL],
+        "is_scaled": len(baseline.scales) > 1,
         "models": models,
         "samples": samples,
         "class_numbers": _listed_classes(result.classes["sensitivity"][: len(class_names)]),

@@ -66,6 +66,7 @@ class Scout(keras.layers.Layer):
         ]
         current = (None, *shape)
         for stage in self.stages:
+            stage.trainable = self.trainable
             stage.build(current)
             current = stage.compute_output_shape(current)
 

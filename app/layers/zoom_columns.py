@@ -53,6 +53,8 @@ class ZoomColumns(keras.layers.Layer):
         if not isinstance(classifier, keras.Layer):
             raise ValueError(f"`classifier` takes a Keras layer or model. Received: {classifier!r}")
         self.classifier = classifier
+        if not self.trainable:
+            classifier.trainable = False
         self.zooms = arguments.factors("zooms", zooms)
         self.flip = flip
         self.shift = arguments.share("shift", shift)

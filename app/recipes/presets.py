@@ -160,9 +160,9 @@ BACKBONE_PRESETS = {
         network=with_trunk(recipe.network, Pretrained()),
         sizes=Sizes(smallest=16, default=224, native_up_to=224, largest=512),
         schedule=Schedule(
-            epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
+            epochs=epochs, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
         ),
     )
-    for recipe in (_PLAIN, _JITTER, _ROBUST)
+    for recipe, epochs in ((_PLAIN, 12), (_JITTER, 12), (_ROBUST, 11))
 }
 """What a recipe's name stands for once `--backbone` is given."""

@@ -11,8 +11,11 @@ import pytest
 
 from app import analyze, train
 from app.analysis.parts import variants
+from app.layers.zoom_columns import view
+from app.models.backbones import load_backbone
 from app.models.loading import load_trained
 from app.plans import conflicts
+from app.recipes.networks import Pretrained
 from app.runs import Run
 from app.serving.converters import CONVERTERS
 from app.serving.exporter import export_run
@@ -85,12 +88,23 @@ def test_each_variant_lacks_what_its_name_says(run):
     model = load_trained(run.model_path)
     small = np.zeros((1, 28, 28, 1), np.float32)
     small[0, 12:26, 2:16] = IMAGES[0, ::2, ::2]
-    found = {name: each(small).numpy() for name, each in variants(model).items()}
-    trunk = model.get_layer("columns").classifier
-    np.testing.assert_allclose(
-        found["no scale"], model.get_layer("logits")(trunk(small)), atol=1e-4
-    )
-    assert len({each.round(3).tobytes() for each in found.values()}) == 4
+    ((scale, down, across),) = model.get_layer("scout")(small).numpy()
+    assert min(1 - scale, down, -across) > 0.05
+    trunk, logits = model.get_layer("columns").classifier, model.get_layer("logits")
+    windows = {
+        "one column": (scale, down, across),
+        "no position": (scale, 0, 0),
+        "no scale": (1, 0, 0),
+    }
+    for name, window in windows.items():
+        expected = logits(trunk(view(small, np.float32([window]))))
+        np.testing.assert_allclose(variants(model)[name](small), expected, atol=1e-4)
+
+
+def test_as_a_backbone_it_gives_its_trunk_alone(run):
+    found = load_backbone(Pretrained(backbone=str(run.model_path))).model
+    trunk = load_trained(run.model_path).get_layer("columns").classifier
+    np.testing.assert_array_equal(found(IMAGES), trunk(IMAGES))
 
 
 def test_columns_flip_only_if_training_mirrors_and_a_resume_repeats_every_draw(tiny_npz, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 
+from app.layers import RandomPlacement, Scout, ZoomColumns
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import as_plain_model, load_preset
 from app.models.loading import load_keras, scales_pixels
@@ -39,6 +40,7 @@ def load_backbone(network: Pretrained) -> Backbone:
     else:
         model, stated = load_preset(network.backbone)
     _check_takes_images(model, network.backbone)
+    model = _inside_columns(model)
 
     features = without_head(model) if network.is_file else model.outputs[0]
     if features.ndim not in (2, 3, 4):
@@ -55,6 +57,15 @@ def load_backbone(network: Pretrained) -> Backbone:
             _warn_of_raw_pixels(network.backbone)
     extractor = keras.Model(model.inputs[0], features, name="backbone")
     return Backbone(extractor, scale, offset, 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS)
+
+
+def _inside_columns(model: keras.Model) -> keras.Model:
+    """Of a `robust` model, the network that it wraps. Scout and flips suit only their own data."""
+    in_front = keras.layers.InputLayer | RandomPlacement | Scout
+    first = next((layer for layer in model.layers if not isinstance(layer, in_front)), None)
+    if isinstance(first, ZoomColumns) and getattr(first.classifier, "inputs", None):
+        return first.classifier
+    return model
 
 
 def _check_takes_images(model: keras.Model, name: str) -> None:

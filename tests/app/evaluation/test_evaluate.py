@@ -92,6 +92,15 @@ def test_a_foreign_model_is_scored_on_every_image(evaluate, their_model, photos,
     assert "Check --pixel-range" not in page
 
 
+def test_a_report_of_unscaled_images_says_nothing_of_other_scales(evaluate, run, tmp_path):
+    phrases = ("stays within", "Weakest", "border", "flip soonest")
+    for protocol, expected in (("seven-scales", True), ("unscaled", False)):
+        scales = evaluate(run.folder, "--protocol", protocol)["scale"]
+        text = (tmp_path / "out/report.html").read_text().partition("</style>")[2]
+        assert [phrase in text for phrase in phrases] == [expected] * len(phrases)
+    assert set(scales) == {100}
+
+
 def test_a_wrong_class_order_is_pointed_out(evaluate, their_model, photos, capsys):
     evaluate(their_model, "--data", photos, "--protocol", "center-crops")
     assert "Check --pixel-range and --class-order" in capsys.readouterr().err

@@ -114,6 +114,15 @@ def test_the_scouts_error_counts_in_sizes_of_the_object():
     assert_close(error, np.array([np.log(2) + 0.6]))
 
 
+def test_frozen_layers_stay_frozen_in_a_copy():
+    images = keras.Input((8, 8, 1))
+    columns = ZoomColumns(keras.layers.Dense(2), trainable=False)
+    model = keras.Model(images, columns(images, Scout(trainable=False)(images)))
+    for each in (model, keras.Model.from_config(model.get_config())):
+        assert each.weights
+        assert not each.trainable_weights
+
+
 def test_a_scout_takes_large_images_without_growing():
     small, large = Scout(), Scout()
     small.build((None, 32, 32, 3))

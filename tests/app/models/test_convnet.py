@@ -9,6 +9,7 @@ from app.recipes import PRESETS, Schedule, preset
 from app.recipes.networks import Convnet
 from app.recipes.presets import BACKBONE_PRESETS
 from pipelines.errors import UserError
+from pipelines.settings import Augmentation
 
 SMALL = Convnet(widths=(4, 6, 8))
 
@@ -36,8 +37,9 @@ def test_pixels_are_standardised_by_channel_inside_the_model():
 def test_the_rivals_differ_only_in_zooming_and_then_in_scouting(presets):
     plain, jitter, robust = (presets[name] for name in ("plain", "jitter", "robust"))
     assert (plain.augmentation.zoom, jitter.augmentation.zoom) == ((1, 1), (0.5, 1.5))
+    assert Augmentation(jitter.augmentation.mirror, jitter.augmentation.shift) == plain.augmentation
     assert replace(jitter, name="plain", augmentation=plain.augmentation) == plain
-    assert robust.schedule.epochs <= jitter.schedule.epochs
+    assert robust.schedule.epochs < jitter.schedule.epochs
     schedule = replace(robust.schedule, epochs=jitter.schedule.epochs)
     assert replace(robust, name="jitter", network=robust.network.trunk, schedule=schedule) == jitter
 
