@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test lint test-backends test-hub bench reproduce
+.PHONY: train test lint test-backends test-hub bench reproduce race
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -32,6 +32,9 @@ bench: .venv/installed-bench
 
 reproduce: .venv/installed
 	$(BIN)/python -m benchmarks.reproduce $(ARGS)
+
+race: .venv-hub/installed
+	.venv-hub/bin/python -m benchmarks.race $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,7 @@ from benchmarks.reproduction.steps import (
     CLASS_NAMES,
     COLUMN_RECIPES,
     SEEDS,
+    SICNN_SCALES,
     TRAININGS,
     VOTE,
     Training,
@@ -74,6 +75,8 @@ def collect(runs: Path, done: Set[str], results: Path) -> None:
             for baseline, sample, found in compared
         ),
     }
+    if SICNN_SCALES in done:
+        tables["sicnn-scales"] = pd.read_csv(runs / SICNN_SCALES / "scales.csv")
     for name, table in tables.items():
         write_csv(table.rename(columns={"model": "run"}), results / f"{name}.csv")
     for name, table in _analysis_tables(runs):

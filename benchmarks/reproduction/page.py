@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.racing import tables as race_tables
 from benchmarks.reproduction import sfcnn_tables, sicnn_tables
 from pipelines.atomic import write_text
 
@@ -16,7 +17,9 @@ def fill_page(page: Path, results: Path) -> None:
 
 
 def filled(text: str, results: Path) -> str:
-    tables = sfcnn_tables.tables(results) | sicnn_tables.tables(results)
+    tables = (
+        race_tables.tables(results) | sfcnn_tables.tables(results) | sicnn_tables.tables(results)
+    )
     return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
 
 

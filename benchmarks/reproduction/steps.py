@@ -62,6 +62,8 @@ ANALYSES = {
 """Each run that is analysed, and its baseline."""
 
 VOTE, VOTERS = "cifar10-vote", ("cifar10-maxout", "cifar10-sicnn")
+SICNN_SCALES = "cifar10-sicnn-scales"
+"""SiCNN under the other paper's protocol, for the README's plot."""
 
 
 def all_steps(sources: Mapping[str, str], runs: Path) -> list[Step]:
@@ -72,6 +74,17 @@ def all_steps(sources: Mapping[str, str], runs: Path) -> list[Step]:
         words = ["analyze", runs / run, "--baseline", runs / baseline, *data]
         result = runs / run / "analysis/report.html"
         steps.append(Step(f"{run}-analysis", words, result, needs=(run, baseline)))
+    scored = runs / SICNN_SCALES
+    words = [
+        "evaluate",
+        runs / "cifar10-sicnn",
+        "--protocol",
+        "seven-scales",
+        "--out",
+        scored,
+        *data,
+    ]
+    steps.append(Step(SICNN_SCALES, words, scored / "report.html", needs=("cifar10-sicnn",)))
     words = ["evaluate", *(runs / run for run in VOTERS), "--vote", "--out", runs / VOTE, *data]
     return [*steps, Step(VOTE, words, runs / VOTE / "report.html", needs=VOTERS)]
 

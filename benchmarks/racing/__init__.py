@@ -1,0 +1,1 @@
+"""The parts of `make race`: `plain`, `jitter` and `robust` on four data sets."""
