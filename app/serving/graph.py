@@ -23,7 +23,7 @@ Forward = Callable[[tf.Tensor], dict[str, tf.Tensor]]
 def named_outputs(model: keras.Model) -> keras.Model:
     """The model with an export's numbers as outputs: `probabilities`, and a scout's `scale`."""
     scale = {"scale": scout.output[:, 0]} if (scout := scout_of(model)) else {}
-    return keras.Model(model.input, {"probabilities": model.output} | scale)
+    return keras.Model(model.inputs[0], {"probabilities": model.outputs[0]} | scale)
 
 
 def frozen(model: keras.Model, batch_size: int) -> Forward:

@@ -71,7 +71,7 @@ def make(kind, **options):
         options["activation"] = "tanh"
     if kind is ZoomColumns:
         form = {"data_format": "channels_last", "dtype": options.get("dtype")}
-        options["classifier"] = FastConv(2, 3, name="wrapped", **form)
+        options["classifier"] = FastConv(2, 3, use_bias=False, name="wrapped", **form)
     return kind(**ARGUMENTS[kind], **options)
 
 
