@@ -7,7 +7,7 @@ import pandas as pd
 from app.analysis.subject import Finding, Subject, in_batches
 from app.evaluation.intervals import paired_interval
 from app.evaluation.predictions import classifier
-from app.evaluation.tables import percent, points, write_csv
+from app.evaluation.tables import percent, with_interval, write_csv
 from app.layers import ZoomColumns
 from app.layers.scout import scout_of
 from app.models import logits_of
@@ -43,8 +43,7 @@ def study(subject: Subject) -> Finding:
     table = pd.DataFrame(rows, columns=["variant", "protocol", "images", "accuracy", *differences])
     write_csv(table, subject.folder / "parts.csv")
 
-    gain, low, high = (table[column].map(points) for column in differences)
-    change = (gain + " (" + low + " to " + high + ")").where(table["variant"] != WHOLE, "")
+    change = table.apply(with_interval, axis=1).where(table["variant"] != WHOLE, "")
     shown = table[["protocol", "variant"]].assign(
         accuracy=table["accuracy"].map(percent), points=change
     )

@@ -12,7 +12,7 @@ from app.evaluation.plots import plot_by_scale
 from app.evaluation.predictions import Candidate, classifier
 from app.evaluation.scoring import score
 from app.evaluation.style import WIDTH, figure
-from app.evaluation.tables import percent, points, write_csv
+from app.evaluation.tables import percent, with_interval, write_csv
 from app.layers import StackedFiltersConv
 
 _MOST_SHOWN = 8
@@ -82,8 +82,7 @@ def ablation(subject: Subject) -> Finding:
     shown = pd.DataFrame({"stacks": list(variants)})
     for scale, title in ((UNSCALED, "unscaled"), (ALL, "all scales")):
         rows = table[table["scale"] == scale].reset_index()
-        gain, low, high = (rows[f"difference{end}"].map(points) for end in ("", "_low", "_high"))
-        change = (gain + " (" + low + " to " + high + ")").where(rows["stacks"] != _WHOLE, "")
+        change = rows.apply(with_interval, axis=1).where(rows["stacks"] != _WHOLE, "")
         shown = shown.assign(**{title: rows["accuracy"].map(percent), f"points, {title}": change})
     return Finding(
         "Accuracy when a stack is zeroed",

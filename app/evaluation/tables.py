@@ -37,6 +37,12 @@ def points(value: float) -> str:
     return formatted(100 * value, "{:+z.1f}")
 
 
+def with_interval(row: pd.Series) -> str:
+    """A row's `difference` in points, and its paired interval."""
+    low, high = points(row["difference_low"]), points(row["difference_high"])
+    return f"{points(row['difference'])} ({low} to {high})"
+
+
 def scale_label(scale: int | str) -> str:
     return f"{scale}%" if str(scale).isdigit() else str(scale)
 

@@ -9,7 +9,7 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import read_windows
+from app.layers.windows import read_windows, whole_images
 
 FILLS = ("black", "mirror", "colour", "clutter")
 
@@ -64,7 +64,7 @@ class RandomPlacement(keras.layers.Layer):
     def call(self, images: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         images = ops.cast(images, "float32")
         if not training:
-            return images, ops.zeros_like(images[:, 0, 0, :1]) + ops.array([1.0, 0.0, 0.0])
+            return images, whole_images(images)
         draws = keras.random.uniform((ops.shape(images)[0], 6), seed=self.seed_generator)
         zoom = self.zoom[0] * ops.exp(draws[:, :1] * math.log(self.zoom[1] / self.zoom[0]))
         zoom = ops.where(draws[:, 5:] < self.unzoomed, 1, zoom)

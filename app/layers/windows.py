@@ -9,6 +9,11 @@ from keras import ops
 from app.layers.convolution import Tensor
 
 
+def whole_images(images: Tensor) -> Tensor:
+    """The placements that leave a float32 batch as it is."""
+    return ops.zeros_like(images[:, 0, 0, :1]) + ops.array([1.0, 0.0, 0.0])
+
+
 def read_windows(images: Tensor, placements: Tensor, mirrored: Tensor = False) -> Tensor:
     """Resample float32 (n, h, w, c), so that what lies at `placements` (n, 3) fills each image.
 

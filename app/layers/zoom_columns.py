@@ -8,7 +8,7 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import read_windows
+from app.layers.windows import read_windows, whole_images
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -72,7 +72,7 @@ class ZoomColumns(keras.layers.Layer):
     ) -> Tensor:
         images = ops.cast(images, "float32")
         if placements is None:
-            placements = ops.zeros_like(images[:, 0, 0, :1]) + ops.array([1.0, 0.0, 0.0])
+            placements = whole_images(images)
         placements = ops.stop_gradient(ops.cast(placements, "float32"))
         if training:
             return self.classifier(self._drawn_views(images, placements), training=True)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from app.evaluation.tables import with_interval
 from benchmarks.racing.steps import RECIPES, TRACKS
-from benchmarks.reproduction.figures import percentage, read, with_interval
+from benchmarks.reproduction.figures import percentage, read
 
 
 def tables(results: Path) -> dict[str, pd.DataFrame]:

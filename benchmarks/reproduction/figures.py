@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.tables import formatted, points
+from app.evaluation.tables import formatted, with_interval
 
 NOT_RUN = "not run yet"
 
@@ -35,11 +35,6 @@ def gain(results: Path, run: str, scale: str) -> str:
     """Points over the run's baseline, with the paired interval. Empty for a baseline."""
     rows = read(results, "differences").query("run == @run and scale == @scale")
     return "" if rows.empty else with_interval(rows.iloc[0])
-
-
-def with_interval(row: pd.Series) -> str:
-    low, high = points(row["difference_low"]), points(row["difference_high"])
-    return f"{points(row['difference'])} ({low} to {high})"
 
 
 def percentage(fraction: float, decimals: int = 1) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from app.evaluation.tables import with_interval
 from benchmarks.reproduction import published
 from benchmarks.reproduction.figures import (
     NOT_RUN,
@@ -14,7 +15,6 @@ from benchmarks.reproduction.figures import (
     has_run,
     percentage,
     read,
-    with_interval,
 )
 from benchmarks.reproduction.steps import CLASS_NAMES, SEEDS
 
