@@ -1,0 +1,46 @@
+"""The manual's Python snippets run as they stand."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from app.recipes import preset
+from app.workflow import prepare_data
+from pipelines.settings import DataSettings
+
+CHECKOUT = Path(__file__).parents[2]
+SNIPPETS = {
+    f"{page.name}-{number}": code
+    for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
+    for number, code in enumerate(
+        re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE), 1
+    )
+}
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch, tiny_npz):
+    """The files and the variables that the manual takes its reader to have."""
+    shutil.unpack_archive(Path(__file__).with_name("v1.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    Path("saved_models/finished").rename("saved_models/flowers")
+    Image.open("photos/red-0.png").save("rose.jpg")
+    with np.load(tiny_npz) as arrays:
+        np.savez("cifar10.npz", **{name: arrays[name][:30] for name in arrays})
+    data = prepare_data(preset("sfcnn"), DataSettings("cifar10.npz"))
+    data.build(["seven-scales"])
+    return {"folder": data.folder}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_a_snippet_runs(name, reader):
+    exec(compile(SNIPPETS[name], name, "exec"), reader)
+
+
+def test_the_snippets_are_found():
+    assert {"layers.md-2", "training.md-1", "tuning.md-1", "exports.md-1"} <= SNIPPETS.keys()
