@@ -34,7 +34,9 @@ def paired_interval(correct: np.ndarray, baseline: np.ndarray) -> tuple[float, f
     does not grow with their number.
     """
     scales, images = correct.shape
-    gains, counts = np.unique(correct.sum(axis=0) - baseline.sum(axis=0), return_counts=True)
+    # One side may have more seeds than the other, so its answers weigh less each.
+    gain = correct.sum(axis=0) - baseline.sum(axis=0) * (scales / len(baseline))
+    gains, counts = np.unique(gain, return_counts=True)
     draws = np.random.default_rng(0).multinomial(images, counts / images, _RESAMPLES)
     low, high = np.quantile(draws @ gains / (scales * images), _TAILS)
     return float(low), float(high)

@@ -63,3 +63,10 @@ def test_repeating_each_copy_does_not_narrow_the_paired_interval():
 def test_a_model_does_not_differ_from_itself():
     correct = simulate(np.random.default_rng(3))
     assert paired_interval(correct, correct) == (0, 0)
+
+
+def test_three_copies_of_a_run_do_not_differ_from_one():
+    correct = simulate(np.random.default_rng(3))
+    thrice = np.tile(correct, (3, 1))
+    assert paired_interval(thrice, correct) == pytest.approx((0, 0))
+    assert paired_interval(correct, thrice) == pytest.approx((0, 0))
