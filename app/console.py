@@ -38,7 +38,7 @@ def command(main: Callable[Arguments, None]) -> Callable[Arguments, None]:
     @functools.wraps(main)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         try:
-            with _notes_shown():
+            with notes_shown():
                 main(*args, **kwargs)
                 sys.stdout.flush()
         except BrokenPipeError:  # as in `scaleproof predict ... | head`
@@ -81,16 +81,20 @@ def load_tensorflow() -> None:
     importlib.import_module("keras").config.set_image_data_format("channels_last")
 
 
-def print_table(frame: "pd.DataFrame", title: str) -> None:
-    """Print a table to standard output, with each cell as `str` gives it."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def drawn(frame: "pd.DataFrame", **options: Any) -> Table:
+    """A table for the terminal, with each cell as `str` gives it."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, **options)
     for position, column in enumerate(frame.columns):
         table.add_column(_text(column), justify="right" if position else "left", overflow="fold")
     for row in frame.itertuples(index=False):
         table.add_row(*map(_text, row))
+    return table
+
+
+def print_table(frame: "pd.DataFrame", title: str) -> None:
     # A file or a pipe has no width, so nothing in it is wrapped.
     stdout = Console(highlight=False, width=None if sys.stdout.isatty() else 10_000)
-    stdout.print(_text(title, "bold"), table, "", sep="\n")
+    stdout.print(_text(title, "bold"), drawn(frame), "", sep="\n")
 
 
 def print_paths(paths: Mapping[str, Path | None]) -> None:
@@ -121,7 +125,7 @@ class _NoteHandler(logging.Handler):
 
 
 @contextmanager
-def _notes_shown() -> Iterator[None]:
+def notes_shown() -> Iterator[None]:
     handler = _NoteHandler()
     # Under `python -m app.NAME`, a command's own logger is called `__main__`.
     loggers = [logging.getLogger(name) for name in (*_PACKAGES, "__main__")]

@@ -8,8 +8,8 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 from app.console import command, load_tensorflow, parse
+from app.inference.exports import Format
 from app.runs import Run
-from app.serving.catalog import Format
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(Flags, argv, prog="scaleproof export")
     run = Run.open(flags.run)
     load_tensorflow()
-    from app.serving.exporter import export_run
+    from app.exporting.exporter import export_run
 
     print(export_run(run, name=flags.name, export_to=flags.export_to, format=flags.format))
 

@@ -2,43 +2,39 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any
 
 import tyro
 
-from app.plans import Plan
+from app.console import Flags, parse
 from app.recipes import PRESETS, preset
+from app.runs import Folder, Plan
+from app.runs.warm_start import starting_from
 
 # With no name of its own, a plan stays out of the titles in the help.
-PlanFlags = Annotated[tyro.conf.AvoidSubcommands[Plan], tyro.conf.arg(name="")]
+UNNAMED = tyro.conf.arg(name="")
 RecipeFlag = Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")]
 
 
-@dataclass(frozen=True)
-class EarlyFlags:
-    """What must be read before the other flags can be."""
-
-    recipe: str | None
-    backbone: str | None
-    start_from: Path | None
-    to_resume: Path | None
-
-    @classmethod
-    def read(cls, argv: Sequence[str], prog: str) -> Self:
-        parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
-        parser.add_argument("--recipe")
-        parser.add_argument("--backbone")
-        parser.add_argument("--start-from", type=Path)
-        parser.add_argument("--out", type=Path)
-        parser.add_argument("--resume", action="store_true")
-        found, _ = parser.parse_known_args(argv)
-        to_resume = found.out if found.resume else None
-        return cls(found.recipe, found.backbone, found.start_from, to_resume)
-
-    def applied_to(self, plan: Plan) -> Plan:
-        """The plan with the recipe that was asked for."""
-        if not self.backbone and self.recipe in (None, plan.recipe.name):
-            return plan
-        return replace(plan, recipe=preset(self.recipe or plan.recipe.name, self.backbone))
+def parse_twice(
+    flags: type[Flags], default: Plan, kind: type[Folder], argv: Sequence[str] | None
+) -> Flags:
+    """Read what gives the defaults, and then all flags. Their class starts with plan and recipe."""
+    prog = f"scaleproof {kind.command}"
+    parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
+    parser.add_argument("--recipe")
+    parser.add_argument("--backbone")
+    parser.add_argument("--start-from", type=Path)
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("--resume", action="store_true")
+    early, _ = parser.parse_known_args(argv)
+    stored = kind(early.out) if early.out and early.resume and kind(early.out).exists() else None
+    plan = default.of(stored.manifest()) if stored else default
+    if early.backbone or early.recipe not in (None, plan.recipe.name):
+        plan = replace(plan, recipe=preset(early.recipe or plan.recipe.name, early.backbone))
+    if early.start_from and hasattr(flags, "start_from"):
+        plan = starting_from(early.start_from, plan)
+    make: Any = flags
+    return parse(flags, argv, prog=prog, default=make(plan, plan.recipe.name))

@@ -10,7 +10,7 @@ from typing import Annotated
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.console import command, load_tensorflow, parse
-from app.serving.catalog import find_version
+from app.inference.exports import find_version
 from pipelines.errors import UserError
 
 
@@ -39,8 +39,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(Flags, argv, prog="scaleproof predict")
     version = find_version(flags.model)
     load_tensorflow()
-    from app.serving.files import FileClassifier, write_csv, write_json
-    from app.serving.predictor import Predictor
+    from app.inference.files import FileClassifier, write_csv, write_json
+    from app.inference.predictor import Predictor
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid UTF-8.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

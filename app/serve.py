@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from app.console import command, load_tensorflow, parse
-from app.serving.catalog import check_root
+from app.inference.exports import check_root
 from app.serving.settings import ServerSettings
 
 

@@ -1,22 +1,20 @@
 """Search for a recipe's best pyramid, columns or scout, then retrain the winner and export it."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from app.console import command, load_tensorflow, parse, print_paths, print_table
-from app.flags import EarlyFlags, PlanFlags, RecipeFlag
-from app.plans import Plan
+from tyro.conf import AvoidSubcommands
+
+from app.console import command, load_tensorflow, print_paths, print_table
+from app.flags import UNNAMED, RecipeFlag, parse_twice
 from app.recipes import DEFAULT_RECIPE
-from app.tuning.addresses import Address, read_address
-from app.tuning.records import SearchFolder
-from app.tuning.settings import SearchSettings
-from pipelines.errors import UserError
-
-_PROG = "scaleproof tune"
-_MOST_WORKERS = 64
+from app.recipes.rules import require
+from app.tuning.pool import Address
+from app.tuning.settings import SearchPlan
+from app.tuning.trials import Search
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,7 @@ class Flags:
     whatever the search does not change.
     """
 
-    search: SearchSettings
-    plan: PlanFlags
+    plan: Annotated[AvoidSubcommands[SearchPlan], UNNAMED]
     recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: str | None = None
     """Start plain, jitter or robust from a KerasHub preset or your own .keras file."""
@@ -42,44 +39,27 @@ class Flags:
 
 @command
 def main(argv: Sequence[str] | None = None) -> None:
-    flags = parse_flags(sys.argv[1:] if argv is None else argv)
-    address = read_address(os.environ)
-    fewest = 0 if address.is_chief and address != Address() else 1  # others may do all the work
-    if flags.workers is not None and not fewest <= flags.workers <= _MOST_WORKERS:
-        raise UserError(f"--workers must be from {fewest} to {_MOST_WORKERS}, not {flags.workers}.")
-    if flags.resume and flags.out is not None and SearchFolder(flags.out).holds_search():
-        SearchFolder(flags.out).check_resumable(flags.plan, flags.search)
+    flags, address = parse_flags(argv), Address.read(os.environ)
+    is_chief = "chief" in address.name  # KerasTuner's own rule
+    fewest = 0 if is_chief and address != Address() else 1  # others may do all the work
+    if flags.workers is not None:
+        require(fewest <= flags.workers <= 64, "workers", flags.workers, f"from {fewest} to 64")
+    if flags.resume and flags.out is not None and Search(flags.out).exists():
+        Search(flags.out).check_resumable(flags.plan)
     load_tensorflow()
-    from app.tuning.leaderboard import LEADERS, for_display
     from app.tuning.search import join, tune
-    from app.tuning.trials import ranked
 
-    if not address.is_chief:
+    if not is_chief:
         join(address, flags.plan.data.data, flags.workers)
         return
-    found = tune(
-        flags.plan,
-        flags.search,
-        flags.out,
-        resume=flags.resume,
-        workers=flags.workers,
-        address=address,
-    )
-    folder, leaders = found.folder, ranked(found.record.trials)[:LEADERS]
-    print_table(for_display(found.space, leaders), "Best trials, on scaled validation images")
-    print_table(found.test_table(), f"Test accuracy by scale: trial {found.winner.number} won")
-    results = {"Trials": folder.trials_path, "Report": folder.report_path, "Run": folder.best}
-    print_paths({**results, "Export": found.export})
+    tables, paths = tune(flags.plan, flags.out, flags.resume, flags.workers, address)
+    for title, table in tables.items():
+        print_table(table, title)
+    print_paths(paths)
 
 
-def parse_flags(argv: Sequence[str]) -> Flags:
-    """Parse twice: the recipe, or the search to resume, gives the other flags their defaults."""
-    early, plan, search = EarlyFlags.read(argv, _PROG), Plan(), SearchSettings()
-    if early.to_resume and (folder := SearchFolder(early.to_resume)).holds_search():
-        stored = folder.read()
-        plan, search = stored.plan, stored.settings
-    plan = early.applied_to(plan)
-    return parse(Flags, argv, prog=_PROG, default=Flags(search, plan, plan.recipe.name))
+def parse_flags(argv: Sequence[str] | None) -> Flags:
+    return parse_twice(Flags, SearchPlan(), Search, argv)
 
 
 if __name__ == "__main__":

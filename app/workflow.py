@@ -2,22 +2,22 @@
 
 import dataclasses
 import logging
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import keras
-import pandas as pd
 
-from app.evaluation.scoring import score_run
-from app.first_stage import first_stage
+from app.evaluation.evaluator import score_run
+from app.exporting.exporter import export_run
+from app.exporting.versions import check_target
+from app.inference.exports import find_export
 from app.models.loading import load_trained
-from app.plans import Plan, check_resumable, find_resumable
 from app.recipes import Recipe
-from app.runs import ExportSettings, Manifest, Run, is_run, new_folder
-from app.serving.exporter import check_export_target, export_run, find_export
+from app.runs import ExportSettings, Manifest, Plan, Run
+from app.runs.warm_start import first_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
@@ -26,11 +26,9 @@ from app.training.trainer import checked_batch_size
 from app.training.variables import values_of
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData, prepare
+from pipelines.prepared import PreparedData
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
-
-RUNS = Path("runs")
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +36,6 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Outcome:
     run: Run
-    scales: pd.DataFrame
     export: Path | None
 
 
@@ -65,7 +62,7 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
         if run is not None and finished:
             _log.info("%s has already finished training.", run.folder)
-            return Outcome(run, _stored_scales(run), export_once(run, manifest.export))
+            return Outcome(run, export_once(run, manifest.export))
 
         with cluster.together():
             model = _checked_model(manifest, data, cluster)
@@ -74,7 +71,7 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
             run = run or _begin(manifest, data, out, held)
             if inherited:
                 inherited.save(run.checkpoint_folder)
-        with _resumable(run):
+        with run.resumable(), _abandoned_if_hopeless(run):
             _fit(model, manifest, data, run)
             with cluster.together():
                 return _finish(run, manifest, model, data)
@@ -89,7 +86,7 @@ def _follow(plan: Plan, cluster: Cluster) -> None:
     with cluster.together():
         settings = dataclasses.replace(manifest.data, data=plan.data.data or manifest.data.data)
         source = open_source(settings)
-        _check_same_data(source, manifest)
+        manifest.check_same_data(source)
         data = _records(source, manifest.recipe, settings, manifest.input_shape)
         model = _checked_model(manifest, data, cluster)
     cluster.wait()
@@ -101,27 +98,11 @@ def _settle(
     plan: Plan, out: Path | None, resume: bool, held: ExitStack
 ) -> tuple[Run | None, Manifest, PreparedData]:
     """Find and lock the run to resume, if there is one, and fix every setting."""
-    run = Run(out) if out is not None and resume and is_run(out) else None
-    if run is None and out is not None:
-        Run(out).check_vacant()
-        if resume and plan == Plan():
-            raise UserError(
-                f"{out} holds no run to resume. If training was stopped before it began, "
-                "repeat the original command."
-            )
+    Run.check_out(plan, out, resume)
     source = open_source(plan.data)
-    if resume and out is None:
-        run = find_resumable(plan, _default_folder(source, plan.recipe))
-    if run is None:
-        if resume:
-            _log.info("Found no run to resume, so this one starts from the beginning.")
-        manifest = _new_manifest(plan, source)
-    else:
-        held.enter_context(run.locked())
-        manifest = _resumed_manifest(plan, source, run)
-    if manifest.export.export:
-        target = manifest.export
-        check_export_target(target.name, target.export_to, source.class_names, source.channels)
+    reopened = Run.reopen(plan, source, out, held) if resume else None
+    run, manifest = reopened or (None, _new_manifest(plan, source))
+    check_target(manifest.export, source.class_names, source.channels)
     if run is not None and manifest != run.manifest():
         run.write_manifest(manifest)
     if source.is_photos and not manifest.recipe.hints.suits_photos:
@@ -133,38 +114,23 @@ def _settle(
     return run, manifest, _records(source, manifest.recipe, manifest.data, manifest.input_shape)
 
 
+def settled(plan: Plan, source: Source) -> dict[str, Any]:
+    """The fields of the plan's `Record`: its precision chosen, and paths that hold anywhere."""
+    return vars(plan) | {
+        "data": dataclasses.replace(plan.data, data=source.location),
+        "export": plan.export.absolute(),
+        "precision": choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
+        "fingerprint": source.fingerprint,
+    }
+
+
 def _new_manifest(plan: Plan, source: Source) -> Manifest:
     return Manifest(
-        recipe=plan.recipe,
-        data=dataclasses.replace(plan.data, data=source.location),
-        fingerprint=source.fingerprint,
+        **settled(plan, source),
         class_names=tuple(source.class_names),
         input_shape=_input_shape(source, plan.recipe, plan.data),
-        protocols=plan.protocols,
-        seed=plan.seed,
         published=source.is_published,
-        precision=choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
-        export=plan.export.absolute(),
     )
-
-
-def _resumed_manifest(plan: Plan, source: Source, run: Run) -> Manifest:
-    check_resumable(plan, run)
-    manifest = run.manifest()
-    _check_same_data(source, manifest)
-    return dataclasses.replace(
-        manifest,
-        data=dataclasses.replace(manifest.data, data=source.location),
-        export=manifest.export if plan.export == ExportSettings() else plan.export.absolute(),
-    )
-
-
-def _check_same_data(source: Source, manifest: Manifest) -> None:
-    if source.fingerprint != manifest.fingerprint:
-        raise UserError(
-            f"The images or labels in {source.location or source.name} are not those that the run "
-            "began with. Point --data at an unchanged copy, or start a new run."
-        )
 
 
 def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:
@@ -172,11 +138,7 @@ def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shap
 
 
 def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
-    return prepare(source, settings, shape, headroom=recipe.augmentation.headroom)
-
-
-def _default_folder(source: Source, recipe: Recipe) -> Path:
-    return RUNS / f"{source.name}-{recipe.name}"
+    return PreparedData(source, settings, shape, headroom=recipe.augmentation.headroom)
 
 
 def _checked_model(manifest: Manifest, data: PreparedData, cluster: Cluster) -> keras.Model:
@@ -190,36 +152,28 @@ def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
     """The end of the run to start from, if this run has no checkpoint of its own yet."""
     if not manifest.recipe.start_from or (run and stored_checkpoint(run.checkpoint_folder)):
         return None
-    earlier = first_stage(Plan.of(manifest))
+    earlier = first_stage(manifest)
     if earlier.manifest().fingerprint != manifest.fingerprint:
         raise UserError(
             f"{earlier.folder} was trained on other images or labels, perhaps on some that would "
             "be tested here. Point --data at an unchanged copy of its data."
         )
     model = load_trained(earlier.trained_model_path())
-    history = pd.read_csv(earlier.history_path).to_dict("records")
+    history = earlier.history().to_dict("records")
     return Checkpoint(values_of(model.variables), history, stopped=False)
 
 
 def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:
     seen = data.seen_digests()
-    run = Run(out or new_folder(_default_folder(data.source, manifest.recipe)))
-    held.enter_context(run.locked())
-    run.check_vacant()  # another process may have been quicker
+    run = Run.create(manifest, data.source, out, held)
     run.begin(manifest, seen)
-    _log.info("Run folder: %s", run.folder)
     return run
 
 
 @contextmanager
-def _resumable(run: Run) -> Iterator[None]:
+def _abandoned_if_hopeless(run: Run) -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note(
-            f"To go on: scaleproof train --out {shlex.quote(str(run.folder))} --resume"
-        )
-        raise
     except (DivergedError, OutOfMemoryError):
         if not run.checkpoint_folder.exists():  # nothing to keep, so free the name for a new try
             run.abandon()
@@ -242,10 +196,10 @@ def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData
     """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
-    scales = score_run(run, model, data, manifest.protocols)
+    score_run(run, model, data, manifest.protocols)
     export = export_once(run, manifest.export)
     run.finish()
-    return Outcome(run, scales, export)
+    return Outcome(run, export)
 
 
 def export_once(run: Run, settings: ExportSettings) -> Path | None:
@@ -257,7 +211,3 @@ def export_once(run: Run, settings: ExportSettings) -> Path | None:
         _log.info("The run has been exported already. `scaleproof export` writes another copy.")
         return published
     return export_run(run, name=settings.name, export_to=settings.export_to)
-
-
-def _stored_scales(run: Run) -> pd.DataFrame:
-    return pd.read_csv(run.scales_path, dtype={"scale": str})

@@ -117,7 +117,7 @@ def feed(data: str, size: float) -> None:
     from pipelines import batches, prepared, settings, sources
 
     flags = settings.DataSettings(data)
-    records = prepared.prepare(sources.open_source(flags), flags, (32, 32, 3)).train
+    records = prepared.PreparedData(sources.open_source(flags), flags, (32, 32, 3)).train
     # The limit shrinks with the number of images, so that a quick look streams too.
     limit = round(batches.MEMORY_LIMIT * size)
     cost = {}

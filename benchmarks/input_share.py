@@ -28,7 +28,8 @@ def measure(batch_size: int, rounds: int) -> dict[str, float]:
     schedule = dataclasses.replace(preset.schedule, batch_size=batch_size, epochs=rounds)
     recipe = dataclasses.replace(preset, schedule=schedule)
     images, labels = (tf.constant(array) for array in Case("sfcnn", "train", batch_size).batch())
-    one_batch = iter(tf.data.Dataset.from_tensors((tf.cast(images, "float32"), labels)).repeat())
+    batch = {"image": tf.cast(images, "float32"), "label": labels}
+    one_batch = iter(tf.data.Dataset.from_tensors(batch).repeat())
     totals = tf.zeros(2, tf.float64)
     fed, bare = [], []
     with tempfile.TemporaryDirectory() as folder:

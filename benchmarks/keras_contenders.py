@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.exporting.graph import write_saved_model
+from app.inference.session import ModelSession
 from app.layers import StackedFiltersConv, convolution_forms, filter_transform
 from app.layers.base_conv import BaseConv
 from app.models import Task, build_model
 from app.models.lenet5 import standardize
 from app.recipes import Schedule
 from app.recipes.networks import Sfcnn, Sicnn
-from app.serving.graph import write_saved_model
-from app.serving.session import ModelSession
 from app.training import TrainingStep
 from app.training.devices import Execution, find_hardware
 from benchmarks import stock_networks
@@ -104,7 +104,7 @@ def _training(case: Case, model: keras.Model) -> Contender:
     step = TrainingStep(model, Schedule(batch_size=case.batch_size))
     # `train` runs its steps in a compiled loop. Small ones must, or Python's call would be timed.
     steps = max(128 // case.batch_size, 1) if case.size == 32 else 1
-    batches = iter(tf.data.Dataset.from_tensors((images, labels)).repeat())
+    batches = iter(tf.data.Dataset.from_tensors({"image": images, "label": labels}).repeat())
     arguments = batches, tf.fill([steps], 1e-4), tf.zeros(2, tf.float64)
     take_steps = step.many.get_concrete_function(*arguments)
     return Contender(probabilities, lambda: take_steps(*arguments).numpy(), steps)

@@ -61,12 +61,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(Flags, argv, prog="python -m benchmarks.mnist_scale")
     load_tensorflow()
     source = open_source(DataSettings(flags.data))
-    count = len(source.catalog)
+    count = len(source.examples)
     if (count, source.native_size) != (70_000, (SIDE, SIDE)):
         raise UserError(f"{flags.data} is not MNIST, which has 70,000 images of 28x28 pixels.")
     digits = np.stack([source.load(row, 1) for row in range(count)])
     with atomic_file(flags.out) as scratch:
-        np.savez(scratch, **mnist_scale(digits, source.catalog["label"].to_numpy(), flags.seed))
+        np.savez(scratch, **mnist_scale(digits, source.examples["label"].to_numpy(), flags.seed))
     print(flags.out)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import tyro
 
-from app.tuning.records import SearchFolder
+from app.tuning.trials import Search
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -40,7 +40,7 @@ def measure(scratch: Path, trials: int) -> tuple[list[int], int]:
     """The peak in bytes during each trial, and how many worker processes came and went."""
     images = np.random.default_rng(0).integers(0, 256, (200, 32, 32, 3), np.uint8)
     np.savez(scratch / "noise.npz", x_train=images, y_train=np.arange(200) % 4)
-    folder = SearchFolder(scratch / "search")
+    folder = Search(scratch / "search")
     flags = f"--data noise.npz --out search --trials {trials} --epochs 1 --no-export".split()
     chief = psutil.Popen(
         [sys.executable, "-m", "app.tune", *flags],
@@ -57,11 +57,11 @@ def measure(scratch: Path, trials: int) -> tuple[list[int], int]:
                 children = chief.children()
                 memory = sum(process.memory_info().rss for process in (chief, *children))
                 peaks[ended] = max(peaks[ended], memory)
-                if folder.holds_search():
+                if folder.exists():
                     workers |= {child.pid for child in children}
             time.sleep(0.05)
-            if folder.holds_search():
-                ended = sum(trial.is_over for trial in folder.read().trials)
+            if folder.exists():
+                ended = sum(trial.is_over for trial in folder.manifest().trials)
     finally:
         with suppress(psutil.NoSuchProcess):
             chief.kill()  # retraining is no part of the measure

@@ -1,11 +1,13 @@
 """Batches from records: in order for scoring, shuffled and augmented for training."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 import tensorflow as tf
 
 from pipelines.augment import augment
+from pipelines.examples import RECORDED, Batch
 from pipelines.records import RecordSet
 from pipelines.settings import Augmentation
 
@@ -27,7 +29,7 @@ def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def ordered_batches(records: RecordSet, batch_size: int) -> tf.data.Dataset:
-    """Every record once, as `image`, `label`, `source` and `digest`.
+    """Every record once, as a `Batch`.
 
     The order is the same at every scale. The last batch may be short.
     """
@@ -51,7 +53,7 @@ class TrainingBatches:
         seed: int,
         augmentation: Augmentation,
         *,
-        placements: bool = False,
+        fields: Sequence[str] = ("image", "label"),
         memory_limit: int = MEMORY_LIMIT,
     ) -> None:
         self.batch_size = min(batch_size, records.count)
@@ -60,18 +62,18 @@ class TrainingBatches:
         self._size = size
         self._seed = seed
         self._augmentation = augmentation
-        self._with_placements = placements
+        self._fields = fields
         self._image_bytes = prod(records.image_shape)
         self._block = self.batch_size * max(_BLOCK_BYTES // self._image_bytes // self.batch_size, 1)
         fits = records.count * self._image_bytes <= memory_limit
-        self._in_memory = _read_all(records, self._block) if fits else ()
+        self._in_memory = _read_all(records, self._block) if fits else {}
         # Traced once: building a pipeline takes as long as many steps of a small network.
         self._pipeline = tf.function(self._build, autograph=False)
 
     def epoch(self, epoch: int, worker: int = 0, workers: int = 1) -> tf.data.Dataset:
-        """Full batches of (images from 0 to 255, labels), a pure function of the seed and epoch.
+        """Full batches of the `fields`, a pure function of the seed and the epoch.
 
-        If `placements` were asked for, they come third, as `augment` gives them.
+        `image` is float32 from 0 to 255, and `placement` says where `augment` has put it.
         With several workers, each parses and augments only its contiguous slice of every batch.
         """
         random = np.random.default_rng([self._seed, epoch])
@@ -83,25 +85,28 @@ class TrainingBatches:
             return untuned(self._pipeline(order, tf.constant(seeds), start, stop))
 
     def _build(self, order: tf.Tensor, seeds: tf.Tensor, start: int, stop: int) -> tf.data.Dataset:
-        def into_batches(number: tf.Tensor, block: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def into_batches(number: tf.Tensor, block: tf.Tensor) -> Batch:
             place = tf.range(tf.size(block)) % self.batch_size
             share = (start <= place) & (place < stop)
-            images, labels = self._load(tf.boolean_mask(block, share))
+            batch = self._load(tf.boolean_mask(block, share))
             seed = tf.stack([seeds[0], tf.cast(number, tf.int32)])
-            images, placements = augment(images, self._size, self._augmentation, seed, share)
-            parts = (images, labels, placements) if self._with_placements else (images, labels)
-            return tuple(tf.reshape(part, (-1, stop - start, *part.shape[1:])) for part in parts)
+            batch["image"], batch["placement"] = augment(
+                batch["image"], self._size, self._augmentation, seed, share
+            )
+            return {
+                name: tf.reshape(batch[name], (-1, stop - start, *batch[name].shape[1:]))
+                for name in self._fields
+            }
 
         blocks = self._rows(order) if self._in_memory else self._streamed(order, seeds[1])
         batches = blocks.enumerate().map(into_batches).prefetch(2).unbatch()
         return batches.apply(tf.data.experimental.assert_cardinality(self.steps_per_epoch))
 
-    def _load(self, block: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Images and labels, from their rows in memory or their serialized records."""
+    def _load(self, block: tf.Tensor) -> Batch:
+        """From rows in memory, or from serialized records."""
         if self._in_memory:
-            return tuple(tf.gather(part, block) for part in self._in_memory)
-        parsed = self._records.parse(block)
-        return parsed["image"], parsed["label"]
+            return {name: tf.gather(part, block) for name, part in self._in_memory.items()}
+        return self._records.parse(block)
 
     def _rows(self, image_order: tf.Tensor) -> tf.data.Dataset:
         used = image_order[: self.steps_per_epoch * self.batch_size]
@@ -128,11 +133,13 @@ class TrainingBatches:
         return shuffled.take(self.steps_per_epoch * self.batch_size).batch(self._block)
 
 
-def _read_all(records: RecordSet, batch_size: int) -> tuple[tf.Tensor, ...]:
-    images = np.empty((records.count, *records.image_shape), np.uint8)
-    labels = np.empty(records.count, np.int64)
+def _read_all(records: RecordSet, batch_size: int) -> Batch:
+    """The fields that are numbers."""
+    kinds = {name: RECORDED[name] for name in records.fields if RECORDED[name].dtype != "string"}
+    arrays = {name: np.empty((records.count, *k.shape), k.dtype) for name, k in kinds.items()}
+    arrays["image"] = np.empty((records.count, *records.image_shape), np.uint8)
     for number, batch in enumerate(ordered_batches(records, batch_size)):
-        rows = slice(number * batch_size, (number + 1) * batch_size)
-        images[rows], labels[rows] = batch["image"], batch["label"]
+        for name, array in arrays.items():
+            array[number * batch_size : (number + 1) * batch_size] = batch[name]
     with tf.device("CPU"):
-        return tf.constant(images), tf.constant(labels)
+        return {name: tf.constant(array) for name, array in arrays.items()}

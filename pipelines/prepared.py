@@ -14,10 +14,18 @@ import tensorflow as tf
 from pipelines.batches import ordered_batches
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
+from pipelines.examples import Batch
 from pipelines.geometry import fit_images
 from pipelines.progress import track
 from pipelines.protocols import PROTOCOLS, View
-from pipelines.records import DamagedRecordsError, RecordSet, Shard, verified_shards, write_sets
+from pipelines.records import (
+    DamagedRecordsError,
+    RecordSet,
+    Shard,
+    recorded_fields,
+    verified_shards,
+    write_sets,
+)
 from pipelines.rendering import render
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
@@ -27,12 +35,19 @@ from pipelines.tfds_metadata import write_metadata
 RECORDS_VERSION = 1
 """Part of the cache key. Raise it when the same source and settings should give other records."""
 
+Selection = Literal["test", "validation", "all"]
+"""The images to score: a split, or every image of the source."""
+
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
 class PreparedData:
-    """The record sets of one source. They share a folder, where each is a TFDS split."""
+    """The record sets of one source. They share a folder, where each is a TFDS split.
+
+    The channels of `shape` need not be the source's. With `headroom` above 1, training images are
+    stored up to that much larger, so that zooming into them shows real detail.
+    """
 
     def __init__(
         self, source: Source, settings: DataSettings, shape: Shape, headroom: float = 1.0
@@ -58,17 +73,18 @@ class PreparedData:
         rows = self._splits.rows("validation")
         return self._records("validation", rows, {"validation": View()}, self.shape)[0]
 
-    def scaled(
-        self, split: Literal["test", "validation", "all"], protocol: str
-    ) -> dict[int, RecordSet]:
-        """The split's images at each of the protocol's scales. `all` is every image, unsplit."""
+    def rows(self, split: Selection) -> pd.DataFrame:
+        """The split's examples, in the order of its scaled records."""
+        return self.source.examples if split == "all" else self._splits.rows(split)
+
+    def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
+        """The split's images at each of the protocol's scales."""
         if protocol not in PROTOCOLS:
             raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
         if (split, protocol) not in self._scaled:
-            rows = self.source.catalog if split == "all" else self._splits.rows(split)
             prefix = f"{split}_{protocol.replace('-', '_')}"
             views = {f"{prefix}_{view.scale}": view for view in PROTOCOLS[protocol].views}
-            sets = self._records(f"{protocol} {split}", rows, views, self.shape)
+            sets = self._records(f"{protocol} {split}", self.rows(split), views, self.shape)
             self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
         return dict(self._scaled[split, protocol])
 
@@ -89,18 +105,16 @@ class PreparedData:
     def fitted_train(self, batch_size: int) -> tf.data.Dataset:
         """The training records in order, with the images at the input size."""
 
-        def fitted(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        def fitted(batch: Batch) -> Batch:
             return batch | {"image": fit_images(batch["image"], self.shape[:2], self._settings.fit)}
 
         return ordered_batches(self.train, batch_size).map(fitted)
 
+    @cached_property
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The training images' mean (h, w, c) and each channel's deviation (c,), at least 1."""
-        return self._statistics
 
-    @cached_property
-    def _statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        def sums(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        def sums(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
             pixels = tf.cast(batch["image"], tf.int32)
             return tf.reduce_sum(pixels, 0), tf.reduce_sum(pixels * pixels, 0)
 
@@ -136,7 +150,7 @@ class PreparedData:
     def _records(
         self, title: str, rows: pd.DataFrame, views: Mapping[str, View], shape: Shape
     ) -> list[RecordSet]:
-        folder = self._folder(shape)
+        folder, fields = self._folder(shape), recorded_fields(rows)
         with locked(folder):
             shards = {name: _sound_shards(folder, name, len(rows)) for name in views}
             if missing := {name: view for name, view in views.items() if not shards[name]}:
@@ -144,20 +158,9 @@ class PreparedData:
                 with closing(images), track(f"Writing {title} records", len(rows)) as advance:
                     write_sets(folder, [*missing], shape, rows, _counted(images, advance))
                 shards |= {name: verified_shards(folder, name, len(rows)) for name in missing}
-            write_metadata(folder, shape, self.class_names)
+            write_metadata(folder, shape, self.class_names, fields)
         counts = self._class_counts(rows)
-        return [RecordSet(folder, name, shards[name], shape, counts) for name in views]
-
-
-def prepare(
-    source: Source, settings: DataSettings, shape: Shape, *, headroom: float = 1.0
-) -> PreparedData:
-    """The source's records at `shape`, whose channels need not be the source's.
-
-    With `headroom` above 1, training images are stored up to that much larger, so that zooming
-    into them shows real detail.
-    """
-    return PreparedData(source, settings, shape, headroom)
+        return [RecordSet(folder, name, shards[name], shape, counts, fields) for name in views]
 
 
 def _sound_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:

@@ -15,18 +15,14 @@ import tensorflow as tf
 from pydantic import TypeAdapter
 
 from pipelines.atomic import atomic_file, write_text
+from pipelines.examples import RECORDED, Batch
 from pipelines.settings import Shape
 
 DATASET_NAME = "images"
 SHARD_BYTES = 32 * 2**20
 INDEX_SUFFIX = ".shards.json"
 
-_FEATURES = {
-    "image": tf.io.FixedLenFeature((), tf.string),
-    "label": tf.io.FixedLenFeature((), tf.int64),
-    "source": tf.io.FixedLenFeature((), tf.string),
-    "digest": tf.io.FixedLenFeature((), tf.string),
-}
+_LISTS = {"string": "bytes_list", "int64": "int64_list", "float32": "float_list"}
 
 
 class DamagedRecordsError(Exception):
@@ -49,6 +45,7 @@ class RecordSet:
     shards: tuple[Shard, ...]
     image_shape: Shape
     class_counts: tuple[int, ...]
+    fields: tuple[str, ...]
 
     @property
     def count(self) -> int:
@@ -58,11 +55,28 @@ class RecordSet:
     def paths(self) -> list[str]:
         return [str(self.folder / shard.name) for shard in self.shards]
 
-    def parse(self, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Turn a batch of records into `image`, `label`, `source` and `digest`."""
-        batch = tf.io.parse_example(serialized, _FEATURES)
+    def parse(self, serialized: tf.Tensor) -> Batch:
+        features = {
+            name: tf.io.FixedLenFeature(RECORDED[name].shape, RECORDED[name].dtype)
+            for name in self.fields
+        }
+        features["image"] = tf.io.FixedLenFeature((), tf.string)
+        batch = tf.io.parse_example(serialized, features)
         pixels = tf.io.decode_raw(batch["image"], tf.uint8)
         return batch | {"image": tf.reshape(pixels, (-1, *self.image_shape))}
+
+    def images_at(self, positions: Sequence[int]) -> np.ndarray:
+        """A few images. No others are parsed."""
+        found: dict[int, bytes] = {}
+        size = max(2**20 // prod(self.image_shape), 1)
+        needed = tf.data.TFRecordDataset(self.paths).take(max(positions) + 1).batch(size)
+        for number, batch in enumerate(needed):
+            found |= {at: batch.numpy()[at % size] for at in positions if at // size == number}
+        return self.parse(tf.constant([found[at] for at in positions]))["image"].numpy()
+
+
+def recorded_fields(examples: pd.DataFrame) -> tuple[str, ...]:
+    return tuple(name for name in RECORDED if name in examples)
 
 
 def read_index(folder: Path, name: str) -> tuple[Shard, ...]:
@@ -97,7 +111,7 @@ def write_sets(
     folder: Path,
     names: Sequence[str],
     shape: Shape,
-    catalog: pd.DataFrame,
+    examples: pd.DataFrame,
     images: Iterator[Sequence[np.ndarray]],
 ) -> None:
     """Write several sets side by side: `images` yields, for each row, one image per name.
@@ -105,12 +119,13 @@ def write_sets(
     A set's index is written last, so a set without one is unfinished.
     """
     per_shard = max(SHARD_BYTES // prod(shape), 1)
-    total = ceil(len(catalog) / per_shard)
-    rows = zip(catalog["name"], catalog["label"], catalog["digest"], images, strict=True)
+    total = ceil(len(examples) / per_shard)
+    fields = recorded_fields(examples)
+    rows = zip(*(examples[name] for name in fields), images, strict=True)
     shards: dict[str, list[Shard]] = {name: [] for name in names}
     for number in range(total):
         paths = [folder / f"{DATASET_NAME}-{n}.tfrecord-{number:05}-of-{total:05}" for n in names]
-        count = _write_shards(paths, itertools.islice(rows, per_shard))
+        count = _write_shards(paths, fields, itertools.islice(rows, per_shard))
         for name, path in zip(names, paths, strict=True):
             shards[name].append(Shard(path.name, count, _sha256(path)))
     for name in names:
@@ -118,21 +133,20 @@ def write_sets(
         write_text(folder / (name + INDEX_SUFFIX), index)
 
 
-def _write_shards(
-    paths: Sequence[Path], rows: Iterator[tuple[str, int, str, Sequence[np.ndarray]]]
-) -> int:
+def _write_shards(paths: Sequence[Path], fields: Sequence[str], rows: Iterator[tuple]) -> int:
     example = tf.train.Example()
     feature = example.features.feature
-    pixels, label = feature["image"].bytes_list.value, feature["label"].int64_list.value
-    source, digest = feature["source"].bytes_list.value, feature["digest"].bytes_list.value
+    pixels = feature["image"].bytes_list.value
+    slots = [getattr(feature[name], _LISTS[RECORDED[name].dtype]).value for name in fields]
     count = 0
     try:
         with ExitStack() as stack:
             scratches = [stack.enter_context(atomic_file(path)) for path in paths]
             writers = [stack.enter_context(tf.io.TFRecordWriter(str(path))) for path in scratches]
-            for row in rows:
-                source[:], label[:], digest[:] = [row[0].encode()], [row[1]], [row[2].encode()]
-                for writer, image in zip(writers, row[3], strict=True):
+            for *values, images in rows:
+                for slot, value in zip(slots, values, strict=True):
+                    slot[:] = _as_list(value)
+                for writer, image in zip(writers, images, strict=True):
                     pixels[:] = [image.tobytes()]
                     # A rebuilt shard must have the same bytes, for those who are reading it.
                     writer.write(example.SerializeToString(deterministic=True))
@@ -140,6 +154,12 @@ def _write_shards(
     except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
         raise OSError(error.message) from error
     return count
+
+
+def _as_list(value: str | int | tuple) -> Sequence:
+    if isinstance(value, str):
+        return [value.encode()]
+    return value if isinstance(value, tuple) else [value]
 
 
 def _sha256(path: Path) -> str:

@@ -23,7 +23,7 @@ Size = tuple[int, int]
 def render(
     source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[View]
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
-    """Yield, for each of these rows of the catalog, one uint8 image of `shape` per view.
+    """Yield, for each of these examples, one uint8 image of `shape` per view.
 
     Each original is decoded once, or twice for clutter, and only a few are in memory at a time.
     """

@@ -27,7 +27,7 @@ Families = dict[int, dict[int, int]]
 
 
 class Splits:
-    """The rows of a source's catalog that belong to each split."""
+    """The examples that belong to each split."""
 
     def __init__(self, source: Source, settings: DataSettings) -> None:
         self._source = source
@@ -36,51 +36,51 @@ class Splits:
     def rows(self, split: Split) -> pd.DataFrame:
         # A test split that came with the data can be scored even if the rest is unfit for training.
         given = split == "test" and split in self._source.own_splits
-        catalog = self._given if given else self._drawn
-        return catalog[catalog["split"] == split]
+        examples = self._given if given else self._drawn
+        return examples[examples["split"] == split]
 
     @cached_property
     def _given(self) -> pd.DataFrame:
         """The source's own splits without leaks. Images that have none count as training."""
-        catalog = self._source.catalog.assign(family=_families(self._source.catalog))
+        examples = self._source.examples.assign(family=_families(self._source.examples))
         if self._source.is_published:
-            _report_published_repeats(catalog)
-            return catalog.assign(split=catalog["split"].replace("", "train"))
-        _report_conflicting_labels(catalog)
-        rank = catalog["split"].map({split: rank for rank, split in enumerate(SPLITS)})
-        family_rank = rank.groupby(catalog["family"]).transform("min").fillna(0)
+            _report_published_repeats(examples)
+            return examples.assign(split=examples["split"].replace("", "train"))
+        _report_conflicting_labels(examples)
+        rank = examples["split"].map({split: rank for rank, split in enumerate(SPLITS)})
+        family_rank = rank.groupby(examples["family"]).transform("min").fillna(0)
         rank = rank.fillna(family_rank)
-        catalog = catalog.assign(split=np.array(SPLITS)[rank.astype(int)])
+        examples = examples.assign(split=np.array(SPLITS)[rank.astype(int)])
         for split in SPLITS[1:]:
-            _report_leaks(catalog, split, (catalog["split"] == split) & (rank > family_rank))
-        return catalog[rank == family_rank]
+            _report_leaks(examples, split, (examples["split"] == split) & (rank > family_rank))
+        return examples[rank == family_rank]
 
     @cached_property
     def _drawn(self) -> pd.DataFrame:
-        catalog = self._given
-        self._check_classes(catalog)
+        examples = self._given
+        self._check_classes(examples)
         shares = {
             "test": self._settings.test_fraction,
             "validation": self._settings.validation_fraction,
         }
-        missing = [split for split in shares if not (catalog["split"] == split).any()]
-        pool = _in_seeded_order(catalog[catalog["split"] == "train"], self._settings.split_seed)
+        missing = [split for split in shares if not (examples["split"] == split).any()]
+        pool = _in_seeded_order(examples[examples["split"] == "train"], self._settings.split_seed)
         for number, split in enumerate(missing):
             taken = _draw(pool, shares[split], keep=len(missing) - number)
-            chosen = (catalog["split"] == "train") & catalog["family"].isin(taken)
-            catalog = catalog.assign(split=catalog["split"].mask(chosen, split))
+            chosen = (examples["split"] == "train") & examples["family"].isin(taken)
+            examples = examples.assign(split=examples["split"].mask(chosen, split))
             pool = {family: labels for family, labels in pool.items() if family not in taken}
-            if too_small := self._absent(catalog, split):
+            if too_small := self._absent(examples, split):
                 raise UserError(
                     f"Too few images to split in class {some(too_small, 20)}. Each class needs "
                     f"at least {len(missing) + 1} different images, or groups if there are any: "
                     f"one for each of {', '.join(missing)} and training. Add images or remove "
                     "the class."
                 )
-        return catalog
+        return examples
 
-    def _check_classes(self, catalog: pd.DataFrame) -> None:
-        if not (catalog["split"] == "train").any():
+    def _check_classes(self, examples: pd.DataFrame) -> None:
+        if not (examples["split"] == "train").any():
             raise UserError(f"{self._source.location} has no training images. Add a train split.")
         if len(self._source.class_names) < 2:
             raise UserError(
@@ -88,25 +88,25 @@ class Splits:
                 "and a classifier needs two or more. Add another, or, if the classes are one "
                 "folder further down, give that folder."
             )
-        if untrained := self._absent(catalog, "train"):
+        if untrained := self._absent(examples, "train"):
             raise UserError(
                 f"No training images in class {some(untrained, 20)}. Add some, remove the class, "
                 "or spell it as the training split does."
             )
         for split in SPLITS[1:]:
-            if (catalog["split"] == split).any() and (absent := self._absent(catalog, split)):
+            if (examples["split"] == split).any() and (absent := self._absent(examples, split)):
                 _log.warning("The %s split has no images of class %s.", split, some(absent))
 
-    def _absent(self, catalog: pd.DataFrame, split: str) -> list[str]:
-        present = set(catalog["label"][catalog["split"] == split].unique())
+    def _absent(self, examples: pd.DataFrame, split: str) -> list[str]:
+        present = set(examples["label"][examples["split"] == split].unique())
         return [name for label, name in enumerate(self._source.class_names) if label not in present]
 
 
-def _families(catalog: pd.DataFrame) -> np.ndarray:
+def _families(examples: pd.DataFrame) -> np.ndarray:
     """Number the connected parts of the graph that joins each content to its groups."""
-    contents, distinct = pd.factorize(catalog["digest"])
-    grouped = (catalog["group"] != "").to_numpy()
-    groups = pd.factorize(catalog["group"][grouped])[0] + len(distinct)
+    contents, distinct = pd.factorize(examples["digest"])
+    grouped = (examples["group"] != "").to_numpy()
+    groups = pd.factorize(examples["group"][grouped])[0] + len(distinct)
     nodes = len(distinct) + len(groups)
     edges = coo_array((np.ones(len(groups)), (contents[grouped], groups)), shape=(nodes, nodes))
     return connected_components(edges, directed=False)[1][contents]
@@ -154,12 +154,12 @@ def _draw(pool: Families, share: float, keep: int) -> set[int]:
     return taken
 
 
-def _report_leaks(catalog: pd.DataFrame, split: str, leaked: pd.Series) -> None:
+def _report_leaks(examples: pd.DataFrame, split: str, leaked: pd.Series) -> None:
     if not leaked.any():
         return
     earlier = "training" if split == "validation" else "training or validation"
-    relation = "identical to, or in a group with," if catalog["group"].any() else "identical to"
-    if leaked.sum() == (catalog["split"] == split).sum():
+    relation = "identical to, or in a group with," if examples["group"].any() else "identical to"
+    if leaked.sum() == (examples["split"] == split).sum():
         raise UserError(
             f"Every {split} image is {relation} a {earlier} image, so a score on them would mean "
             f"nothing. Give other {split} images, or none to have them drawn."
@@ -169,24 +169,24 @@ def _report_leaks(catalog: pd.DataFrame, split: str, leaked: pd.Series) -> None:
         counted(leaked.sum(), f"{split} image"),
         relation,
         earlier,
-        some(catalog["name"][leaked], 20),
+        some(examples["source"][leaked], 20),
     )
 
 
-def _report_published_repeats(catalog: pd.DataFrame) -> None:
-    test = catalog["split"] == "test"
-    if (repeats := test & catalog["digest"].isin(catalog["digest"][~test])).any():
+def _report_published_repeats(examples: pd.DataFrame) -> None:
+    test = examples["split"] == "test"
+    if (repeats := test & examples["digest"].isin(examples["digest"][~test])).any():
         _log.warning(
             "Keeping the published test split whole, though other splits repeat %s of it: %s.",
             counted(repeats.sum(), "image"),
-            some(catalog["name"][repeats]),
+            some(examples["source"][repeats]),
         )
 
 
-def _report_conflicting_labels(catalog: pd.DataFrame) -> None:
-    conflicts = catalog[catalog.groupby("digest")["label"].transform("nunique") > 1]
+def _report_conflicting_labels(examples: pd.DataFrame) -> None:
+    conflicts = examples[examples.groupby("digest")["label"].transform("nunique") > 1]
     if len(conflicts):
         _log.warning(
             "Identical images have different labels, so some of these are wrong: %s.",
-            some(conflicts.sort_values("digest", kind="stable")["name"], 20),
+            some(conflicts.sort_values("digest", kind="stable")["source"], 20),
         )

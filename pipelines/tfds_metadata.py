@@ -1,6 +1,7 @@
 """The files that let `tfds.builder_from_directory` open a folder of records.
 
-They are written directly, so that preparing records never has to import TFDS.
+TFDS's own `write_metadata` would add its import, of seconds, to every command, and read the shards
+again to count them.
 """
 
 import json
@@ -9,14 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipelines.atomic import write_text
+from pipelines.examples import RECORDED
 from pipelines.records import DATASET_NAME, INDEX_SUFFIX, DamagedRecordsError, read_index
 from pipelines.settings import Shape
 
 
-def write_metadata(folder: Path, shape: Shape, class_names: Sequence[str]) -> None:
+def write_metadata(
+    folder: Path, shape: Shape, class_names: Sequence[str], fields: Sequence[str]
+) -> None:
     """Describe every finished set in the folder as a split."""
     files = {
-        "features.json": json.dumps(_features(shape, len(class_names)), indent=2),
+        "features.json": json.dumps(_features(shape, len(class_names), fields), indent=2),
         "label.labels.txt": "".join(f"{name}\n" for name in class_names),
         "dataset_info.json": json.dumps(_dataset_info(folder), indent=2),
     }
@@ -26,16 +30,19 @@ def write_metadata(folder: Path, shape: Shape, class_names: Sequence[str]) -> No
             write_text(path, text)
 
 
-def _features(shape: Shape, classes: int) -> dict[str, object]:
+def _features(shape: Shape, classes: int, fields: Sequence[str]) -> dict[str, object]:
     def feature(python_class: str, **fields: object) -> dict[str, object]:
         return {"pythonClassName": f"tensorflow_datasets.core.features.{python_class}", **fields}
 
-    pixels = {"dtype": "uint8", "encoding": "bytes", "shape": {"dimensions": shape}}
-    features = {
-        "image": feature("tensor_feature.Tensor", tensor=pixels),
+    def tensor(dtype: str, shape: Sequence[int], **options: str) -> dict[str, object]:
+        if dtype == "string":
+            return feature("text_feature.Text", text={})
+        described = {"dtype": dtype, "shape": {"dimensions": shape}, **options}
+        return feature("tensor_feature.Tensor", tensor=described)
+
+    features = {name: tensor(*RECORDED[name]) for name in fields} | {
+        "image": tensor("uint8", shape, encoding="bytes"),
         "label": feature("class_label_feature.ClassLabel", classLabel={"numClasses": classes}),
-        "source": feature("text_feature.Text", text={}),
-        "digest": feature("text_feature.Text", text={}),
     }
     return feature("features_dict.FeaturesDict", featuresDict={"features": features})
 

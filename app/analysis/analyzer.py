@@ -4,23 +4,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.analysis import columns, feature_maps, invariance, parts, probabilities, scouting, stacks
+from app.analysis.context import Context, Finding
 from app.analysis.settings import AnalysisSettings
-from app.analysis.subject import Finding, Subject
-from app.evaluation.page import write_page
 from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
+from app.reporting.page import write_page
 from pipelines.settings import Shape
 
-Study = Callable[[Subject], Finding]
+Study = Callable[[Context], Finding]
 
 
 def analyze(settings: AnalysisSettings) -> tuple[Path, list[Finding]]:
     """Write `RUN/analysis/`. Returns its page too."""
-    subject = Subject(settings)
-    subject.folder.mkdir(exist_ok=True)
-    studies = studies_for(subject.own.manifest.recipe.network, subject.data.shape)
-    findings = [study(subject) for study in studies]
-    page = subject.folder / "report.html"
-    write_page(page, "analysis.html", "app.analysis", subject=subject, findings=findings)
+    context = Context(settings)
+    context.folder.mkdir(exist_ok=True)
+    studies = studies_for(context.own.manifest.recipe.network, context.data.shape)
+    findings = [study(context) for study in studies]
+    page = context.folder / "report.html"
+    write_page(page, "analysis.html", "app.analysis", context=context, findings=findings)
     return page, findings
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from app.analysis.pictures import mosaic, show
-from app.analysis.subject import SIZES, Finding, Subject
-from app.evaluation.predictions import batch_size_for
-from app.evaluation.style import COLOURS, figure, series
-from app.evaluation.tables import percent, write_csv
+from app.analysis.context import SIZES, Context, Finding
+from app.inference.classifier import batch_size_for
 from app.recipes.networks import Sicnn
+from app.reporting.pictures import mosaic, show
+from app.reporting.style import COLOURS, figure, series
+from app.reporting.tables import percent, write_csv
 from pipelines.batches import ordered_batches
 from pipelines.progress import track
 from pipelines.protocols import PROTOCOLS
@@ -24,9 +24,9 @@ _MOSAIC_SIDE, _MOST_COUNTED = 4, 100
 _IMAGES_OF_A_FILTER = 10
 
 
-def favourites(subject: Subject) -> Finding:
-    network = _network(subject)
-    peaks = _peaks_on_crops(subject)
+def favourites(context: Context) -> Finding:
+    network = _network(context)
+    peaks = _peaks_on_crops(context)
     ranked = np.argsort(-peaks.reshape(-1, *peaks.shape[2:]), axis=0, kind="stable")
     ranked = ranked[:_MOST_COUNTED]
     scale_numbers, image_numbers = np.divmod(ranked, peaks.shape[1])
@@ -43,16 +43,16 @@ def favourites(subject: Subject) -> Finding:
         ],
         columns=["filter", "column_size", "flipped", "scale", "images"],
     )
-    write_csv(table, subject.folder / "favourites.csv")
+    write_csv(table, context.folder / "favourites.csv")
 
-    chosen, sizes = _chosen_filter(subject), len(network.column_sizes)
+    chosen, sizes = _chosen_filter(context), len(network.column_sizes)
     own = _shares(table[table["filter"] == chosen])
-    rows, path = len(network.columns) // sizes, subject.folder / "favourites.png"
+    rows, path = len(network.columns) // sizes, context.folder / "favourites.png"
     with figure(path, height=rows * min(10 / sizes, 3.3) + 2.2) as drawing:
         grid = drawing.subplots(rows + 1, sizes, squeeze=False, height_ratios=[2] * rows + [1])
         for column, axes in enumerate(grid[:rows].flat):
             top = np.s_[: _MOSAIC_SIDE**2, column, chosen]
-            views = subject.pixels(image_numbers[top].tolist(), _CROPS.views)
+            views = context.pixels(image_numbers[top].tolist(), _CROPS.views)
             images = views[np.arange(len(views)), scale_numbers[top]]
             show(axes, mosaic(images[is_excited[top]], _MOSAIC_SIDE))
             flipped = ", flipped" * _is_flipped(network, column)
@@ -72,23 +72,23 @@ def favourites(subject: Subject) -> Finding:
     )
 
 
-def responses(subject: Subject) -> Finding:
-    sizes = _network(subject).column_sizes
-    images, peaks = subject.enlarged, subject.on_enlarged(_peaks(subject))[:, :, : len(sizes)]
+def responses(context: Context) -> Finding:
+    sizes = _network(context).column_sizes
+    images, peaks = context.enlarged, context.on_enlarged(_peaks(context))[:, :, : len(sizes)]
     # Chosen over all sizes and columns, so that the choice favours no place for a peak.
     best = np.argsort(-peaks.mean((1, 2)), axis=0, kind="stable")[:_IMAGES_OF_A_FILTER]
     curves = peaks[best, :, :, np.arange(peaks.shape[-1])].reshape(-1, len(SIZES), len(sizes))
     highest = curves.max(1, keepdims=True)
-    chosen = _chosen_filter(subject)
+    chosen = _chosen_filter(context)
     shown = {
         "activation": curves[chosen],
         "mean_relative_activation": (curves / np.where(highest > 0, highest, 1)).mean(0),
     }
     index = pd.MultiIndex.from_product([SIZES, sizes], names=["scale", "column_size"])
     table = pd.DataFrame({name: values.ravel() for name, values in shown.items()}, index)
-    write_csv(table.reset_index(), subject.folder / "responses.csv")
+    write_csv(table.reset_index(), context.folder / "responses.csv")
 
-    path = subject.folder / "responses.png"
+    path = context.folder / "responses.png"
     with figure(path, height=4.9) as drawing:
         above, below = drawing.subfigures(2, 1, height_ratios=(1, 3.2), squeeze=False).flat
         strip = zip(above.subplots(1, len(SIZES)), images[best[0, chosen]], SIZES, strict=True)
@@ -113,32 +113,32 @@ def responses(subject: Subject) -> Finding:
     )
 
 
-def _peaks(subject: Subject) -> Callable[[np.ndarray], np.ndarray]:
+def _peaks(context: Context) -> Callable[[np.ndarray], np.ndarray]:
     """From uint8 images to the largest value in each final map, (n, columns, filters)."""
-    network = _network(subject)
+    network = _network(context)
     shape = (len(network.columns), -1, network.widths[-1])
-    return lambda images: subject.features(images).reshape(len(images), *shape).max(axis=2)
+    return lambda images: context.features(images).reshape(len(images), *shape).max(axis=2)
 
 
-def _peaks_on_crops(subject: Subject) -> np.ndarray:
+def _peaks_on_crops(context: Context) -> np.ndarray:
     """(scales, images, columns, filters)."""
-    peaks_of, peaks = _peaks(subject), []
-    record_sets = subject.data.scaled(subject.images.split, _CROPS.name).values()
+    peaks_of, peaks = _peaks(context), []
+    record_sets = context.data.scaled(context.images.split, _CROPS.name).values()
     with track("Scanning the columns", sum(each.count for each in record_sets)) as advance:
         for records in record_sets:
             for batch in ordered_batches(records, batch_size_for(records.image_shape)):
                 peaks.append(peaks_of(batch["image"]))
                 advance(len(peaks[-1]))
-    return np.stack(np.split(np.concatenate(peaks), len(record_sets)))[:, subject.images.chosen]
+    return np.stack(np.split(np.concatenate(peaks), len(record_sets)))[:, context.images.chosen]
 
 
-def _chosen_filter(subject: Subject) -> int:
+def _chosen_filter(context: Context) -> int:
     """The one asked for, or a random one of those that respond to anything."""
-    if subject.settings.filter is not None:
-        return subject.settings.filter
-    images = subject.enlarged[: batch_size_for(subject.data.shape), 0]
-    active = np.flatnonzero(_peaks(subject)(images).max((0, 1)) > 0)
-    return int(subject.random().choice(active)) if len(active) else 0
+    if context.settings.filter is not None:
+        return context.settings.filter
+    images = context.enlarged[: batch_size_for(context.data.shape), 0]
+    active = np.flatnonzero(_peaks(context)(images).max((0, 1)) > 0)
+    return int(context.random().choice(active)) if len(active) else 0
 
 
 def _shares(table: pd.DataFrame) -> pd.DataFrame:
@@ -155,8 +155,8 @@ def _plot_curves(axes: Axes, curves: np.ndarray, sizes: tuple[int, ...]) -> None
     axes.xaxis.set_major_formatter("{x:g}%")
 
 
-def _network(subject: Subject) -> Sicnn:
-    network = subject.own.manifest.recipe.network
+def _network(context: Context) -> Sicnn:
+    network = context.own.manifest.recipe.network
     assert isinstance(network, Sicnn)
     return network
 

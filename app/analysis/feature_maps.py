@@ -5,19 +5,19 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
+from app.analysis.context import Context, Finding
 from app.analysis.invariance import convolve, relative_error, scaled, transformed
-from app.analysis.pictures import show, show_signed
-from app.analysis.subject import Finding, Subject
-from app.evaluation.style import figure
-from app.evaluation.tables import percent, write_csv
 from app.layers import TiedColumnsConv
+from app.reporting.pictures import show, show_signed
+from app.reporting.style import figure
+from app.reporting.tables import percent, write_csv
 
 _EXAMPLES, _IMAGES = 2, 100
 _FINAL = "final"
 
 
-def study(subject: Subject) -> Finding:
-    model, pixels = subject.own.model, subject.enlarged[:_IMAGES, 0]
+def study(context: Context) -> Finding:
+    model, pixels = context.own.model, context.enlarged[:_IMAGES, 0]
     size = model.get_layer("conv_1").kernel_size
     larger = size + 2
     zoom = (larger - 1) / (size - 1)
@@ -31,7 +31,7 @@ def study(subject: Subject) -> Finding:
 
     table = pd.concat(_errors(*three_ways(image)) for image in images)
     table = table.groupby("layer", sort=False, as_index=False).mean()
-    write_csv(table, subject.folder / "feature-maps.csv")
+    write_csv(table, context.folder / "feature-maps.csv")
 
     original, enlarged = ("x".join(map(str, each)) for each in (pixels.shape[1:3], sides))
     titles = (
@@ -39,7 +39,7 @@ def study(subject: Subject) -> Finding:
         f"{enlarged} image\n{larger}x{larger}, transformed",
         f"{enlarged} image\n{size}x{size}, as they are",
     )
-    path, random = subject.folder / "feature-maps.png", subject.random()
+    path, random = context.folder / "feature-maps.png", context.random()
     with figure(path, height=1.55 * (len(table) + 1) + 0.4) as drawing:
         panels = drawing.subfigures(1, _EXAMPLES, wspace=0.06, squeeze=False).flat
         for panel, shown, image in zip(panels, pixels, images, strict=False):

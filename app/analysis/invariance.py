@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from app.analysis.subject import Finding, Subject
-from app.evaluation.tables import formatted, write_csv
+from app.analysis.context import Context, Finding
 from app.layers import filter_transform
 from app.layers.filter_transform import bicubic
 from app.recipes.networks import Network, Sicnn
+from app.reporting.tables import formatted, write_csv
 from pipelines.settings import Shape
 
 ZOOMS = {"double": 2.0, "half": 0.5}
@@ -28,14 +28,14 @@ def applies_to(network: Network, shape: Shape) -> bool:
     return isinstance(network, Sicnn) and network.tied and 1 < network.kernel_size <= largest
 
 
-def study(subject: Subject) -> Finding:
-    images = subject.enlarged[:_IMAGES, 0].astype(np.float32)
-    size, _, channels, _ = subject.own.model.get_layer("conv_1").kernel.shape
-    random = subject.random().uniform(size=(size, size, channels, _RANDOM_FILTERS))
+def study(context: Context) -> Finding:
+    images = context.enlarged[:_IMAGES, 0].astype(np.float32)
+    size, _, channels, _ = context.own.model.get_layer("conv_1").kernel.shape
+    random = context.random().uniform(size=(size, size, channels, _RANDOM_FILTERS))
     cases = {"uniform from 0 to 1": (images / 255, random)}
-    for trained in reversed(subject.models):
+    for trained in reversed(context.models):
         network, layer = trained.manifest.recipe.network, trained.model.get_layer
-        if applies_to(network, subject.data.shape):
+        if applies_to(network, context.data.shape):
             inputs = ops.convert_to_numpy(layer("standardize")(images))
             cases[f"trained: {trained.name}"] = inputs, layer("conv_1").get_weights()[0]
 
@@ -47,7 +47,7 @@ def study(subject: Subject) -> Finding:
         for name, case in cases.items()
     ]
     table = pd.DataFrame(rows)
-    write_csv(table, subject.folder / "invariance.csv")
+    write_csv(table, context.folder / "invariance.csv")
     percentages = table.select_dtypes("number").map(formatted, pattern="{:.2%}")
     return Finding(
         "Invariance by scaling",

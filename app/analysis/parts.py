@@ -4,13 +4,14 @@ import keras
 import numpy as np
 import pandas as pd
 
-from app.analysis.subject import Finding, Subject, in_batches
-from app.evaluation.intervals import paired_interval
-from app.evaluation.predictions import classifier
-from app.evaluation.tables import percent, with_interval, write_csv
+from app.analysis.context import Context, Finding, in_batches
+from app.evaluation.intervals import paired_difference
+from app.evaluation.predictions import is_correct, prediction_rows
+from app.inference.trained import traced
 from app.layers import ZoomColumns
 from app.layers.scout import scout_of
 from app.models import logits_of
+from app.reporting.tables import percent, with_interval, write_csv
 from pipelines.progress import track
 from pipelines.protocols import PROTOCOLS
 
@@ -19,29 +20,31 @@ _PROTOCOLS = ("seven-scales", "seven-scales-clutter", "seven-scales-smear")
 _MOST_IMAGES, _MOST_VALUES = 2000, 2**23
 
 
-def study(subject: Subject) -> Finding:
-    models = variants(subject.own.model)
-    for baseline in subject.models[1:]:
+def study(context: Context) -> Finding:
+    models = variants(context.own.model)
+    for baseline in context.models[1:]:
         models[f"baseline: {baseline.name}"] = baseline.model
         if not scout_of(baseline.model):
             models[f"baseline: {baseline.name}, in the same columns"] = _in_columns(
-                baseline.model, subject.own.model.get_layer("columns")
+                baseline.model, context.own.model.get_layer("columns")
             )
-    classifiers = {name: classifier(model) for name, model in models.items()}
-    numbers = subject.drawn(_MOST_IMAGES, _MOST_VALUES)
-    labels, rows = subject.images.labels[numbers], []
+    classifiers = {name: traced(model) for name, model in models.items()}
+    numbers = context.drawn(_MOST_IMAGES, _MOST_VALUES)
+    examples, names, rows = context.images.examples.iloc[numbers], context.data.class_names, []
     with track("Scoring the parts", len(_PROTOCOLS) * len(models) * len(numbers)) as advance:
         for protocol in _PROTOCOLS:
-            images, correct = subject.pixels(numbers.tolist(), PROTOCOLS[protocol].views), {}
+            images, answers = context.pixels(numbers.tolist(), PROTOCOLS[protocol].views), {}
             for name, classify in classifiers.items():
-                own = correct[name] = labels == in_batches(classify, images).argmax(-1).T
-                gain = own.mean() - correct[WHOLE].mean()
-                interval = paired_interval(own, correct[WHOLE]) if name != WHOLE else (0, 0)
-                rows.append((name, protocol, len(numbers), own.mean(), gain, *interval))
+                own = answers[name] = pd.concat(
+                    prediction_rows(examples, scores.argmax(-1), scores.max(-1), names)
+                    for scores in in_batches(classify, images).swapaxes(0, 1)
+                )
+                row = {"variant": name, "protocol": protocol, "images": len(numbers)}
+                row["accuracy"] = is_correct(own).mean()
+                rows.append(row | paired_difference(own, answers[WHOLE]))
                 advance(len(numbers))
-    differences = [f"difference{end}" for end in ("", "_low", "_high")]
-    table = pd.DataFrame(rows, columns=["variant", "protocol", "images", "accuracy", *differences])
-    write_csv(table, subject.folder / "parts.csv")
+    table = pd.DataFrame(rows)
+    write_csv(table, context.folder / "parts.csv")
 
     change = table.apply(with_interval, axis=1).where(table["variant"] != WHOLE, "")
     shown = table[["protocol", "variant"]].assign(

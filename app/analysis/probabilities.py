@@ -3,30 +3,30 @@
 import numpy as np
 import pandas as pd
 
-from app.analysis.pictures import show
-from app.analysis.subject import SIZES, Finding, Subject
-from app.evaluation.predictions import classifier
-from app.evaluation.style import figure, legible, percent_axis, series
-from app.evaluation.tables import percent, write_csv
+from app.analysis.context import SIZES, Context, Finding
+from app.inference.trained import traced
+from app.reporting.pictures import show
+from app.reporting.style import figure, legible, percent_axis, series
+from app.reporting.tables import percent, write_csv
 
 _EXAMPLES = 5
 
 
-def study(subject: Subject) -> Finding:
-    images, labels = subject.enlarged, subject.images.labels[subject.sample]
+def study(context: Context) -> Finding:
+    images, labels = context.enlarged, context.labels[context.sample]
     curves = {
-        trained.name: subject.on_enlarged(classifier(trained.model))[range(len(labels)), :, labels]
-        for trained in subject.models
+        trained.name: context.on_enlarged(traced(trained.model))[range(len(labels)), :, labels]
+        for trained in context.models
     }
 
-    sources = subject.images.sources[subject.sample]
+    sources = context.images.examples["source"].iloc[context.sample]
     index = pd.MultiIndex.from_product([curves, sources, SIZES], names=["model", "source", "scale"])
     table = pd.DataFrame({"probability": np.ravel(list(curves.values()))}, index).reset_index()
-    write_csv(table, subject.folder / "probabilities.csv")
+    write_csv(table, context.folder / "probabilities.csv")
 
     names = [legible(name, f"model {number}") for number, name in enumerate(curves, 1)]
-    classes = [legible(subject.data.class_names[at], f"class {at}") for at in labels[:_EXAMPLES]]
-    path = subject.folder / "probabilities.png"
+    classes = [legible(context.data.class_names[at], f"class {at}") for at in labels[:_EXAMPLES]]
+    path = context.folder / "probabilities.png"
     with figure(path, height=3.5, texts=[*names, *classes]) as drawing:
         pictures, plots = drawing.subplots(2, len(classes) + 1, height_ratios=(1, 2.4))
         for number, name in enumerate(classes):

@@ -1,30 +1,32 @@
 """Where the scout of `robust` looks, and how well it judges scale."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import pandas as pd
 from keras import ops
 from matplotlib.patches import Rectangle
 
-from app.analysis.pictures import show
-from app.analysis.subject import Finding, Subject, in_batches
-from app.evaluation.predictions import Classify, classifier
-from app.evaluation.style import COLOURS, MUTED, figure, series
-from app.evaluation.tables import write_csv
+from app.analysis.context import Context, Finding, in_batches
+from app.inference.trained import traced
 from app.layers.zoom_columns import view
+from app.reporting.pictures import show
+from app.reporting.style import COLOURS, MUTED, figure, series
+from app.reporting.tables import write_csv
 from pipelines.protocols import PROTOCOLS
 
 _PROTOCOLS = [PROTOCOLS[f"seven-scales{fill}"] for fill in ("", "-mirror", "-clutter", "-smear")]
 
 
-def windows(subject: Subject) -> Finding:
-    scout, path = _placements(subject), subject.folder / "scout-windows.png"
-    height, width, _ = subject.data.shape
-    few = subject.sample[:8].tolist()  # clutter takes its backdrops from among them
+def windows(context: Context) -> Finding:
+    scout, path = _placements(context), context.folder / "scout-windows.png"
+    height, width, _ = context.data.shape
+    few = context.sample[:8].tolist()  # clutter takes its backdrops from among them
     with figure(path, height=10.9) as drawing:
         grid = drawing.subplots(2 * len(_PROTOCOLS), len(_PROTOCOLS[0].views))
         for number, protocol in enumerate(_PROTOCOLS):
-            images = subject.pixels(few, protocol.views)[number % len(few)]
+            images = context.pixels(few, protocol.views)[number % len(few)]
             placements = scout(images)
             seen = ops.convert_to_numpy(view(ops.cast(images, "float32"), placements))
             above, below = grid[2 * number : 2 * number + 2]
@@ -55,17 +57,17 @@ def windows(subject: Subject) -> Finding:
     )
 
 
-def estimates(subject: Subject) -> Finding:
-    scout, rows = _placements(subject), []
+def estimates(context: Context) -> Finding:
+    scout, rows = _placements(context), []
     for protocol in _PROTOCOLS:
-        images = subject.pixels(subject.sample.tolist(), protocol.views)
+        images = context.pixels(context.sample.tolist(), protocol.views)
         quartiles = np.percentile(100 * in_batches(scout, images)[..., 0], (25, 50, 75), axis=0)
         rows += [(protocol.name, *row) for row in zip(protocol.scales, *quartiles, strict=True)]
     columns = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
     table = pd.DataFrame(rows, columns=columns)
-    write_csv(table, subject.folder / "scout-scales.csv")
+    write_csv(table, context.folder / "scout-scales.csv")
 
-    path = subject.folder / "scout-scales.png"
+    path = context.folder / "scout-scales.png"
     with figure(path, height=4.2, width=6.5) as drawing:
         axes = drawing.subplots()
         axes.axline((100, 100), slope=1, color=MUTED, lw=1, ls=":")
@@ -82,13 +84,13 @@ def estimates(subject: Subject) -> Finding:
     medians = table.pivot_table("median", "protocol", "scale", sort=False).map("{:.0f}%".format)
     return Finding(
         "The scout's estimate against the true scale",
-        f"The median over {len(subject.sample)} images; a band holds the middle half of them. "
+        f"The median over {len(context.sample)} images; a band holds the middle half of them. "
         "This estimate is the export's `scale`.",
         path,
         medians.rename(columns="{}%".format).reset_index(),
     )
 
 
-def _placements(subject: Subject) -> Classify:
-    model = subject.own.model
-    return classifier(keras.Model(model.input, model.get_layer("scout").output))
+def _placements(context: Context) -> Callable[[np.ndarray], np.ndarray]:
+    model = context.own.model
+    return traced(keras.Model(model.input, model.get_layer("scout").output))

@@ -1,26 +1,27 @@
 """What each stack of a filter pyramid learned, and what it is worth."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pandas as pd
 from keras import ops
 
-from app.analysis.pictures import as_pixels, show, show_signed
-from app.analysis.subject import Finding, Subject
-from app.evaluation.answers import ALL, UNSCALED
-from app.evaluation.plots import plot_by_scale
-from app.evaluation.predictions import Candidate, classifier
-from app.evaluation.scoring import score
-from app.evaluation.style import WIDTH, figure
-from app.evaluation.tables import percent, with_interval, write_csv
+from app.analysis.context import Context, Finding
+from app.evaluation.scoring import Candidate, score
+from app.inference.trained import from_run
 from app.layers import StackedFiltersConv
+from app.reporting.pictures import as_pixels, show, show_signed
+from app.reporting.plots import plot_by_scale
+from app.reporting.style import WIDTH, figure
+from app.reporting.tables import ALL, percent, with_interval, write_csv
 
 _MOST_SHOWN = 8
 _WHOLE = "all stacks"
 
 
-def filters(subject: Subject) -> Finding:
-    pyramid, path = _pyramid(subject), subject.folder / "stack-filters.png"
+def filters(context: Context) -> Finding:
+    pyramid, path = _pyramid(context), context.folder / "stack-filters.png"
     shown = min(pyramid.filters, _MOST_SHOWN)
     with figure(path, height=len(pyramid.factors) * WIDTH / max(shown, 6)) as drawing:
         grid = drawing.subplots(len(pyramid.factors), shown, squeeze=False)
@@ -36,10 +37,10 @@ def filters(subject: Subject) -> Finding:
     )
 
 
-def maps(subject: Subject) -> Finding:
-    pyramid, path = _pyramid(subject), subject.folder / "stack-maps.png"
-    image = subject.enlarged[:1, 0]
-    standardized = subject.own.model.get_layer("standardize")(image.astype(np.float32))
+def maps(context: Context) -> Finding:
+    pyramid, path = _pyramid(context), context.folder / "stack-maps.png"
+    image = context.enlarged[:1, 0]
+    standardized = context.own.model.get_layer("standardize")(image.astype(np.float32))
     before = [ops.convert_to_numpy(each)[0] for each in pyramid.stack_maps(standardized)]
     after = np.split(ops.convert_to_numpy(pyramid(standardized))[0], len(before), axis=-1)
     rows = []
@@ -65,31 +66,32 @@ def maps(subject: Subject) -> Finding:
     )
 
 
-def ablation(subject: Subject) -> Finding:
-    model, names = subject.own.model, _names(_pyramid(subject))
+def ablation(context: Context) -> Finding:
+    model, names = context.own.model, _names(_pyramid(context))
     variants = {_WHOLE: model} | {
         f"no {name}": without_stack(model, stack) for stack, name in enumerate(names)
     }
     candidates = [
-        Candidate(name, classifier(each), subject.data) for name, each in variants.items()
+        Candidate(replace(from_run(context.own.run, each), name=name), context.data)
+        for name, each in variants.items()
     ]
-    protocol = subject.own.manifest.protocols[0]
-    (results,) = score(candidates, subject.images, [protocol])
+    protocol = context.own.manifest.protocols[0]
+    results = score(candidates, context.images, [protocol])
     table = results.scales[["model", "protocol", "scale", "accuracy"]]
     table = table.merge(results.differences, how="left").rename(columns={"model": "stacks"})
-    write_csv(table, subject.folder / "stack-ablation.csv")
+    write_csv(table, context.folder / "stack-ablation.csv")
 
     shown = pd.DataFrame({"stacks": list(variants)})
-    for scale, title in ((UNSCALED, "unscaled"), (ALL, "all scales")):
+    for scale, title in ((100, "unscaled"), (ALL, "all scales")):
         rows = table[table["scale"] == scale].reset_index()
         change = rows.apply(with_interval, axis=1).where(rows["stacks"] != _WHOLE, "")
         shown = shown.assign(**{title: rows["accuracy"].map(percent), f"points, {title}": change})
     return Finding(
         "Accuracy when a stack is zeroed",
-        f"The same {len(subject.images.labels):,} images under {protocol}, with paired 95% "
+        f"The same {len(context.labels):,} images under {protocol}, with paired 95% "
         "intervals and no retraining. A loss shows that the network relies on a stack, not that "
         "it could not have done without it.",
-        plot_by_scale(results.scales, subject.folder / "stack-ablation.png"),
+        plot_by_scale(results.scales, context.folder / "stack-ablation.png"),
         shown,
     )
 
@@ -103,8 +105,8 @@ def without_stack(model: keras.Model, stack: int) -> keras.Model:
     return copy
 
 
-def _pyramid(subject: Subject) -> StackedFiltersConv:
-    return subject.own.model.get_layer("pyramid")
+def _pyramid(context: Context) -> StackedFiltersConv:
+    return context.own.model.get_layer("pyramid")
 
 
 def _names(pyramid: StackedFiltersConv) -> list[str]:

@@ -1,1 +1,1 @@
-"""Predictions, metrics, plots and the report."""
+"""The predictions table, its metrics and their report."""

@@ -1,26 +1,15 @@
 """Models against a baseline, in the terms of the two papers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from app.evaluation.answers import ALL, UNSCALED, Answers
-from app.evaluation.intervals import paired_interval
+from app.evaluation.intervals import paired_difference
+from app.evaluation.predictions import by_model, by_scale, is_correct, least_scaled
+from app.reporting.tables import ALL
 
 SCALE_METRICS = ("accuracy", "precision", "recall")
 CLASS_METRICS = ("sensitivity", "specificity")
-
-
-@dataclass(frozen=True)
-class Effort:
-    """What it took to make a model, as far as is known."""
-
-    parameters: float = np.nan
-    train_seconds: float = np.nan
-    train_loss: float = np.nan
 
 
 def hit_rate(scores: ArrayLike, baseline: ArrayLike) -> tuple[int, int]:
@@ -39,17 +28,26 @@ def error_reduction(error: float, baseline_error: float) -> float:
     return (baseline_error - error) / baseline_error if baseline_error else np.nan
 
 
-def difference_table(models: Sequence[Answers]) -> pd.DataFrame:
-    """Each model's accuracy minus the first's, by scale, with a paired 95% interval."""
-    baseline, *others = models
-    rows = []
-    for model in others:
-        for scale in model.scales_and_all:
-            own, theirs = (answers.correct[answers.rows(scale)] for answers in (model, baseline))
-            gain = own.mean() - theirs.mean()
-            rows.append((model.model, model.protocol, scale, gain, *paired_interval(own, theirs)))
+def gains(own: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """By scale, both accuracies and the paired difference. A side may hold a model's seeds."""
+    sides = by_scale(baseline)
+    return pd.DataFrame(
+        {
+            "scale": scale,
+            "baseline": is_correct(sides[scale]).mean(),
+            "own": is_correct(rows).mean(),
+        }
+        | paired_difference(rows, sides[scale])
+        for scale, rows in by_scale(own).items()
+    )
+
+
+def difference_table(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Each model's accuracy minus the first's, from one protocol's predictions."""
+    (_, baseline), *others = by_model(predictions)
     columns = ["model", "protocol", "scale", "difference", "difference_low", "difference_high"]
-    return pd.DataFrame(rows, columns=columns)
+    tables = [gains(rows, baseline).assign(**keys)[columns] for keys, rows in others]
+    return pd.concat(tables or [pd.DataFrame(columns=columns)], ignore_index=True)
 
 
 def hit_rate_table(scales: pd.DataFrame, classes: pd.DataFrame) -> pd.DataFrame:
@@ -68,33 +66,30 @@ def hit_rate_table(scales: pd.DataFrame, classes: pd.DataFrame) -> pd.DataFrame:
     return table.assign(hit_rate=table["hits"] / table["out_of"])
 
 
-def summary_table(models: Sequence[Answers], efforts: Mapping[str, Effort]) -> pd.DataFrame:
-    """Error, performance drop and cost. Costs are multiples of the first model's."""
-    baseline = models[0]
-    rows = []
-    for model in models:
-        effort = efforts[model.model]
-        error, scaled_error = _error(model, UNSCALED), _error(model, ALL)
-        rows.append(
-            {
-                "model": model.model,
-                "protocol": model.protocol,
-                "error": error,
-                "scaled_error": scaled_error,
-                "performance_drop": performance_drop(error, scaled_error),
-                "error_reduction": error_reduction(error, _error(baseline, UNSCALED)),
-                "scaled_error_reduction": error_reduction(scaled_error, _error(baseline, ALL)),
-                "parameters": effort.parameters,
-                "train_loss": effort.train_loss,
-                "train_seconds": effort.train_seconds,
-                "training_cost": np.nan,
-                "images_per_second": model.correct.size / model.seconds,
-                "prediction_cost": model.seconds / baseline.seconds,
-            }
-        )
-    table = pd.DataFrame(rows).astype({"parameters": "Int64"})
-    return table.assign(training_cost=table["train_seconds"] / table["train_seconds"].iloc[0])
+def summary_table(predictions: pd.DataFrame, costs: pd.DataFrame) -> pd.DataFrame:
+    """Error, performance drop and cost under one protocol, against the first model.
+
+    `costs` has each `model`'s `parameters`, `train_loss`, `train_seconds` and prediction `seconds`.
+    """
+    table = pd.DataFrame(
+        keys | {"error": _error(least_scaled(rows)), "scaled_error": _error(rows), "n": len(rows)}
+        for keys, rows in by_model(predictions)
+    ).merge(costs)
+    first = table.iloc[0]
+    return table[["model", "protocol", "error", "scaled_error"]].assign(
+        performance_drop=[*map(performance_drop, table["error"], table["scaled_error"])],
+        error_reduction=table["error"].apply(error_reduction, args=(first["error"],)),
+        scaled_error_reduction=table["scaled_error"].apply(
+            error_reduction, args=(first["scaled_error"],)
+        ),
+        parameters=table["parameters"].astype("Int64"),
+        train_loss=table["train_loss"],
+        train_seconds=table["train_seconds"],
+        training_cost=table["train_seconds"] / first["train_seconds"],
+        images_per_second=table["n"] / table["seconds"],
+        prediction_cost=table["seconds"] / first["seconds"],
+    )
 
 
-def _error(answers: Answers, scale: int | str) -> float:
-    return float(1 - answers.correct[answers.rows(scale)].mean())
+def _error(rows: pd.DataFrame) -> float:
+    return float(1 - is_correct(rows).mean())

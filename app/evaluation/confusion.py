@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from app.evaluation.answers import ALL, UNSCALED, Answers
-from app.evaluation.style import COLOURS, INK, figure, legible
+from app.evaluation.predictions import class_names_of, labels_of, least_scaled
+from app.reporting.style import COLOURS, INK, figure, legible
 
 MOST_NAMED = 20
 _MOST_CELLS = 200
@@ -30,18 +31,21 @@ def confusion_shares(
         return (counts / counts.sum(axis=1, keepdims=True))[:-1, :-1]
 
 
-def most_confused(answers: Answers, count: int) -> list[int]:
+def most_confused(predictions: pd.DataFrame, count: int) -> list[int]:
     """The classes of the commonest mistakes, with each pair side by side."""
-    pairs = np.column_stack(answers.pairs(ALL))
+    pairs = np.column_stack(labels_of(predictions))
     mistakes, times = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0, return_counts=True)
     ranked = mistakes[np.argsort(-times, kind="stable")].ravel().tolist()
-    return list(dict.fromkeys(ranked + answers.labels.tolist()))[:count]
+    return list(dict.fromkeys(ranked + pairs[:, 0].tolist()))[:count]
 
 
-def plot_confusion(answers: Answers, class_names: Sequence[str], path: Path) -> Path:
+def plot_confusion(predictions: pd.DataFrame, path: Path) -> Path:
     """Unscaled beside all scales; with many classes, an overview beside the most confused."""
+    class_names = class_names_of(predictions)
     classes = len(class_names)
-    named = list(range(classes)) if classes <= MOST_NAMED else most_confused(answers, MOST_NAMED)
+    named = (
+        list(range(classes)) if classes <= MOST_NAMED else most_confused(predictions, MOST_NAMED)
+    )
     labels = [legible(class_names[number], f"#{number}") for number in named]
     cells = np.full(classes, -1)
     cells[named] = range(len(named))
@@ -50,13 +54,13 @@ def plot_confusion(answers: Answers, class_names: Sequence[str], path: Path) -> 
     with figure(path, height, texts=labels) as drawing:
         left, right = drawing.subplots(1, 2)
         if classes <= MOST_NAMED:
-            unscaled = confusion_shares(*answers.pairs(UNSCALED), cells)
+            unscaled = confusion_shares(*labels_of(least_scaled(predictions)), cells)
             _draw_named(left, unscaled, labels, "Unscaled")
             title = "All scales"
         else:
-            _draw_overview(left, answers, classes)
+            _draw_overview(left, predictions, classes)
             title = f"The {len(named)} most confused, all scales"
-        _draw_named(right, confusion_shares(*answers.pairs(ALL), cells), labels, title)
+        _draw_named(right, confusion_shares(*labels_of(predictions), cells), labels, title)
     return path
 
 
@@ -86,9 +90,9 @@ def _draw_named(axes: Axes, shares: np.ndarray, labels: Sequence[str], title: st
         )
 
 
-def _draw_overview(axes: Axes, answers: Answers, classes: int) -> None:
+def _draw_overview(axes: Axes, predictions: pd.DataFrame, classes: int) -> None:
     block = -(-classes // _MOST_CELLS)
-    shares = confusion_shares(*answers.pairs(ALL), np.arange(classes) // block)
+    shares = confusion_shares(*labels_of(predictions), np.arange(classes) // block)
     title = f"All {classes:,} classes" + (f", {block} to a cell" if block > 1 else "")
     end = len(shares) * block - 0.5
     # The root keeps rare mistakes visible.

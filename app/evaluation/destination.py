@@ -1,10 +1,10 @@
 """The folder that `evaluate` writes. It may replace an earlier evaluation, and nothing else."""
 
-import os
 import re
 from pathlib import Path
 
 from app.runs import is_run
+from app.runs.folder import check_writable
 from pipelines.errors import UserError
 from pipelines.protocols import PROTOCOLS
 
@@ -19,9 +19,7 @@ def check_destination(folder: Path) -> None:
     """Refuse before any work is done, creating nothing."""
     if is_run(folder):
         raise UserError(f"{folder} is a run, whose files are never replaced. Give another --out.")
-    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UserError(f"{nearest} is not a folder that can be written to. Give another --out.")
+    check_writable(folder)
     if (taken := earlier_files(folder)) and not _is_evaluation(folder):
         raise UserError(
             f"{folder} has a {taken[0].name} that `evaluate` did not write. Give another --out."

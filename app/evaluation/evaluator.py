@@ -1,47 +1,54 @@
-"""`evaluate`: any models, on the same images."""
+"""Scoring a new run, or any models on the same images, and writing the tables and the report."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 
-import numpy as np
+import keras
 
-from app.evaluation.answers import UNSCALED
 from app.evaluation.classes import are_numbers, check_count, output_order, read_class_order
 from app.evaluation.destination import check_destination, earlier_files
-from app.evaluation.loading import LoadedModel, load_models
 from app.evaluation.metrics import is_guesswork
-from app.evaluation.predictions import Candidate, list_images
+from app.evaluation.predictions import by_model
 from app.evaluation.report import write_report
 from app.evaluation.results import Results
-from app.evaluation.scoring import read_history, score, tabulate
-from app.evaluation.selection import (
-    Images,
-    count_vanished,
-    sample_by_class,
-    seen_by,
-    split_to_score,
-)
-from app.evaluation.settings import EvaluationSettings, ForeignSettings
-from app.evaluation.tables import write_csv
+from app.evaluation.scoring import VOTE, Candidate, score
+from app.evaluation.selection import Images, choose_images
+from app.evaluation.settings import EvaluationSettings
+from app.inference.classifier import Classifier
+from app.inference.exports import LOCAL_DATA
+from app.inference.loading import load_classifier
+from app.inference.settings import ForeignSettings
+from app.inference.trained import from_run
 from app.runs import Manifest, Run, new_folder
-from app.serving.catalog import LOCAL_DATA
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData, prepare
+from pipelines.prepared import PreparedData
 from pipelines.protocols import DEFAULT_PROTOCOL
 from pipelines.settings import DataSettings
 from pipelines.sources import Source, open_source
-from pipelines.wording import counted, some
+from pipelines.wording import some
 
 _log = logging.getLogger(__name__)
 
 
-def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
+def score_run(
+    run: Run, model: keras.Model, data: PreparedData, protocols: Sequence[str]
+) -> Results:
+    """Score the test split, and write the run's tables and report."""
+    candidates, images = [Candidate(from_run(run, model), data)], Images.whole(data, "test")
+    results = score(candidates, images, protocols)
+    results.write(run.folder, named=False)
+    write_report(run.folder, candidates, images, results)
+    return results
+
+
+def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     """Score the models and write the tables and the report. Returns their folder too."""
     check_destination(settings.out or Path("runs/evaluation"))
-    models = load_models(settings)
+    models = [load_classifier(path, settings.foreign) for path in settings.models]
+    _name_apart(models, settings.models)
     runs = [model.run for model in models if model.run]
     if len(runs) == len(models) and settings.foreign != ForeignSettings():
         raise UserError(
@@ -53,13 +60,13 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
     source, data_settings = open_data(settings, first_run)
     candidates = [_candidate(model, source, data_settings, settings) for model in models]
 
-    images, notes = choose_images(candidates[0].data, protocols[0], runs, settings)
+    images, notes = choose_images(candidates[0].data, runs, settings.per_class, settings.seed)
     notes += [_describe_foreign(model, source, settings) for model in models if not model.run]
     for note in notes:
         _log.info("%s", note)
     results = score(candidates, images, protocols, settings.vote)
-    for model, answers in zip(models, results[0].answers, strict=False):
-        if not model.run and is_guesswork(answers):
+    for model, (_, rows) in zip(models, by_model(results.predictions), strict=False):
+        if not model.run and is_guesswork(rows):
             notes.append(
                 f"{model.name} does no better than always naming the largest class. "
                 "Check --pixel-range and --class-order."
@@ -68,9 +75,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, list[Results]]:
 
     folder = settings.out or new_folder(Path("runs", f"{source.name}-evaluation"))
     folder.mkdir(parents=True, exist_ok=True)
-    tables = tabulate(results, images, source.class_names)
-    for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
+    tables = results.write(folder)
     for path in earlier_files(folder):
         if path.stem not in tables:
             path.unlink()
@@ -109,11 +114,11 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
 
 
 def _candidate(
-    model: LoadedModel, source: Source, data: DataSettings, settings: EvaluationSettings
+    model: Classifier, source: Source, data: DataSettings, settings: EvaluationSettings
 ) -> Candidate:
     """The model with its outputs in the data's order, and the data at the model's shape."""
     names: Sequence[str] = source.class_names
-    check_count(model.name, model.classes, names)
+    check_count(model.name, len(model.class_names), names)
     if model.run is None:
         given = settings.foreign.class_order
         order = output_order(model.name, read_class_order(given, names) if given else names, names)
@@ -126,58 +131,24 @@ def _candidate(
                 " ".join(sorted(names, key=int)[:12]) + " ..." * (len(names) > 12),
             )
     else:
-        own = model.run.manifest().class_names
+        own = model.class_names
         named_labels = not source.is_photos or data.class_names is not None
         if are_numbers(own) and not are_numbers(names) and named_labels:
             names = sorted(own, key=int)
         order = output_order(model.name, own, names)
-    return Candidate(
-        model.name,
-        lambda images: model.classify(images)[:, order],
-        prepare(source, replace(data, fit=model.fit), model.shape),
-        model.parameters,
-        read_history(model.run) if model.run else None,
-    )
+    prepared = PreparedData(source, replace(data, fit=model.fit), model.input_shape)
+    return Candidate(model.reordered(order, source.class_names), prepared)
 
 
-def choose_images(
-    data: PreparedData, protocol: str, runs: Sequence[Run], settings: EvaluationSettings
-) -> tuple[Images, list[str]]:
-    """The images to score, and notes on those that are left out."""
-    split = split_to_score(data.source, runs)
-    listing = list_images(data.scaled(split, protocol)[UNSCALED])
-    chosen = ~listing["digest"].isin(seen_by(runs, data.source)).to_numpy()
-    seen = "trained or validated on"
-    if (data.source.catalog["group"] != "").any():
-        seen += ", or that share a group with those"
-    if not chosen.any():
-        raise UserError(
-            f"All {len(chosen):,} images are ones that a run has {seen}, so a score on them would "
-            "mean nothing. Give other images with --data, or compare runs of one --split-seed."
-        )
-    notes = []
-    if split == "validation":
-        notes.append("The data has no test split, so its validation split is scored.")
-    if not chosen.all():
-        notes.append(f"Left out {counted((~chosen).sum(), 'image')} that a run has {seen}.")
-    if split == "all" and (vanished := count_vanished(runs, data.source)):
-        notes.append(
-            f"The data no longer has {counted(vanished, 'image')} that a run has seen. If they "
-            "were resized or saved anew, they pass for new images and the score is too high."
-        )
-    labels = listing["label"].to_numpy()
-    if settings.per_class:
-        chosen = sample_by_class(labels, chosen, settings.per_class, settings.seed)
-        sample = counted(settings.per_class, "image")
-        notes.append(f"A random sample of {sample} a class is scored, with seed {settings.seed}.")
-    counts = np.bincount(labels[chosen], minlength=len(data.class_names))
-    if short := list(compress(data.class_names, counts < (settings.per_class or 1))):
-        amount = "Fewer" if settings.per_class else "No"
-        notes.append(f"{amount} images are left to score in class {some(short)}.")
-    return Images.of(listing, split, chosen), notes
+def _name_apart(models: Sequence[Classifier], paths: Sequence[Path]) -> None:
+    """Models that share a name go by their paths, and then by their places."""
+    for longer in (map(str, paths), (f"{path} ({at})" for at, path in enumerate(paths, 1))):
+        times = Counter([VOTE, *(model.name for model in models)])
+        for model, name in zip(models, longer, strict=True):
+            model.name = model.name if times[model.name] == 1 else name
 
 
-def _describe_foreign(model: LoadedModel, source: Source, settings: EvaluationSettings) -> str:
+def _describe_foreign(model: Classifier, source: Source, settings: EvaluationSettings) -> str:
     flags = settings.foreign
     black, white = flags.pixel_range or (0, 255)
     plain = (flags.pixel_mean, flags.pixel_std) == ((0,), (1,))
@@ -186,7 +157,7 @@ def _describe_foreign(model: LoadedModel, source: Source, settings: EvaluationSe
     if flags.class_order:
         order = tuple(read_class_order(flags.class_order, order))
     return (
-        f"{model.name} gets {'x'.join(map(str, model.shape))} pixels from {black:g} to {white:g}"
-        f"{standardised}, and its outputs are read as {some(order)}. Nothing records which images "
-        "it trained on: if any are among these, its score is too high."
+        f"{model.name} gets {'x'.join(map(str, model.input_shape))} pixels from {black:g} to "
+        f"{white:g}{standardised}, and its outputs are read as {some(order)}. Nothing records "
+        "which images it trained on: if any are among these, its score is too high."
     )

@@ -1,24 +1,27 @@
 """95% intervals. The unit is always the source image: its scaled copies tend to fail together."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
+
+from app.evaluation.predictions import is_correct
 
 _TAILS = (0.025, 0.975)
 _RESAMPLES = 10_000
 
 
-def accuracy_interval(correct: np.ndarray) -> tuple[float, float]:
-    """Wilson's interval for the mean of `correct`, (scales, images), at its effective size.
+def accuracy_interval(predictions: pd.DataFrame) -> tuple[float, float]:
+    """Wilson's interval at the effective size.
 
-    The effective size is the number of independent answers that would vary as much as the
-    images' own mean scores do (Kish's design effect). It runs from one an image, when the copies
-    always agree or there is one scale, to one a copy.
+    That is the number of independent answers that would vary as much as the units' own scores do
+    (Kish's design effect). It runs from one a unit, if its answers all agree, to one an answer.
     """
-    scores = correct.mean(axis=0)
-    share, variance = scores.mean(), scores.var()
-    worth = share * (1 - share) / variance if variance > 0 else 1
-    size = len(scores) * np.clip(worth, 1, len(correct))
-
+    hits, answers = _by_unit(predictions).to_numpy(float).T
+    total = answers.sum()
+    share = hits.sum() / total
+    variance = np.square(hits - share * answers).sum() / total**2
+    fewest = total**2 / np.square(answers).sum()
+    size = np.clip(share * (1 - share) / variance, fewest, total) if variance > 1e-20 else fewest
     z = ndtri(_TAILS[1])
     centre = share + z**2 / (2 * size)
     margin = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2))
@@ -26,17 +29,27 @@ def accuracy_interval(correct: np.ndarray) -> tuple[float, float]:
     return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
 
 
-def paired_interval(correct: np.ndarray, baseline: np.ndarray) -> tuple[float, float]:
-    """Percentile bootstrap of a gain in accuracy; both arguments are (scales, images).
+def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, float]:
+    """A gain in accuracy on the same images, with its percentile bootstrap.
 
-    An image is drawn with all its copies and both models' answers. Its gain can take only a few
-    values, so drawing how often each value occurs is the same as drawing images, at a cost that
-    does not grow with their number.
+    A unit is drawn with all its answers on both sides. Units have few different gains, so drawing
+    how often each occurs is the same as drawing units, at a cost that does not grow with them.
     """
-    scales, images = correct.shape
+    ours = _by_unit(own)
+    theirs = _by_unit(baseline).loc[ours.index]
     # One side may have more seeds than the other, so its answers weigh less each.
-    gain = correct.sum(axis=0) - baseline.sum(axis=0) * (scales / len(baseline))
-    gains, counts = np.unique(gain, return_counts=True)
-    draws = np.random.default_rng(0).multinomial(images, counts / images, _RESAMPLES)
-    low, high = np.quantile(draws @ gains / (scales * images), _TAILS)
-    return float(low), float(high)
+    gains = ours["sum"] - theirs["sum"] * ours["size"] / theirs["size"]
+    kinds, counts = np.unique(np.column_stack([gains, ours["size"]]), axis=0, return_counts=True)
+    random = np.random.default_rng(0)
+    draws = (
+        random.multinomial(len(ours), counts / len(ours), 500) for _ in range(_RESAMPLES // 500)
+    )
+    gained, answers = np.concatenate([each @ kinds for each in draws]).T
+    low, high = np.quantile(gained / answers, _TAILS)
+    difference = gains.sum() / len(own)
+    return {"difference": difference, "difference_low": low, "difference_high": high}
+
+
+def _by_unit(predictions: pd.DataFrame) -> pd.DataFrame:
+    """The number of right answers, and of all."""
+    return is_correct(predictions).groupby(predictions["source"], sort=False).agg(["sum", "size"])

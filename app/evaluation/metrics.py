@@ -1,66 +1,60 @@
-"""The rows of `scales.csv`, `classes.csv` and `predictions.csv`, and what the report draws out."""
+"""`scales.csv` and `classes.csv`, and what the report draws out of one model's predictions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from app.evaluation.answers import ALL, UNSCALED, Answers
 from app.evaluation.intervals import accuracy_interval
+from app.evaluation.predictions import (
+    by_model,
+    by_scale,
+    class_names_of,
+    is_correct,
+    labels_of,
+    least_scaled,
+)
 
 STEADY_MARGIN = 0.02
 
 
-def scale_table(answers: Answers) -> pd.DataFrame:
+def scale_table(predictions: pd.DataFrame) -> pd.DataFrame:
     """One row a scale, then `all`. Precision and recall average the classes that have images."""
-    rows = []
-    for scale in answers.scales_and_all:
-        correct = answers.correct[answers.rows(scale)]
-        low, high = accuracy_interval(correct)
-        images, claimed, hits = _counts(*answers.pairs(scale))
-        present = images > 0
-        rows.append(
-            {
-                "scale": scale,
-                "images": correct.size,
-                "accuracy": correct.mean(),
-                "accuracy_low": low,
-                "accuracy_high": high,
-                # A class that is never predicted counts as 0.
-                "precision": np.mean(hits[present] / np.maximum(claimed[present], 1)),
-                "recall": np.mean(hits[present] / images[present]),
-            }
-        )
-    return _labelled(pd.DataFrame(rows), answers)
+    return pd.DataFrame(
+        keys | {"scale": scale} | _scores(rows)
+        for keys, own in by_model(predictions)
+        for scale, rows in by_scale(own).items()
+    )
 
 
-def class_table(answers: Answers, class_names: Sequence[str]) -> pd.DataFrame:
+def _scores(rows: pd.DataFrame) -> dict[str, float]:
+    low, high = accuracy_interval(rows)
+    images, claimed, hits = _counts(rows)
+    present = images > 0
+    return {
+        "images": len(rows),
+        "accuracy": hits.sum() / len(rows),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        # A class that is never predicted counts as 0.
+        "precision": np.mean(hits[present] / np.maximum(claimed[present], 1)),
+        "recall": np.mean(hits[present] / images[present]),
+    }
+
+
+def class_table(predictions: pd.DataFrame) -> pd.DataFrame:
     """One row a class, over all scales. A rate that has no images to rest on is empty."""
-    images, claimed, hits = map(pd.Series, _counts(*answers.pairs(ALL), len(class_names)))
-    table = {
-        "class": list(class_names),
-        "images": images,
-        "sensitivity": hits / images,
-        "specificity": 1 - (claimed - hits) / (images.sum() - images),
-    }
-    return _labelled(pd.DataFrame(table), answers)
-
-
-def prediction_table(
-    answers: Answers, sources: np.ndarray, class_names: Sequence[str]
-) -> pd.DataFrame:
-    """One row an image and scale."""
-    names = np.array(class_names, object)
-    labels, predicted = answers.pairs(ALL)
-    table = {
-        "scale": np.repeat(answers.scales, len(sources)),
-        "source": np.tile(sources, len(answers.scales)),
-        "true_class": names[labels],
-        "predicted_class": names[predicted],
-        "probability": answers.probability.ravel(),
-    }
-    return _labelled(pd.DataFrame(table), answers)
+    tables = []
+    for keys, rows in by_model(predictions):
+        images, claimed, hits = map(pd.Series, _counts(rows))
+        rates = {
+            "class": class_names_of(rows),
+            "images": images,
+            "sensitivity": hits / images,
+            "specificity": 1 - (claimed - hits) / (images.sum() - images),
+        }
+        tables.append(pd.DataFrame(keys | rates))
+    return pd.concat(tables, ignore_index=True)
 
 
 def is_uneven(labels: np.ndarray) -> bool:
@@ -69,9 +63,10 @@ def is_uneven(labels: np.ndarray) -> bool:
     return bool(counts.max() > max(1.25 * counts.min(), counts.min() + 1))
 
 
-def is_guesswork(answers: Answers) -> bool:
+def is_guesswork(predictions: pd.DataFrame) -> bool:
     """Whether always naming the largest class would do as well on the unscaled images."""
-    return bool(answers.correct[answers.rows(UNSCALED)].sum() <= np.bincount(answers.labels).max())
+    images, _, hits = _counts(least_scaled(predictions))
+    return bool(hits.sum() <= images.max())
 
 
 @dataclass(frozen=True)
@@ -91,42 +86,33 @@ class SteadyRange:
         return f"{steady} ({best} at {self.best_scale}%) from {self.low}% to {self.high}% scale."
 
 
-def steady_range(answers: Answers) -> SteadyRange:
-    order = np.argsort(answers.scales)
-    scales, accuracy = np.array(answers.scales)[order], answers.correct.mean(axis=1)[order]
-    best = np.lexsort((_distance(scales), -accuracy))[0]
+def steady_range(predictions: pd.DataFrame) -> SteadyRange:
+    curve = is_correct(predictions).groupby(predictions["scale"]).mean()
+    scales, accuracy = curve.index.to_numpy(), curve.to_numpy()
+    best = np.lexsort((np.abs(scales - 100), -accuracy))[0]
     outside = np.flatnonzero((accuracy[best] - accuracy).round(9) > STEADY_MARGIN)
     low = outside[outside < best].max(initial=-1) + 1
     high = outside[outside > best].min(initial=len(scales)) - 1
     return SteadyRange(int(scales[low]), int(scales[high]), int(scales[best]), accuracy[best])
 
 
-def soonest_flips(answers: Answers, count: int) -> list[int]:
-    """Images that are right unscaled and wrong after the least change of scale.
+def soonest_flips(predictions: pd.DataFrame, count: int) -> list[str]:
+    """The sources that are right unscaled and wrong after the least change of scale.
 
     Among those that flip equally soon the classes take turns, each with its most confident first.
     """
-    (unscaled,) = answers.rows(UNSCALED)
-    change = np.where(answers.correct, np.inf, _distance(np.array(answers.scales))[:, None])
-    images = pd.DataFrame({"change": change.min(axis=0), "label": answers.labels})
-    images["doubt"] = 1 - answers.probability[unscaled]
-    flipped = images[answers.correct[unscaled] & np.isfinite(images["change"])]
-    turn = flipped.groupby(["change", "label"])["doubt"].rank(method="first")
-    return flipped.assign(turn=turn).sort_values(["change", "turn", "doubt"]).index[:count].tolist()
+    unscaled, wrong = least_scaled(predictions), predictions[~is_correct(predictions)]
+    change = (wrong["scale"] - unscaled["scale"].iloc[0]).abs().groupby(wrong["source"]).min()
+    right = unscaled[is_correct(unscaled)].drop_duplicates("source")
+    flipped = right.assign(change=change.reindex(right["source"]).to_numpy())
+    flipped = flipped.assign(doubt=1 - flipped["probability"]).dropna(subset="change")
+    turn = flipped.groupby(["change", "true_class"], observed=True)["doubt"].rank(method="first")
+    ranked = flipped.assign(turn=turn).sort_values(["change", "turn", "doubt"])
+    return ranked["source"].head(count).tolist()
 
 
-def _distance(scales: np.ndarray) -> np.ndarray:
-    return np.abs(scales - UNSCALED)
-
-
-def _counts(labels: np.ndarray, predicted: np.ndarray, classes: int = 0) -> list[np.ndarray]:
+def _counts(rows: pd.DataFrame) -> list[np.ndarray]:
     """For each class: its images, the predictions of it, and the right ones among those."""
-    classes = max(classes, labels.max() + 1, predicted.max() + 1)
+    labels, predicted = labels_of(rows)
     groups = (labels, predicted, labels[labels == predicted])
-    return [np.bincount(group, minlength=classes) for group in groups]
-
-
-def _labelled(table: pd.DataFrame, answers: Answers) -> pd.DataFrame:
-    table.insert(0, "protocol", answers.protocol)
-    table.insert(0, "model", answers.model)
-    return table
+    return [np.bincount(group, minlength=len(class_names_of(rows))) for group in groups]

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from app.evaluation import metrics
-from app.evaluation.answers import ALL
 from app.evaluation.confusion import MOST_NAMED, plot_confusion
-from app.evaluation.page import write_page
-from app.evaluation.plots import plot_by_scale, plot_training
-from app.evaluation.predictions import Candidate
+from app.evaluation.predictions import by_model, least_scaled
 from app.evaluation.results import Results
+from app.evaluation.scoring import Candidate
 from app.evaluation.selection import Images
 from app.evaluation.strips import cut_strips, first_of_each_class, plot_strips
-from app.evaluation.style import series
+from app.reporting.page import write_page
+from app.reporting.plots import plot_by_scale, plot_training
+from app.reporting.style import series
+from app.reporting.tables import ALL
 from pipelines.protocols import PROTOCOLS
 
 REPORT = "report.html"
@@ -29,77 +30,83 @@ def write_report(
     folder: Path,
     candidates: Sequence[Candidate],
     images: Images,
-    results: Sequence[Results],
+    results: Results,
     notes: Sequence[str] = (),
 ) -> None:
     """Write the report of one model, or the comparison of several."""
-    histories = {candidate.name: candidate.history for candidate in candidates}
-    trained = any(history is not None for history in histories.values())
+    histories = {candidate.model.name: candidate.history for candidate in candidates}
+    trained = any(not history.empty for history in histories.values())
     write_page(
         folder / REPORT,
         "report.html",
-        candidates=candidates,
+        "app.evaluation",
+        candidates=[candidate.model for candidate in candidates],
         data=candidates[0].data,
-        images=len(images.labels),
-        uneven=metrics.is_uneven(images.labels),
+        images=len(images.examples),
+        uneven=metrics.is_uneven(images.examples["label"].to_numpy()),
         many_classes=len(candidates[0].data.class_names) > MOST_NAMED,
         notes=notes,
-        sections=[_section(folder, candidates, images, result) for result in results],
+        sections=[
+            _section(folder, candidates, images, results, name)
+            for name in results.predictions["protocol"].unique()
+        ],
         training_plot=plot_training(histories, folder / "training.png") if trained else None,
     )
 
 
 def _section(
-    folder: Path, candidates: Sequence[Candidate], images: Images, result: Results
+    folder: Path, candidates: Sequence[Candidate], images: Images, results: Results, protocol: str
 ) -> dict[str, Any]:
     """All that the page shows of one protocol."""
-    compared = len(result.answers) > 1
-    class_names = candidates[0].data.class_names
 
     def png(name: str, number: int = 0) -> Path:
-        return folder / f"{result.protocol}-{name}{f'-{number + 1}' if number else ''}.png"
+        return folder / f"{protocol}-{name}{f'-{number + 1}' if number else ''}.png"
 
-    models = []
-    for number, answers in enumerate(result.answers):
+    def here(table: pd.DataFrame) -> pd.DataFrame:
+        return table[table["protocol"] == protocol]
+
+    def rows(table: pd.DataFrame, model: str, key: str) -> dict[Any, dict[str, Any]]:
+        return {row[key]: row for row in here(table[table["model"] == model]).to_dict("records")}
+
+    answers = {keys["model"]: own for keys, own in by_model(here(results.predictions))}
+    models: list[dict[str, Any]] = []
+    for number, (name, own) in enumerate(answers.items()):
         # The vote has no records of its own, so it borrows the baseline's.
         data = candidates[number % len(candidates)].data
-        flips = cut_strips(answers, data, images, metrics.soonest_flips(answers, _FLIPS))
+        flips = cut_strips(own, data, images, metrics.soonest_flips(own, _FLIPS))
         if flips:
             plot_strips(flips, png("flips", number))
         models.append(
             {
-                "name": answers.model,
+                "name": name,
                 "colour": series(number)["color"],
-                "steady": metrics.steady_range(answers),
-                "scales": _rows(result.scales, answers.model, "scale"),
-                "classes": list(_rows(result.classes, answers.model, "class").values()),
-                "differences": _rows(result.differences, answers.model, "scale"),
-                "hit_rates": _rows(result.hit_rates, answers.model, "metric"),
-                "summary": _rows(result.summary, answers.model, "model")[answers.model],
-                "confusion_plot": plot_confusion(answers, class_names, png("confusion", number)),
+                "steady": metrics.steady_range(own),
+                "scales": rows(results.scales, name, "scale"),
+                "classes": list(rows(results.classes, name, "class").values()),
+                "differences": rows(results.differences, name, "scale"),
+                "hit_rates": rows(results.hit_rates, name, "metric"),
+                "summary": rows(results.summary, name, "model")[name],
+                "confusion_plot": plot_confusion(own, png("confusion", number)),
                 "flips": flips,
             }
         )
-
-    baseline = result.answers[0]
-    chosen = first_of_each_class(images.labels, _SAMPLES)
-    samples = cut_strips(baseline, candidates[0].data, images, chosen)
+    baseline, data, compared = answers[results.models[0]], candidates[0].data, len(models) > 1
+    samples = cut_strips(baseline, data, images, first_of_each_class(images.examples, _SAMPLES))
     plot_strips(samples, png("samples"))
-    steady = None if compared else metrics.steady_range(baseline)
+    steady = None if compared else (models[0]["steady"].low, models[0]["steady"].high)
+    scales, tested = here(results.scales), sorted(baseline["scale"].unique().tolist())
+    sensitivity = here(results.classes)["sensitivity"].head(len(data.class_names))
     return {
-        "protocol": PROTOCOLS[result.protocol],
-        "scales": [*sorted(baseline.scales), ALL],
-        "is_scaled": len(baseline.scales) > 1,
+        "protocol": PROTOCOLS[protocol],
+        "scales": [*tested, ALL],
+        "unscaled": least_scaled(baseline)["scale"].iloc[0],
+        "is_scaled": len(tested) > 1,
         "models": models,
         "samples": samples,
-        "class_numbers": _listed_classes(result.classes["sensitivity"][: len(class_names)]),
-        "accuracy_plot": plot_by_scale(result.scales, png("accuracy"), steady=steady),
-        "precision_plot": compared and plot_by_scale(result.scales, png("precision"), "precision"),
+        "class_numbers": _listed_classes(sensitivity),
+        "accuracy_plot": plot_by_scale(scales, png("accuracy"), steady=steady),
+        "precision_plot": compared and plot_by_scale(scales, png("precision"), "precision"),
     }
-
-
-def _rows(table: pd.DataFrame, model: str, key: str) -> dict[Any, dict[str, Any]]:
-    return {row[key]: row for row in table[table["model"] == model].to_dict("records")}
 
 
 def _listed_classes(sensitivity: pd.Series) -> list[int]:

@@ -1,66 +1,61 @@
-"""Everything measured under one protocol."""
+"""A predictions table, and the tables that follow from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation import comparison, metrics, tables
-from app.evaluation.answers import Answers
+from app.evaluation import comparison, metrics
+from app.reporting.tables import write_csv
 
 
 @dataclass(frozen=True)
 class Results:
-    """Each table has a leading `model` column. The first model is the baseline."""
+    """Each table starts with `model` and `protocol`. The first model is the baseline."""
 
-    protocol: str
-    answers: Sequence[Answers]
-    scales: pd.DataFrame
-    classes: pd.DataFrame
-    summary: pd.DataFrame
-    differences: pd.DataFrame
-    hit_rates: pd.DataFrame
+    predictions: pd.DataFrame
+    costs: pd.DataFrame | None = None
+    """By model and protocol, for `comparison.summary_table`."""
 
-    @classmethod
-    def of(
-        cls,
-        answers: Sequence[Answers],
-        class_names: Sequence[str],
-        efforts: Mapping[str, comparison.Effort],
-    ) -> Self:
-        scales = pd.concat(map(metrics.scale_table, answers), ignore_index=True)
-        classes = pd.concat(
-            (metrics.class_table(own, class_names) for own in answers), ignore_index=True
-        )
-        return cls(
-            protocol=answers[0].protocol,
-            answers=answers,
-            scales=scales,
-            classes=classes,
-            summary=comparison.summary_table(answers, efforts),
-            differences=comparison.difference_table(answers),
-            hit_rates=comparison.hit_rate_table(scales, classes),
-        )
+    @property
+    def models(self) -> list[str]:
+        return self.predictions["model"].unique().tolist()
+
+    @cached_property
+    def scales(self) -> pd.DataFrame:
+        return metrics.scale_table(self.predictions)
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        return metrics.class_table(self.predictions)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return _by_protocol(comparison.summary_table, self.predictions, self.costs)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        return _by_protocol(comparison.difference_table, self.predictions)
+
+    @cached_property
+    def hit_rates(self) -> pd.DataFrame:
+        return _by_protocol(comparison.hit_rate_table, self.scales, self.classes)
+
+    def write(self, folder: Path, *, named: bool = True) -> list[str]:
+        """Write the CSV files, with the `model` column if `named`, and return their names."""
+        names = ["predictions", "scales", "classes"]
+        names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
+        for name in names:
+            table = getattr(self, name)
+            write_csv(table if named else table.drop(columns="model"), folder / f"{name}.csv")
+        return names
 
 
-def joined(results: Sequence[Results], table: str) -> pd.DataFrame:
-    """One of the tables, over all the protocols."""
-    return pd.concat((getattr(result, table) for result in results), ignore_index=True)
-
-
-def for_display(results: Sequence[Results]) -> dict[str, pd.DataFrame]:
-    """The tables that `evaluate` prints, by title."""
-    shown = {"Accuracy by scale": tables.scales_for_display(joined(results, "scales"))}
-    if len(results[0].answers) > 1:
-        baseline = results[0].answers[0].model
-        shown |= {
-            f"Accuracy against {baseline}": tables.differences_for_display(
-                joined(results, "differences")
-            ),
-            f"Hit rates against {baseline}": tables.hit_rates_for_display(
-                joined(results, "hit_rates")
-            ),
-            "Error and cost": tables.summary_for_display(joined(results, "summary")),
-        }
-    return shown
+def _by_protocol(compute: Callable[..., pd.DataFrame], *tables: pd.DataFrame) -> pd.DataFrame:
+    parts = (
+        compute(*(table[table["protocol"] == protocol] for table in tables))
+        for protocol in tables[0]["protocol"].unique()
+    )
+    return pd.concat(parts, ignore_index=True)

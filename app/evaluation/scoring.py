@@ -1,85 +1,114 @@
-"""From models and records to the CSV files and the report."""
+"""Running classifiers on the same images at every scale."""
 
-from collections.abc import Sequence
-from dataclasses import astuple
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import keras
 import numpy as np
 import pandas as pd
 
-from app.evaluation.answers import UNSCALED
-from app.evaluation.comparison import Effort
-from app.evaluation.metrics import prediction_table
-from app.evaluation.predictions import (
-    VOTE,
-    Candidate,
-    classifier,
-    list_images,
-    predict,
-)
-from app.evaluation.report import write_report
-from app.evaluation.results import Results, joined
+from app.evaluation.predictions import prediction_rows
+from app.evaluation.results import Results
 from app.evaluation.selection import Images
-from app.evaluation.tables import write_csv
-from app.runs import Run
+from app.inference.classifier import Classifier, batch_size_for
+from app.inference.trained import traced
+from pipelines.batches import ordered_batches
 from pipelines.prepared import PreparedData
+from pipelines.progress import track
+from pipelines.records import RecordSet
 
-COMPARISON_TABLES = ("summary", "differences", "hit_rates")
+VOTE = "vote"
 
 
-def score_run(
-    run: Run, model: keras.Model, data: PreparedData, protocols: Sequence[str]
-) -> pd.DataFrame:
-    """Score the test split and write the run's tables and report. Returns `scales.csv`'s table."""
-    candidates = [
-        Candidate(run.name, classifier(model), data, model.count_params(), read_history(run))
-    ]
-    listing = list_images(data.scaled("test", protocols[0])[UNSCALED])
-    images = Images.of(listing, "test", np.ones(len(listing), bool))
-    results = score(candidates, images, protocols)
-    tables = tabulate(results, images, data.class_names)
-    for name, table in tables.items():
-        write_csv(table.drop(columns="model"), run.folder / f"{name}.csv")
-    write_report(run.folder, candidates, images, results)
-    return tables["scales"].drop(columns="model")
+@dataclass(frozen=True)
+class Candidate:
+    """A classifier with its classes in the data's order, and the data at its input shape."""
+
+    model: Classifier
+    data: PreparedData
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return self.model.run.history() if self.model.run else pd.DataFrame()
 
 
 def score(
     candidates: Sequence[Candidate], images: Images, protocols: Sequence[str], vote: bool = False
-) -> list[Results]:
-    """Run every candidate on the same images under each protocol."""
-    efforts = {candidate.name: _effort(candidate) for candidate in candidates}
+) -> Results:
+    """Each candidate's answers and, last, those of their mean probabilities if `vote` is set."""
+    names = [candidate.model.name for candidate in candidates] + [VOTE] * vote
+    costs = pd.DataFrame(map(_training_cost, candidates), dtype=float)
     if vote:
-        parameters, seconds, _ = np.sum([astuple(own) for own in efforts.values()], axis=0)
-        efforts[VOTE] = Effort(parameters, seconds)
-    class_names = candidates[0].data.class_names
-    return [
-        Results.of(predict(candidates, images, protocol, vote), class_names, efforts)
-        for protocol in dict.fromkeys(protocols)
-    ]
-
-
-def tabulate(
-    results: Sequence[Results], images: Images, class_names: Sequence[str]
-) -> dict[str, pd.DataFrame]:
-    """The tables to write, by the names of their files."""
-    predictions = [
-        prediction_table(answers, images.sources, class_names)
-        for result in results
-        for answers in result.answers
-    ]
-    names = ("scales", "classes", *(COMPARISON_TABLES if len(results[0].answers) > 1 else ()))
-    return {"predictions": pd.concat(predictions)} | {name: joined(results, name) for name in names}
-
-
-def read_history(run: Run) -> pd.DataFrame | None:
-    return pd.read_csv(run.history_path) if run.history_path.is_file() else None
-
-
-def _effort(candidate: Candidate) -> Effort:
-    parameters = np.nan if candidate.parameters is None else candidate.parameters
-    if candidate.history is None:
-        return Effort(parameters)
-    return Effort(
-        parameters, candidate.history["seconds"].sum(), candidate.history["loss"].iloc[-1]
+        costs.loc[len(costs)] = costs.drop(columns="train_loss").sum(skipna=False)
+    for candidate in candidates:  # Tracing is no part of a model's cost.
+        candidate.model.forward(np.zeros((1, *candidate.data.shape), np.uint8))
+    scored = {name: _predict(candidates, images, name, names) for name in dict.fromkeys(protocols)}
+    return Results(
+        pd.concat((rows for rows, _ in scored.values()), ignore_index=True),
+        pd.concat(
+            costs.assign(model=names, protocol=protocol, seconds=seconds)
+            for protocol, (_, seconds) in scored.items()
+        ),
     )
+
+
+def mean_accuracy(model: keras.Model, record_sets: dict[int, RecordSet]) -> float:
+    """Accuracy over all the scaled copies of a split."""
+    classify, correct = traced(model), 0
+    for records in record_sets.values():
+        batches = ordered_batches(records, batch_size_for(records.image_shape))
+        for batch in batches.as_numpy_iterator():
+            correct += int(np.sum(classify(batch["image"]).argmax(1) == batch["label"]))
+    return correct / sum(records.count for records in record_sets.values())
+
+
+def _predict(
+    candidates: Sequence[Candidate], images: Images, protocol: str, names: Sequence[str]
+) -> tuple[pd.DataFrame, list[float]]:
+    """The predictions, and the seconds inside each model.
+
+    The models advance together, so only one batch of probabilities is ever held.
+    """
+    record_sets = [candidate.data.scaled(images.split, protocol) for candidate in candidates]
+    examples, class_names = images.examples, candidates[0].data.class_names
+    seconds = [0.0] * len(candidates)
+    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in names}
+    with track(f"Scoring {protocol}", len(record_sets[0]) * len(examples)) as advance:
+        for scale in record_sets[0]:
+            answers = []
+            for batches in _in_step([records[scale] for records in record_sets], images.chosen):
+                outputs = []
+                for index, (candidate, batch) in enumerate(zip(candidates, batches, strict=True)):
+                    started = time.perf_counter()
+                    outputs.append(candidate.model.probabilities(batch))
+                    seconds[index] += time.perf_counter() - started
+                if len(names) > len(candidates):
+                    outputs.append(np.mean(outputs, axis=0))
+                answers.append((np.argmax(outputs, axis=-1), np.max(outputs, axis=-1)))
+                advance(len(batches[0]))
+            predicted, probability = (np.hstack(parts) for parts in zip(*answers, strict=True))
+            for name, *own in zip(names, predicted, probability, strict=True):
+                keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
+                tables[name].append(prediction_rows(examples, own[0], own[1], class_names, **keys))
+    rows = pd.concat(table for own in tables.values() for table in own)
+    return rows, [*seconds, sum(seconds)][: len(names)]
+
+
+def _in_step(record_sets: Sequence[RecordSet], chosen: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Batches of the same chosen images from each record set."""
+    size = min(batch_size_for(records.image_shape) for records in record_sets)
+    streams = [ordered_batches(records, size).as_numpy_iterator() for records in record_sets]
+    for start, *batches in zip(range(0, len(chosen), size), *streams, strict=True):
+        keep = chosen[start : start + size]
+        if keep.any():
+            yield [batch["image"][keep] for batch in batches]
+
+
+def _training_cost(candidate: Candidate) -> dict[str, float | None]:
+    history = candidate.history
+    return {
+        "parameters": candidate.model.parameters,
+        "train_loss": None if history.empty else history["loss"].iloc[-1],
+        "train_seconds": None if history.empty else history["seconds"].sum(),
+    }

@@ -2,34 +2,70 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from itertools import compress
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from app.runs import Run
+from pipelines.errors import UserError
+from pipelines.prepared import PreparedData, Selection
 from pipelines.sources import Source
-
-Split = Literal["test", "validation", "all"]
+from pipelines.wording import counted, some
 
 
 @dataclass(frozen=True)
 class Images:
-    """The images of a split for which `chosen` is true."""
+    """The `examples` of a split for which `chosen` is true."""
 
-    split: Split
+    split: Selection
     chosen: np.ndarray
-    sources: np.ndarray
-    """Of the chosen images only, as are `labels`."""
-    labels: np.ndarray
+    examples: pd.DataFrame
 
     @classmethod
-    def of(cls, listing: pd.DataFrame, split: Split, chosen: np.ndarray) -> Self:
-        kept = listing[chosen]
-        return cls(split, chosen, kept["source"].to_numpy(object), kept["label"].to_numpy())
+    def whole(cls, data: PreparedData, split: Selection) -> Self:
+        return cls(split, np.ones(len(data.rows(split)), bool), data.rows(split))
 
 
-def split_to_score(source: Source, runs: Sequence[Run]) -> Split:
+def choose_images(
+    data: PreparedData, runs: Sequence[Run], per_class: int | None = None, seed: int = 0
+) -> tuple[Images, list[str]]:
+    """The images to score, and notes on those that are left out."""
+    split = split_to_score(data.source, runs)
+    listing = data.rows(split)
+    chosen = ~listing["digest"].isin(seen_by(runs, data.source)).to_numpy()
+    seen = "trained or validated on"
+    if (data.source.examples["group"] != "").any():
+        seen += ", or that share a group with those"
+    if not chosen.any():
+        raise UserError(
+            f"All {len(chosen):,} images are ones that a run has {seen}, so a score on them would "
+            "mean nothing. Give other images with --data, or compare runs of one --split-seed."
+        )
+    notes = []
+    if split == "validation":
+        notes.append("The data has no test split, so its validation split is scored.")
+    if not chosen.all():
+        notes.append(f"Left out {counted((~chosen).sum(), 'image')} that a run has {seen}.")
+    if split == "all" and (vanished := count_vanished(runs, data.source)):
+        notes.append(
+            f"The data no longer has {counted(vanished, 'image')} that a run has seen. If they "
+            "were resized or saved anew, they pass for new images and the score is too high."
+        )
+    labels = listing["label"].to_numpy()
+    if per_class:
+        chosen = sample_by_class(labels, chosen, per_class, seed)
+        sample = counted(per_class, "image")
+        notes.append(f"A random sample of {sample} a class is scored, with seed {seed}.")
+    counts = np.bincount(labels[chosen], minlength=len(data.class_names))
+    if short := list(compress(data.class_names, counts < (per_class or 1))):
+        amount = "Fewer" if per_class else "No"
+        notes.append(f"{amount} images are left to score in class {some(short)}.")
+    return Images(split, chosen, listing[chosen]), notes
+
+
+def split_to_score(source: Source, runs: Sequence[Run]) -> Selection:
     """The test split if there is one; otherwise all that could be new to the models."""
     if "test" in source.own_splits:
         return "test"
@@ -42,10 +78,10 @@ def split_to_score(source: Source, runs: Sequence[Run]) -> Split:
 def seen_by(runs: Sequence[Run], source: Source) -> set[str]:
     """Hashes of the images that the runs trained or validated on, and of those in their groups."""
     seen = set().union(*(run.seen_digests() for run in runs))
-    digests, groups = source.catalog["digest"], source.catalog["group"]
+    digests, groups = source.examples["digest"], source.examples["group"]
     if source.is_published and "test" in source.own_splits:
         # Its test split stays whole, even where it repeats one of its own training images.
-        seen -= set(digests[source.catalog["split"] != "test"])
+        seen -= set(digests[source.examples["split"] != "test"])
     seen_groups = set(groups[digests.isin(seen)]) - {""}
     return seen | set(digests[groups.isin(seen_groups)])
 
@@ -53,7 +89,7 @@ def seen_by(runs: Sequence[Run], source: Source) -> set[str]:
 def count_vanished(runs: Sequence[Run], source: Source) -> int:
     """Images that runs saw in this very place and that are gone, perhaps saved anew."""
     own = [run for run in runs if run.manifest().data.data == source.location]
-    return len(set().union(*(run.seen_digests() for run in own)) - set(source.catalog["digest"]))
+    return len(set().union(*(run.seen_digests() for run in own)) - set(source.examples["digest"]))
 
 
 def sample_by_class(labels: np.ndarray, among: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -1,35 +1,14 @@
 """What `evaluate` can be asked. Importing this does not import TensorFlow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from app.recipes.pixels import PixelScaling
+from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
 from pipelines.protocols import ProtocolName
-from pipelines.settings import Fit
-
-
-@dataclass(frozen=True)
-class ForeignSettings(PixelScaling):
-    """How to feed and read models that were not trained here."""
-
-    class_order: Annotated[tuple[str, ...] | None, arg(metavar="NAME [NAME ...]")] = None
-    """The class of each of the model's outputs, or a text file with one a line. The default is
-    the order of numbered labels, and alphabetical for class folders."""
-    outputs: Literal["auto", "probabilities", "logits"] = "auto"
-    """What the model returns."""
-    image_size: int | None = None
-    """Side of the input, for a model that takes any size."""
-    fit: Fit = "crop"
-    """How an image of another shape meets the input: crop its centre, or pad with black."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.image_size is not None and not 1 <= self.image_size <= 4096:
-            raise UserError(f"--image-size must be from 1 to 4096, not {self.image_size}.")
 
 
 @dataclass(frozen=True)
@@ -55,7 +34,7 @@ class EvaluationSettings:
     """Names for numbered labels, in order from label 0."""
     skip_unreadable: bool = False
     """List broken images and go on without them."""
-    foreign: ForeignSettings = ForeignSettings()
+    foreign: ForeignSettings = field(default_factory=ForeignSettings)
 
     def __post_init__(self) -> None:
         if not self.models:

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
-from app.evaluation.answers import Answers
-from app.evaluation.predictions import pixels_of
 from app.evaluation.selection import Images
-from app.evaluation.style import figure
+from app.reporting.style import figure
 from pipelines.prepared import PreparedData
 
 _THUMBNAIL = (212, 212)
@@ -45,33 +44,32 @@ class Strip:
     """From the smallest scale to the largest."""
 
 
-def first_of_each_class(labels: np.ndarray, count: int) -> list[int]:
-    """Images chosen without a look at the answers: each class's first, then its second."""
-    ranks = np.full(len(labels), count)
-    for label in np.unique(labels)[:count]:
-        members = np.flatnonzero(labels == label)[:count]
-        ranks[members] = range(len(members))
-    return np.lexsort((labels, ranks))[:count].tolist()
+def first_of_each_class(examples: pd.DataFrame, count: int) -> list[str]:
+    """Sources chosen without a look at the answers: each class's first, then its second."""
+    examples = examples.drop_duplicates("source")
+    ranked = examples.assign(turn=examples.groupby("label").cumcount())
+    return ranked.sort_values(["turn", "label"])["source"].head(count).tolist()
 
 
 def cut_strips(
-    answers: Answers, data: PreparedData, images: Images, numbers: Sequence[int]
+    predictions: pd.DataFrame, data: PreparedData, images: Images, sources: Sequence[str]
 ) -> list[Strip]:
-    """Read the scored images with these numbers back from the records, as the model saw them."""
-    if not numbers:
+    """Read these images back from the records, as one model saw them under one protocol."""
+    if not sources:
         return []
-    names = data.class_names
-    strips = [Strip(images.sources[at], names[images.labels[at]], []) for at in numbers]
-    positions = np.flatnonzero(images.chosen)[list(numbers)].tolist()
-    for scale, records in sorted(data.scaled(images.split, answers.protocol).items()):
-        (row,) = answers.rows(scale)
-        for strip, at, pixels in zip(strips, numbers, pixels_of(records, positions), strict=True):
+    rows = predictions[predictions["source"].isin(sources)].drop_duplicates(["source", "scale"])
+    answers = {(row.source, row.scale): row for row in rows.itertuples()}
+    positions = [int(np.argmax(data.rows(images.split)["source"] == each)) for each in sources]
+    strips = {row.source: Strip(row.source, row.true_class, []) for row in answers.values()}
+    for scale, records in sorted(data.scaled(images.split, rows["protocol"].iloc[0]).items()):
+        for source, pixels in zip(sources, records.images_at(positions), strict=True):
             picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
             picture.thumbnail(_THUMBNAIL)
-            predicted, probability = answers.predicted[row, at], answers.probability[row, at]
-            correct = answers.correct[row, at]
-            strip.copies.append(Copy(scale, picture, names[predicted], probability, correct))
-    return strips
+            row = answers[source, scale]
+            correct = row.predicted_class == row.true_class
+            copy = Copy(scale, picture, row.predicted_class, row.probability, correct)
+            strips[source].copies.append(copy)
+    return [strips[source] for source in sources]
 
 
 def plot_strips(strips: Sequence[Strip], path: Path) -> Path:

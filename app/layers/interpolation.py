@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from pipelines.bicubic import keys_kernel
+
 METHODS = ("bilinear", "nearest", "bicubic")
 
 
@@ -12,15 +14,12 @@ def interpolation_matrix(size: int, positions: np.ndarray, method: str) -> np.nd
     """
     taps = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
     offset = positions[:, None] - taps
-    distance = np.abs(offset)
     if method == "nearest":
         weights = ((offset >= -0.5) & (offset < 0.5)).astype(float)
     elif method == "bilinear":
-        weights = np.maximum(1 - distance, 0)
-    else:  # Keys 1981, with a = -0.5
-        near = (1.5 * distance - 2.5) * distance**2 + 1
-        far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
-        weights = np.where(distance <= 1, near, far)
+        weights = np.maximum(1 - np.abs(offset), 0)
+    else:
+        weights = keys_kernel(offset, np)
     matrix = np.zeros((len(positions), size))
     np.add.at(matrix, (np.arange(len(positions))[:, None], taps.clip(0, size - 1)), weights)
     return matrix

@@ -1,6 +1,5 @@
 """Scale jitter that says what it did, so that a `Scout` can learn under Keras's `fit`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import read_windows, whole_images
+from app.layers.windows import whole_images
+from pipelines.jitter import Draws, jitter
 
 FILLS = ("black", "mirror", "colour", "clutter")
 
@@ -18,7 +18,8 @@ FILLS = ("black", "mirror", "colour", "clutter")
 class RandomPlacement(keras.layers.Layer):
     """In training, rescales and moves each image. Returns the images and their placements.
 
-    Otherwise the images pass unchanged. Both outputs are float32.
+    It is the jitter that `train` applies. Outside training the images pass unchanged. Both
+    outputs are float32.
 
     >>> halve = RandomPlacement(zoom=(0.5, 0.5), off_centre=0, unzoomed=0)
     >>> images, placements = halve(keras.ops.ones((1, 8, 8, 3)), training=True)
@@ -65,23 +66,21 @@ class RandomPlacement(keras.layers.Layer):
         images = ops.cast(images, "float32")
         if not training:
             return images, whole_images(images)
-        draws = keras.random.uniform((ops.shape(images)[0], 6), seed=self.seed_generator)
-        zoom = self.zoom[0] * ops.exp(draws[:, :1] * math.log(self.zoom[1] / self.zoom[0]))
-        zoom = ops.where(draws[:, 5:] < self.unzoomed, 1, zoom)
-        centre = ops.where(draws[:, 1:2] < self.off_centre, (draws[:, 2:4] - 0.5) * (1 - zoom), 0)
-        kinds = ops.array([FILLS.index(fill) for fill in self.fills])
-        kind = ops.take(kinds, ops.cast(draws[:, 4] * len(self.fills), "int32") % len(self.fills))
-        _, is_mirror, is_colour, is_clutter = (ops.equal(kind, at) for at in range(len(FILLS)))
-
-        # Rolled, the neighbour's own subject lies in pieces, so the scene has one right label.
-        other = ops.roll(images, (1, images.shape[1] // 2, images.shape[2] // 2), axis=(0, 1, 2))
-        backdrop = ops.where(is_colour[:, None, None, None], other[:, :1, :1], 0)
-        backdrop = ops.where(is_clutter[:, None, None, None], other, backdrop)
-        with_cover = ops.concatenate([images, ops.ones_like(images[..., :1])], axis=-1)
-        window = ops.concatenate([1 / zoom, -centre / zoom], axis=1)
-        placed = read_windows(with_cover, window, is_mirror)
-        shown = placed[..., :-1] + (1 - placed[..., -1:]) * backdrop
-        return shown, ops.concatenate([zoom, centre], axis=1)
+        shape = (len(Draws._fields), ops.shape(images)[0])
+        draws = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
+        # Pixels may have any range here, so a colour is taken from another image.
+        colours = ops.roll(images[:, images.shape[1] // 2, images.shape[2] // 2], 1, axis=0)
+        return jitter(
+            images,
+            (images.shape[1], images.shape[2]),
+            Draws(*ops.unstack(draws, len(Draws._fields))),
+            colours,
+            keras.random.uniform((2,), 0.25, 0.75, "float32", self.seed_generator),
+            zoom=self.zoom,
+            fills=self.fills,
+            off_centre=self.off_centre,
+            unzoomed=self.unzoomed,
+        )
 
     def compute_output_shape(self, images_shape: Sequence[Any]) -> tuple[tuple[Any, ...], ...]:
         return tuple(images_shape), (images_shape[0], 3)

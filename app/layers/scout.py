@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from app.layers import arguments
+from app.layers.auxiliary import Auxiliary
 from app.layers.convolution import Tensor
 
 _THUMBNAIL = 32
@@ -16,7 +17,7 @@ _OUTPUT_GAIN = 0.25
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
-class Scout(keras.layers.Layer):
+class Scout(Auxiliary):
     """Estimates each image's placement, float32 (batch, 3), for `ZoomColumns`.
 
     A placement is the object's scale, then how far it lies below and to the right of the centre,
@@ -32,6 +33,8 @@ class Scout(keras.layers.Layer):
         widths: Filters in each of its convolutions, which halve the image.
         data_format: Only "channels_last".
     """
+
+    target = "placement"
 
     def __init__(
         self, widths: Sequence[int] = (16, 32, 64), data_format: str | None = None, **kwargs: Any
@@ -88,6 +91,9 @@ class Scout(keras.layers.Layer):
         """
         of_scale = ops.abs(ops.log(placements[:, 0] / truth[:, 0]))
         return of_scale + ops.sum(ops.abs(placements[:, 1:] - truth[:, 1:]), axis=1) / truth[:, 0]
+
+    def named(self, outputs: Tensor) -> dict[str, Tensor]:
+        return {"scale": outputs[:, 0]}
 
     def compute_output_shape(self, images_shape: Sequence[Any]) -> tuple[Any, ...]:
         return images_shape[0], 3

@@ -147,7 +147,7 @@ class Robust:
     column_zooms: tuple[float, ...] = (0.9, 1.0, 1.1)
     """How much each column enlarges the scout's window. With --mirror, every second one is also
     flipped. A prediction runs all columns, and a training step one."""
-    scout_images: int | None = field(default=None, metadata={"largest": 10**8})
+    scout_images: int | None = field(default=128_000, metadata={"largest": 10**8})
     """The fewest images that the scout trains on. If the epochs hold fewer, it first trains alone
     for the rest. With None, it learns only in the epochs."""
 

@@ -113,7 +113,7 @@ _JITTER = replace(
 _ROBUST = replace(
     _JITTER,
     name="robust",
-    network=Robust(scout_images=128_000),
+    network=Robust(),
     schedule=replace(_JITTER.schedule, epochs=22),
 )
 

@@ -1,1 +1,1 @@
-"""Exporting models, and answering with the exports."""
+"""Answering HTTP requests with the exports."""

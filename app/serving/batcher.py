@@ -2,13 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-Outputs = dict[str, np.ndarray]
+from app.inference.classifier import Forward, Outputs
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Batcher:
     company. It needs no closing: its thread ends when the last request lets go of it.
     """
 
-    def __init__(self, model: Callable[[np.ndarray], Outputs], size: int, merge: bool) -> None:
+    def __init__(self, model: Forward, size: int, merge: bool) -> None:
         self._model = model
         self._size = size
         self._merge = merge

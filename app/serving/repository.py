@@ -9,11 +9,13 @@ from threading import Event, Thread
 
 import numpy as np
 
-from app.serving import catalog, metrics
-from app.serving.batcher import Batcher, Outputs
+from app.inference import exports
+from app.inference.classifier import Outputs
+from app.inference.predictor import Predictor
+from app.inference.session import LARGE_BATCH
+from app.serving import metrics
+from app.serving.batcher import Batcher
 from app.serving.limits import RequestError
-from app.serving.predictor import Predictor
-from app.serving.session import LARGE_BATCH
 from pipelines.errors import UserError
 
 _POLL_SECONDS = 1.0
@@ -69,7 +71,7 @@ class Repository:
     def refresh(self) -> None:
         """Load what is new or changed, and drop what is gone."""
         before = self.latest()
-        on_disk = catalog.models(self._root)
+        on_disk = exports.models(self._root)
         self.models = {name: self._refreshed(name, found) for name, found in on_disk.items()}
         after = self.latest()
         for name in before.keys() - after.keys():
@@ -135,14 +137,14 @@ class Repository:
 
         def run(images: np.ndarray) -> Outputs:
             batch_images.observe(len(images))
-            return predictor.session.run(images)
+            return predictor.forward(images)
 
         return Loaded(number, predictor, Batcher(run, predictor.batch_size, self._batching))
 
 
 def _stamp(folder: Path) -> Stamp:
     """Changes while a version is being copied in, so a half-copied one is tried again."""
-    files = [folder / "saved_model.pb", folder / catalog.CARD_FILE, *folder.glob("variables/*")]
+    files = [folder / "saved_model.pb", folder / exports.CARD_FILE, *folder.glob("variables/*")]
     stamp = []
     for file in sorted(files):
         with suppress(OSError):

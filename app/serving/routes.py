@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.serving import metrics, protocol, zoom
-from app.serving.intake import Intake
+from app.serving.admission import Admission
 from app.serving.limits import RequestError
 from app.serving.repository import Loaded, Repository
 
@@ -27,7 +27,7 @@ _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}
 
 def create_app(repository: Repository, queue_size: int, api_key: str | None) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its pages of documentation would load outside scripts.
-    intake = Intake(queue_size)
+    admission = Admission(queue_size)
     page = (files("app.serving") / "page.html").read_text(encoding="utf-8")
 
     async def rest_api(request: Request) -> Response:
@@ -50,9 +50,9 @@ def create_app(repository: Repository, queue_size: int, api_key: str | None) -> 
             metrics.SECONDS.labels(wanted.name).observe(time.perf_counter() - started)
 
     async def predict(request: Request, loaded: Loaded) -> Response:
-        async with intake.admit(request) as payload:
+        async with admission.admit(request) as payload:
             protocol.check_signature(payload.signature_name)
-            images = await intake.fitted(payload.instances, loaded.predictor)
+            images = await admission.fitted(payload.instances, loaded.predictor)
             return _json(protocol.predictions(await loaded.batcher.run(images), payload.columnar))
 
     # A plain route, and the first: it skips FastAPI's work on parameters, which it does not use.
@@ -80,7 +80,7 @@ def create_app(repository: Repository, queue_size: int, api_key: str | None) -> 
 
     @app.post("/models/{name}/zoom")
     async def zoom_through(name: str, request: Request) -> Response:
-        return _json(await zoom.sweep(request, intake, repository.find(name)))
+        return _json(await zoom.sweep(request, admission, repository.find(name)))
 
     @app.exception_handler(RequestError)
     async def refuse(request: Request, error: RequestError) -> Response:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 from starlette.requests import Request
 
-from app.serving.intake import Intake
+from app.serving.admission import Admission
 from app.serving.limits import RequestError
 from app.serving.repository import Loaded
 from pipelines.geometry import view_images
@@ -20,17 +20,19 @@ from pipelines.settings import Fit, Shape
 SCALES = range(40, 201, 10)
 
 
-async def sweep(request: Request, intake: Intake, loaded: Loaded) -> dict[str, Any]:
+async def sweep(request: Request, admission: Admission, loaded: Loaded) -> dict[str, Any]:
     """At each scale, the probabilities and the picture that the model saw."""
     predictor = loaded.predictor
 
     def at_every_scale(pixels: np.ndarray) -> np.ndarray:
         return _zoomer(predictor.input_shape, predictor.fit)(pixels[None]).numpy()
 
-    async with intake.admit(request, copies=len(SCALES)) as payload:
+    async with admission.admit(request, copies=len(SCALES)) as payload:
         if len(payload.instances) != 1:
             raise RequestError("Send one image at a time.")
-        [views] = await intake.convert(payload.instances, predictor.input_shape[-1], at_every_scale)
+        [views] = await admission.convert(
+            payload.instances, predictor.input_shape[-1], at_every_scale
+        )
         outputs = await loaded.batcher.run(views)
     return {
         "scales": list(SCALES),

@@ -39,7 +39,7 @@ def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
 def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32") -> keras.Model:
     """The network with random weights, under one of Keras's dtype policies."""
     moves = recipe.augmentation
-    task = Task(data.shape, len(data.class_names), *data.statistics(), moves.mirror, moves.shift)
+    task = Task(data.shape, len(data.class_names), *data.statistics, moves.mirror, moves.shift)
     keras.utils.set_random_seed(seed)
     with _dtype_policy(policy), out_of_memory_explained():
         return build_model(recipe.network, task)

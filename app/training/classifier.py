@@ -72,7 +72,8 @@ class ClassifierTrainer:
         rates = learning_rates(self._schedule, epoch - self._recipe.schedule.epochs, steps)
         totals = np.zeros(2)
         for rows, rate in zip(order[: steps * size].reshape(steps, size), rates, strict=True):
-            totals += self._step.one(*map(tf.constant, (features[rows], labels[rows], rate)))
+            batch = {"image": tf.constant(features[rows]), "label": tf.constant(labels[rows])}
+            totals += self._step.one(batch, tf.constant(rate))
         seconds = time.perf_counter() - started
         copy_values(self._head.variables, self._logits.variables)
         return epoch_logs(np.asarray(totals), steps, size, seconds)

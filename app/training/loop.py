@@ -14,10 +14,10 @@ import keras
 import numpy as np
 import pandas as pd
 
-from app.evaluation.tables import write_csv
 from app.layers import convolution_forms
 from app.recipes import Recipe
 from app.recipes.settings import Precision
+from app.reporting.tables import write_csv
 from app.training.checkpoints import Checkpoint, History, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
@@ -90,7 +90,7 @@ def fit(
             started = time.monotonic()
             hooks.on_epoch_begin(epoch)
             logs = trainer.train_epoch(epoch)
-            started += logs.pop("head_start", 0.0)  # no later epoch repeats it
+            started += logs.pop("pretraining", 0.0)  # no later epoch repeats it
             _check_finite([logs["loss"]], epoch, recipe, execution)
             with cluster.together():
                 if cluster.is_chief:

@@ -57,7 +57,8 @@ class Muon:
     """Steps each convolution along its orthogonalised momentum (Jordan et al. 2024).
 
     The step has the size of AdamW's (Liu et al. 2025), so one rate and one decay serve both.
-    AdamW trains every other weight.
+    AdamW trains every other weight. Keras's `Muon` orthogonalises only matrices, and
+    hands convolutions to AdamW.
     """
 
     TYPICAL_ADAM_STEP = 0.2

@@ -6,10 +6,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.layers.auxiliary import auxiliaries
 from app.layers.base_conv import BaseConv
-from app.layers.scout import Scout, scout_of
 from app.recipes import Schedule
 from app.training.optimizers import OPTIMIZERS, Gradients, LossScale, Sgd
+from pipelines.examples import Batch
 
 
 def summed_scores(
@@ -29,16 +30,15 @@ def summed_scores(
 
 
 class TrainingStep:
-    """Updates a model from batches of pixels (n, h, w, c) and integer labels (n,).
+    """Updates a model from batches that hold its `fields`.
 
     Make it under the same `tf.distribute` scope as the model; the model's dtype policy sets the
     precision. `one` is a single step, and `many` loops over that step without returning to Python:
 
         step = TrainingStep(model, Schedule(batch_size=128))
-        loss, accuracy = step.one(images, labels, tf.constant(1e-3))
+        loss, accuracy = step.one({"image": images, "label": labels}, tf.constant(1e-3))
 
-    `schedule.batch_size` must be the true size of a batch over all workers. A model with a
-    `Scout` also needs the images' true placements (n, 3), after the rate.
+    `schedule.batch_size` must be the true size of a batch over all workers.
     """
 
     def __init__(
@@ -50,8 +50,9 @@ class TrainingStep:
         class_weights: np.ndarray | None = None,
     ) -> None:
         self._strategy = tf.distribute.get_strategy()
-        scouts = [scout] if (scout := scout_of(model)) else []
-        outputs = [layer.output for layer in (model.get_layer("logits"), *scouts)]
+        self._auxiliaries = auxiliaries(model)
+        self.fields = ("image", "label", *(layer.target for layer in self._auxiliaries))
+        outputs = [layer.output for layer in (model.get_layer("logits"), *self._auxiliaries)]
         self._network = keras.Model(model.input, outputs)
         self._weights = self._network.trainable_variables
         self._of_convolutions = {
@@ -79,13 +80,11 @@ class TrainingStep:
         if isinstance(self._optimizer, Sgd):
             self._optimizer.momentum.assign(momentum)
 
-    def _one(
-        self, images: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor, *placements: tf.Tensor
-    ) -> tf.Tensor:
+    def _one(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         """Return the classifier's loss and accuracy on the global batch."""
         replicas = len(self._strategy.experimental_local_results(self._weights[0].value))
-        shares = [self._share_out(part, replicas) for part in (images, labels, *placements)]
-        scores = self._strategy.run(self._on_replica, (rate, *shares))
+        shares = {name: self._share_out(batch[name], replicas) for name in self.fields}
+        scores = self._strategy.run(self._on_replica, (shares, rate))
         return self._strategy.experimental_local_results(scores)[0]
 
     def _many(self, batches: tf.data.Iterator, rates: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
@@ -95,8 +94,7 @@ class TrainingStep:
             return (index < tf.size(rates)) & tf.math.is_finite(totals[0])
 
         def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            images, labels, *placements = next(batches)
-            scores = self._one(images, labels, rates[index], *placements)
+            scores = self._one(next(batches), rates[index])
             return index + 1, totals + tf.cast(scores, totals.dtype)
 
         return tf.while_loop(go_on, step, (0, totals), parallel_iterations=1)[1]
@@ -113,35 +111,33 @@ class TrainingStep:
 
         return self._strategy.experimental_distribute_values_from_function(share)
 
-    def _on_replica(self, rate: tf.Tensor, *batch: tf.Tensor) -> tf.Tensor:
+    def _on_replica(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         differentiate, update = self._differentiate, self._update
         if self._xla:  # in two parts, because the exchange between replicas stays outside XLA
             differentiate = tf.function(differentiate, jit_compile=True, autograph=False)
             update = tf.function(update, jit_compile=True, autograph=False)
-        results = differentiate(*batch)
+        results = differentiate(batch)
         if self._strategy.num_replicas_in_sync > 1:
             results = tf.distribute.get_replica_context().all_reduce("SUM", results)
         scores, *gradients = results
         update(gradients, rate)
         return scores
 
-    def _differentiate(
-        self, images: tf.Tensor, labels: tf.Tensor, *placements: tf.Tensor
-    ) -> Sequence[tf.Tensor]:
+    def _differentiate(self, batch: Batch) -> Sequence[tf.Tensor]:
         """This replica's part of the scores and gradients. Parts add up to the global mean."""
         batch_size = self._schedule.batch_size
         with tf.GradientTape() as tape:
-            outputs = self._network(tf.cast(images, tf.float32), training=True)
+            outputs = self._network(tf.cast(batch["image"], tf.float32), training=True)
             logits, *estimates = keras.tree.flatten(outputs)
             total, right = summed_scores(
-                logits, labels, self._schedule.label_smoothing, self._class_weights
+                logits, batch["label"], self._schedule.label_smoothing, self._class_weights
             )
             loss = total / batch_size
             for penalty in self._network.losses:
                 loss += tf.nn.scale_regularization_loss(tf.cast(penalty, tf.float32))
             objective = loss
-            for estimate, truth in zip(estimates, placements, strict=True):
-                objective += tf.reduce_sum(Scout.error(estimate, truth)) / batch_size
+            for layer, estimate in zip(self._auxiliaries, estimates, strict=True):
+                objective += tf.reduce_sum(layer.error(estimate, batch[layer.target])) / batch_size
             if self._loss_scale:
                 objective *= self._loss_scale.factor
         weights = [weight.value for weight in self._weights]

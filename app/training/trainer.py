@@ -14,8 +14,8 @@ from app.recipes.networks import Robust
 from app.training.building import build
 from app.training.cluster import Cluster
 from app.training.devices import Execution
+from app.training.pretraining import pretrained_scout
 from app.training.schedules import learning_rates, momentum
-from app.training.scout_practice import practised
 from app.training.step import TrainingStep
 from app.training.validation import validator
 from app.training.variables import copy_values, restore, values_of
@@ -78,14 +78,6 @@ class Trainer:
     ) -> None:
         batch_size = checked_batch_size(recipe, data, cluster)
         self._schedule = dataclasses.replace(recipe.schedule, batch_size=batch_size)
-        self._batches = TrainingBatches(
-            data.train,
-            batch_size,
-            data.shape[:2],
-            seed,
-            recipe.augmentation,
-            placements=scout_of(model) is not None,
-        )
         self._model = self._working = model
         self._recipe, self._data, self._seed = recipe, data, seed
         self._cluster = cluster
@@ -101,6 +93,14 @@ class Trainer:
                 xla=execution.xla,
                 class_weights=class_weights(self._schedule, data),
             )
+        self._batches = TrainingBatches(
+            data.train,
+            batch_size,
+            data.shape[:2],
+            seed,
+            recipe.augmentation,
+            fields=self._step.fields,
+        )
         # Compile now, by taking no steps, so that the first epoch's speed is that of its steps.
         batches = iter(self._batches.epoch(0, cluster.worker, cluster.workers))
         totals = tf.zeros(2, tf.float64)
@@ -115,7 +115,7 @@ class Trainer:
         rates = learning_rates(self._schedule, epoch, steps)
         self._step.set_momentum(momentum(self._schedule, epoch))
         totals = tf.zeros(2, tf.float64)
-        head_start = self._scouts_head_start() if epoch == 0 else 0.0
+        pretraining = self._pretrain_scout() if epoch == 0 else 0.0
         started = time.perf_counter()
         batches = iter(self._batches.epoch(epoch, self._cluster.worker, self._cluster.workers))
         title = f"Epoch {epoch + 1}/{self._recipe.total_epochs}"
@@ -132,7 +132,7 @@ class Trainer:
         seconds = time.perf_counter() - started
         self._publish()
         logs = epoch_logs(totals.numpy(), steps, batch_size, seconds)
-        return logs | {"seconds": seconds + head_start, "head_start": head_start}
+        return logs | {"seconds": seconds + pretraining, "pretraining": pretraining}
 
     def state(self) -> list[np.ndarray]:
         return values_of(self._step.variables)
@@ -141,7 +141,7 @@ class Trainer:
         restore(self._step.variables, state)
         self._publish()
 
-    def _scouts_head_start(self) -> float:
+    def _pretrain_scout(self) -> float:
         """Train it alone if the epochs are too short for it, and return the seconds spent."""
         started = time.perf_counter()
         network, scout = self._recipe.network, scout_of(self._working)
@@ -149,7 +149,9 @@ class Trainer:
             return 0.0
         in_epoch = self._batches.steps_per_epoch * self._schedule.batch_size
         if (lacking := network.scout_images - self._schedule.epochs * in_epoch) > 0:
-            values = practised(scout, self._data, self._recipe.augmentation, lacking, self._seed)
+            values = pretrained_scout(
+                scout, self._data, self._recipe.augmentation, lacking, self._seed
+            )
             # GPUs round differently, and every worker must start from the same weights.
             agreed = self._cluster.agree([value.tolist() for value in values])
             restore(scout.variables, [np.array(value, np.float32) for value in agreed])

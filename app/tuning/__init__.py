@@ -1,5 +1,1 @@
-"""The search for a filter pyramid.
-
-`hypermodel.ScaleHyperModel` is the space and the objective, for any KerasTuner script.
-`search.tune` is the whole command. This file imports neither, so that flags parse quickly.
-"""
+"""Searching with KerasTuner. This file imports nothing, so that flags parse quickly."""

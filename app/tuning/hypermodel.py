@@ -9,11 +9,9 @@ import keras
 import keras_tuner as kt
 
 from app import training
-from app.evaluation.predictions import mean_accuracy
+from app.evaluation.scoring import mean_accuracy
 from app.recipes import Recipe
 from app.recipes.settings import Precision
-from app.training.cluster import join_cluster
-from app.training.errors import out_of_memory_explained
 from app.tuning.settings import Narrowing
 from app.tuning.spaces import space_for
 from pipelines.prepared import PreparedData
@@ -25,11 +23,6 @@ OBJECTIVE = kt.Objective("score", "max")
 
 class ScaleHyperModel(kt.HyperModel):
     """A recipe's network, trained as `train` does it and scored on scaled validation images.
-
-        recipe = preset("sfcnn")
-        data = prepare_data(recipe, DataSettings("photos"))
-        tuner = keras_tuner.RandomSearch(ScaleHyperModel(recipe, data), OBJECTIVE, max_trials=20)
-        tuner.search()
 
     It brings its own data, so `search` takes none. The hyperparameters' defaults are the recipe's
     own values, where `narrowing` allows them.
@@ -46,21 +39,15 @@ class ScaleHyperModel(kt.HyperModel):
         precision: Precision | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(name=recipe.name)
-        join_cluster()
+        training.join_cluster()
         self.space = space_for(recipe, data.shape, narrowing or Narrowing())
         self._data, self._protocol, self._seed, self._precision = data, protocol, seed, precision
 
     def declare_hyperparameters(self, hp: kt.HyperParameters) -> None:
         for each in self.space.dimensions:
-            own = self.space.baseline.get(each.name)
-            parent, parent_values = each.only_if or (None, ())
-            hp.Choice(
-                each.name,
-                list(each.choices),
-                default=own if own in each.choices else None,
-                parent_name=parent,
-                parent_values=list(parent_values),
-            )
+            own, choices = self.space.baseline.get(each.name), list(each.choices)
+            parent, among = each.only_if or (None, ())
+            hp.Choice(each.name, choices, None, own if own in choices else None, parent, [*among])
 
     def recipe_for(self, hp: kt.HyperParameters) -> Recipe:
         """The recipe that `hp` stands for, such as the best one to give to `workflow.train`."""
@@ -84,10 +71,7 @@ class ScaleHyperModel(kt.HyperModel):
         """Train for `epochs`, or the recipe's, and return the `score` and the steps' `seconds`.
 
         A Hyperband trial pauses within the recipe's schedule, so that a promotion carries it on.
-        `verbose` is KerasTuner's own; training reports through `logging`.
-
-        Raises:
-            keras_tuner.errors.FailedTrialError: Training diverged or ran out of memory.
+        One that diverges or runs out of memory raises KerasTuner's `FailedTrialError`.
         """
         recipe = self.recipe_for(hp)
         cap = self.space.narrowing.max_parameters
@@ -107,7 +91,7 @@ class ScaleHyperModel(kt.HyperModel):
                 stop_epoch=epochs,
                 checkpoint_folder=checkpoint_folder,
             )
-            with out_of_memory_explained():
+            with training.out_of_memory_explained():
                 score = mean_accuracy(model, self._data.scaled("validation", self._protocol))
         except (training.DivergedError, training.OutOfMemoryError) as error:
             raise kt.errors.FailedTrialError(str(error)) from error

@@ -1,13 +1,11 @@
 """What a search can be asked. Importing this does not import TensorFlow."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
-from pipelines.errors import UserError
-
-MOST_TRIALS = 5_000
-_LONGEST_LIST = 10
+from app.recipes.rules import require
+from app.runs import Plan
 
 
 @dataclass(frozen=True)
@@ -44,22 +42,14 @@ class Narrowing:
     """Try no network with more parameters than this."""
 
     def __post_init__(self) -> None:
-        for name, values in self.lists().items():
-            if not all(isinstance(value, str) or 0 < value < math.inf for value in values):
-                raise UserError(f"{flag(name)} takes numbers above 0, not {spaced(values)}.")
-        # Every subset of these two is a choice.
-        for name in ("try_factors", "try_column_sizes"):
-            if len(set(getattr(self, name))) > _LONGEST_LIST:
-                raise UserError(f"{flag(name)} takes at most {_LONGEST_LIST} values.")
-        if max(self.try_zoom_spread, default=0) > 0.75:
-            raise UserError(f"--try-zoom-spread goes up to 0.75, not {max(self.try_zoom_spread)}.")
-        if self.max_parameters is not None and self.max_parameters < 1:
-            raise UserError(f"--max-parameters must be at least 1, not {self.max_parameters}.")
-
-    def lists(self) -> dict[str, tuple]:
-        """The lists that were given."""
-        named = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: values for name, values in named.items() if values and name[:4] == "try_"}
+        for name, values in vars(self).items():
+            listed = values if isinstance(values, tuple) else [1 if values is None else values]
+            positive = all(isinstance(each, str) or 0 < each < math.inf for each in listed)
+            require(positive, name, values, "above 0")
+            if name in ("try_factors", "try_column_sizes"):  # every subset of them is a choice
+                require(len(set(values)) <= 10, name, values, "at most 10 values")
+        spread = max(self.try_zoom_spread, default=0)
+        require(spread <= 0.75, "try_zoom_spread", spread, "at most 0.75")
 
 
 @dataclass(frozen=True)
@@ -75,16 +65,18 @@ class SearchSettings:
     narrowing: Narrowing = Narrowing()
 
     def __post_init__(self) -> None:
-        if not 1 <= self.trials <= MOST_TRIALS:
-            raise UserError(f"--trials must be from 1 to {MOST_TRIALS:,}, not {self.trials}.")
-        if self.final_epochs is not None and self.final_epochs < 1:
-            raise UserError(f"--final-epochs must be at least 1, not {self.final_epochs}.")
+        require(1 <= self.trials <= 5_000, "trials", self.trials, "from 1 to 5,000")
+        epochs = self.final_epochs
+        require(epochs is None or epochs >= 1, "final_epochs", epochs, "at least 1")
 
 
-def flag(setting: str) -> str:
-    return f"--{setting.replace('_', '-')}"
+@dataclass(frozen=True)
+class SearchPlan(Plan):
+    """The settings of trial one, and of whatever the search does not change."""
 
+    search: SearchSettings = SearchSettings()
 
-def spaced(values: object) -> str:
-    """A list as it is typed on the command line."""
-    return " ".join(map(str, values)) if isinstance(values, tuple | list) else str(values)
+    def deciding_flags(self) -> dict[str, Any]:
+        flags = asdict(self.search)
+        narrowing = flags.pop("narrowing")
+        return super().deciding_flags() | flags | narrowing

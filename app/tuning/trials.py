@@ -1,11 +1,13 @@
-"""A trial, and which of a search's trials is the best."""
+"""The trials, and `search.json`, which holds all of a search's state."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-Value = int | float | str
-Values = dict[str, Value]
+from app.runs import Folder, Record
+from app.tuning.settings import SearchPlan
+
+Values = dict[str, Any]
 """A configuration: a value for each of a space's active dimensions."""
 
 
@@ -34,12 +36,20 @@ class Trial:
         return self.status in ("completed", "failed")
 
 
-def ranked(trials: Sequence[Trial]) -> list[Trial]:
-    """The completed trials, best first.
+@dataclass(frozen=True, kw_only=True)
+class SearchRecord(Record, SearchPlan):
+    """One file replaced at a stroke, so that no kill can put settings and trials out of step."""
 
-    Scores compare only at one budget, so longer trainings come first. A tie goes to the smaller
-    network.
-    """
+    trials: tuple[Trial, ...] = ()
+
+
+class Search(Folder[SearchRecord]):
+    noun, command, suffix = "search", "tune", "-search"
+    manifest_file, manifest_type = "search.json", SearchRecord
+
+
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """The completed trials: the longest trained first, then the best, then the smallest."""
     completed = (trial for trial in trials if trial.status == "completed")
     return sorted(completed, key=lambda t: (-t.epochs, -(t.score or 0), t.parameters, t.number))
 

@@ -1,50 +1,99 @@
-"""A worker process, as `Crew` starts it: `python -m app.tuning.worker CHECKPOINTS DATA`."""
+"""What a worker does: ask the chief for a trial, train it, answer, and ask again."""
 
+import gc
 import logging
-import os
-import signal
-import sys
+import shutil
 import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from app.tuning.crew import READY, REFUSED, SEARCH_OVER, TIRED
+import grpc
+import keras
+import keras_tuner as kt
+import psutil
+from keras_tuner.src.distribute import oracle_client
+
+from app.training import new_model
+from app.tuning.hypermodel import ScaleHyperModel
+from app.tuning.oracle import EPOCHS, LEASE_SECONDS, NUMBER, SEARCH, Message, as_hyperparameters
+from app.tuning.trials import SearchRecord, Values
+from app.workflow import prepare_data
+from pipelines.cache import cache_key
 from pipelines.errors import UserError
 
+_log = logging.getLogger(__name__)
 
-def main(checkpoints: str, data: str) -> int:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the crew too, which decides
-    threading.Thread(target=_end_with_the_crew, daemon=True).start()
-    # Only the crew reads standard output, so whatever libraries print goes to the log instead.
-    to_crew = os.dup(1)
-    os.dup2(2, 1)
-    _log_to_standard_error()
 
-    from app.console import load_tensorflow
-
-    load_tensorflow()
-    from app.tuning.labour import work
-
+def work(checkpoints: Path, location: str, on_ready: Callable[[], object]) -> bool:
+    """Run trials for the chief in KerasTuner's variables. Returns whether the search is over."""
+    oracle_client.TIMEOUT = 600  # in place of an hour
+    chief, first_memory = oracle_client.OracleClient(None), 0
     try:
-        is_over = work(Path(checkpoints), data or None, lambda: os.write(to_crew, READY.encode()))
-    except (UserError, OSError) as error:
-        os.write(to_crew, str(error).encode(errors="backslashreplace")[:4000])
-        return REFUSED
-    return SEARCH_OVER if is_over else TIRED
+        search = chief.get_space()[SEARCH]
+        hypermodel = _hypermodel(SearchRecord.from_json(search), location)
+        on_ready()
+        while chief.get_space()[SEARCH] == search:  # another search may have taken the address
+            trial, ended = chief.create_trial(chief.tuner_id), threading.Event()
+            if trial.status == "STOPPED":
+                return True
+            if trial.status == "IDLE":
+                time.sleep(0.5)
+                continue
+            threading.Thread(target=_beat, args=(chief, trial, ended), daemon=True).start()
+            folder = checkpoints / cache_key(search)
+            result = run_trial(hypermodel, trial.hyperparameters.values, folder)
+            chief.end_trial(Message(as_hyperparameters(result), trial.trial_id, "COMPLETED"))
+            ended.set()
+            keras.backend.clear_session()
+            gc.collect()
+            # TensorFlow keeps part of every graph that it has run, so make way for a new process.
+            memory = psutil.Process().memory_info().rss
+            if memory > 1.15 * (first_memory := first_memory or memory):
+                break
+    except grpc.RpcError as error:
+        raise UserError(f"A worker got no answer from the chief: {error.details()}") from error
+    return False
 
 
-def _end_with_the_crew() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def run_trial(hypermodel: ScaleHyperModel, asked: Values, checkpoints: Path) -> Values:
+    """The score and the seconds, or why there are none, unless the machine itself is at fault."""
+    recipe, hp = hypermodel.space.recipe_for(asked), as_hyperparameters(dict(asked))
+    _log.info("Trial %d: %s", asked[NUMBER], hypermodel.space.settings(asked))
+    # Named for the recipe, so that a second attempt or a promotion carries on where it can. On
+    # another machine it trains from the start, to the same weights.
+    folder = checkpoints / cache_key(repr(recipe))
+    result: Values
+    try:
+        model = hypermodel.build(hp)
+        result = hypermodel.fit(hp, model, epochs=asked[EPOCHS], checkpoint_folder=folder)
+    except OSError:
+        raise
+    except (kt.errors.FailedTrialError, UserError) as error:
+        result = {"message": str(error).partition(". ")[0].removesuffix(".") + "."}
+    except Exception as error:
+        _log.exception("The trial failed.")
+        result = {"message": f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]}
+    if asked[EPOCHS] == recipe.schedule.epochs:
+        shutil.rmtree(folder, ignore_errors=True)
+    return result
 
 
-def _log_to_standard_error() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    for package in ("app", "pipelines"):
-        logger = logging.getLogger(package)
-        logger.setLevel(logging.INFO)
-        logger.propagate, logger.handlers = False, [handler]
+def _hypermodel(plan: SearchRecord, location: str) -> ScaleHyperModel:
+    data = prepare_data(plan.recipe, replace(plan.data, data=location or plan.data.data))
+    plan.check_same_data(data.source, "search")
+    # A machine that lacks the backbone must refuse now, or it would fail every trial in seconds.
+    new_model(plan.recipe, data)
+    _ = data.validation, data.scaled("validation", plan.protocols[0])
+    # The chief keeps to the user's limits, and trial one must train even if it lies outside them.
+    return ScaleHyperModel(
+        plan.recipe, data, protocol=plan.protocols[0], seed=plan.seed, precision=plan.precision
+    )
 
 
-if __name__ == "__main__":
-    os._exit(main(*sys.argv[1:]))  # TensorFlow takes a second to unload
+def _beat(chief: oracle_client.OracleClient, trial: Message, ended: threading.Event) -> None:
+    while not ended.wait(LEASE_SECONDS / 12):
+        with suppress(grpc.RpcError):
+            chief.update_trial(trial.trial_id, {})

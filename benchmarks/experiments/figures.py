@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.tables import formatted, with_interval
+from app.reporting.tables import formatted, with_interval
 
 NOT_RUN = "not run yet"
 

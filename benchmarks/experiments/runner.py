@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.plans import Plan, conflicts
 from app.runs import Run, is_run
 from app.train import parse_flags
 from pipelines.errors import UserError
@@ -80,7 +79,7 @@ def _checked_run(step: Step, done: Set[str]) -> Run:
     if not causes:
         # With --resume, the run's own settings would become the defaults.
         flags = [str(word) for word in step.words[1:] if word != "--resume"]
-        causes = conflicts(parse_flags(flags).plan, Plan.of(run.manifest()))
+        causes = parse_flags(flags).plan.conflicts(run.manifest())
     if causes:
         raise UserError(f"{run.folder} is outdated: {'; '.join(causes)}. Delete it to train again.")
     return run

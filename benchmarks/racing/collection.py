@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.stored import stored_gains
-from app.evaluation.tables import write_csv
+from app.evaluation.comparison import gains
+from app.evaluation.predictions import read_predictions
+from app.reporting.tables import write_csv
 from app.runs import Run
 from benchmarks.racing.steps import (
     ANALYSED,
@@ -76,11 +77,15 @@ def _describe(runs: Path, data: DataName, recipe: str, seed: int) -> dict[str, o
 def differences(runs: Path, data: DataName) -> pd.DataFrame:
     """`robust` minus each rival, over all the seeds."""
     track = TRACKS[data]
-    folders = {name: [runs / run_name(data, name, s) for s in track.seeds] for name in RECIPES}
-    gains = {
-        (data, rival, protocol): stored_gains(folders["robust"], folders[rival], protocol)
+
+    def answers(recipe: str, protocol: str) -> pd.DataFrame:
+        tables = (read_predictions(runs / run_name(data, recipe, seed)) for seed in track.seeds)
+        return pd.concat(table[table["protocol"] == protocol] for table in tables)
+
+    found = {
+        (data, rival, protocol): gains(answers("robust", protocol), answers(rival, protocol))
         for protocol in track.protocols.split()
         for rival in RECIPES[:-1]
     }
-    table = pd.concat(gains, names=["data", "rival", "protocol", "row"]).droplevel("row")
+    table = pd.concat(found, names=["data", "rival", "protocol", "row"]).droplevel("row")
     return table.drop(columns=["baseline", "own"]).reset_index()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from app.evaluation.style import COLOURS, figure, percent_axis, series
+from app.reporting.style import COLOURS, figure, percent_axis, series
 from benchmarks.experiments.figures import by_run, read
 
 _LABEL_GAP = 0.05

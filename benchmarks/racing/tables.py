@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.tables import with_interval
+from app.reporting.tables import with_interval
 from benchmarks.experiments.figures import percentage, read
 from benchmarks.racing.steps import RECIPES, TRACKS
 

@@ -2,18 +2,16 @@
 
 import shutil
 from collections.abc import Iterator, Set
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from app.evaluation.answers import Answers
-from app.evaluation.comparison import Effort
 from app.evaluation.metrics import class_table, scale_table
+from app.evaluation.predictions import labels_of, least_scaled, read_predictions
 from app.evaluation.results import Results
 from app.evaluation.selection import sample_by_class
-from app.evaluation.tables import write_csv
+from app.reporting.tables import write_csv
 from app.runs import Run
 from benchmarks.reproduction.steps import (
     ANALYSES,
@@ -64,7 +62,7 @@ def collect(runs: Path, done: Set[str], results: Path) -> None:
     tables = {
         "runs": pd.DataFrame(_describe(each, Run(runs / each.name)) for each in trainings),
         "scales": pd.concat(map(scale_table, answers.values())),
-        "classes": pd.concat(class_table(each, _class_names(each)) for each in answers.values()),
+        "classes": pd.concat(map(class_table, answers.values())),
         "differences": pd.concat(
             found.differences.assign(baseline=baseline)
             for baseline, sample, found in compared
@@ -86,38 +84,18 @@ def collect(runs: Path, done: Set[str], results: Path) -> None:
             shutil.copyfile(runs / run / "analysis" / f"{name}.png", results / f"{name}.png")
 
 
-def stored_answers(folder: Path, data: str, model: str | None = None) -> Answers:
-    """Read `predictions.csv` of one protocol back, so that no model has to run again."""
-    rows = pd.read_csv(folder / "predictions.csv")
-    rows = rows[rows["model"] == model] if model else rows
-    scales, names = tuple(rows["scale"].unique().tolist()), pd.Index(CLASS_NAMES[data].split())
-    labels, predicted = (
-        names.get_indexer(rows[column]).reshape(len(scales), -1)
-        for column in ("true_class", "predicted_class")
-    )
-    probability = rows["probability"].to_numpy().reshape(labels.shape)
-    (protocol,) = rows["protocol"].unique()
-    return Answers(folder.name, protocol, scales, labels[0], predicted, probability, np.nan)
+def stored_answers(folder: Path, data: str, model: str | None = None) -> pd.DataFrame:
+    rows = read_predictions(folder, CLASS_NAMES[data].split())
+    return rows[rows["model"] == model].assign(model=folder.name) if model else rows
 
 
-def _compare(baseline: Answers, other: Answers, per_class: int | str) -> Results:
-    kept = np.ones(len(baseline.labels), bool)
+def _compare(baseline: pd.DataFrame, other: pd.DataFrame, per_class: int | str) -> Results:
+    pair = pd.concat([baseline, other], ignore_index=True)
     if isinstance(per_class, int):  # the images of `evaluate --per-class`
-        kept = sample_by_class(baseline.labels, kept, per_class, seed=0)
-    pair = [
-        replace(
-            each,
-            labels=each.labels[kept],
-            predicted=each.predicted[:, kept],
-            probability=each.probability[:, kept],
-        )
-        for each in (baseline, other)
-    ]
-    return Results.of(pair, _class_names(baseline), {each.model: Effort() for each in pair})
-
-
-def _class_names(answers: Answers) -> list[str]:
-    return CLASS_NAMES[answers.model.partition("-")[0]].split()
+        once = least_scaled(baseline)
+        kept = sample_by_class(labels_of(once)[0], np.ones(len(once), bool), per_class, seed=0)
+        pair = pair[pair["source"].isin(once["source"][kept])]
+    return Results(pair)
 
 
 def _describe(training: Training, run: Run) -> dict[str, object]:

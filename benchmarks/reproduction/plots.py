@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from app.evaluation.style import figure, percent_axis, series
+from app.reporting.style import figure, percent_axis, series
 from benchmarks.experiments.figures import by_run
 from benchmarks.reproduction import published
 from benchmarks.reproduction.sfcnn_tables import NETWORKS, TITLES, variants

@@ -9,13 +9,13 @@ from math import prod
 from typing import IO
 
 import numpy as np
-import pandas as pd
 
 from pipelines.errors import UserError
+from pipelines.examples import Content, Example, as_table
 from pipelines.images import with_channels
 from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
-from pipelines.sources.source import SPLITS, Content, Source, Split
+from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.sources.spool import Spool
 from pipelines.wording import some
 
@@ -59,34 +59,31 @@ def source_from_arrays(
 ) -> Source:
     """Check each split's (images, labels), and bring the pixels to 8 bits, channels last."""
     spool = Spool()
-    labels: list = []
-    parts = []
+    listed: list[Example] = []
     for split in (split for split in SPLITS if split in splits):
         images, stored_labels = splits[split]
         split_labels = _labels(stored_labels)
+        if listed and type(listed[0].label) is not type(split_labels[0]):
+            raise UserError(f"{stored_labels.name} and the other labels mix text with numbers.")
         contents = []
         for chunk in _pixels(images, len(split_labels), stored_labels.name):
             spool.extend([image.tobytes() for image in chunk])
             contents += [Content.of(image) for image in chunk]
-        if labels and type(labels[0]) is not type(split_labels[0]):
-            raise UserError(f"{stored_labels.name} and the other labels mix text with numbers.")
-        labels += split_labels
-        names = [f"{split}/{number}" for number in range(len(contents))]
-        parts.append(pd.DataFrame(contents).assign(name=names, split=split, group=""))
-    catalog = pd.concat(parts, ignore_index=True)
-
-    pairs, is_test = list(zip(catalog["digest"], labels, strict=True)), catalog["split"] == "test"
+        for number, (label, content) in enumerate(zip(split_labels, contents, strict=True)):
+            listed.append(Example(f"{split}/{number}", label, split, "", *content))
+    examples, labels = as_table(listed), [example.label for example in listed]
+    pairs, is_test = list(zip(examples["digest"], labels, strict=True)), examples["split"] == "test"
     known, is_whole = recognise(compress(pairs, is_test), compress(pairs, ~is_test))
     if class_names is None and known is None:
         _note_gaps(labels)
-    names_in_order, catalog["label"] = number_classes(labels, class_names or known)
-    shapes = catalog[["height", "width", "channels"]].to_numpy()
+    names_in_order, examples["label"] = number_classes(labels, class_names or known)
+    shapes = examples[["height", "width", "channels"]].to_numpy()
 
     def load(row: int, channels: int) -> np.ndarray:
         return with_channels(np.frombuffer(spool[row], np.uint8).reshape(shapes[row]), channels)
 
     published = is_published or is_whole
-    return Source(title, location, names_in_order, catalog, load, is_published=published)
+    return Source(title, location, names_in_order, examples, load, is_published=published)
 
 
 def _pixels(images: StoredArray, count: int, labels_name: str) -> Iterator[np.ndarray]:

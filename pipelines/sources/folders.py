@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from pipelines.errors import UserError
+from pipelines.examples import Example
 from pipelines.listing import files_below, images_in, is_image, subfolders
 from pipelines.settings import DataSettings
-from pipelines.sources.photos import Entry, source_from_files
+from pipelines.sources.photos import source_from_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.wording import counted, some
 
@@ -21,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def open_folder(root: Path, settings: DataSettings) -> Source:
-    entries: list[Entry] = []
+    examples: list[Example] = []
     paths: list[str] = []
     other_files: Counter[str] = Counter()
     class_folders = _class_folders(root)
@@ -29,7 +30,7 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
         label, above = _as_text(folder.name), folder.relative_to(root).as_posix()
         for below in files_below(folder):
             if is_image(below):
-                entries.append(Entry(_as_text(f"{above}/{below}"), label, split))
+                examples.append(Example(_as_text(f"{above}/{below}"), label, split))
                 paths.append(f"{above}/{below}")
             else:
                 other_files[Path(below).suffix.lower() or "no suffix"] += 1
@@ -38,12 +39,12 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
         _log.info(
             "Passing over %s of other kinds: %s.", counted(other_files.total(), "file"), kinds
         )
-    if not entries:
+    if not examples:
         raise UserError(
             f"{root} has no class folders with images. Put each class's images in a folder named "
             "after it, such as cat/1.jpg or train/cat/1.jpg, or give a CSV of paths and labels."
         )
-    filled = {entry.label for entry in entries}
+    filled = {example.label for example in examples}
     if empty := [folder for folder in class_folders if _as_text(folder.name) not in filled]:
         raise UserError(
             f"No images in class {some((f.relative_to(root) for f in empty), 20)} of {root}. "
@@ -52,7 +53,7 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
     return source_from_files(
         _as_text(root.name),
         str(root),
-        entries,
+        examples,
         lambda row: (root / paths[row]).read_bytes(),
         settings,
     )

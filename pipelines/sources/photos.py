@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,12 @@ from pydantic import TypeAdapter
 from pipelines.atomic import write_text
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
+from pipelines.examples import Content, Example, as_table
 from pipelines.images import UnreadableImageError, decode
 from pipelines.progress import track
 from pipelines.settings import DataSettings
 from pipelines.sources.labels import number_classes
-from pipelines.sources.source import DECODERS, Content, Source
+from pipelines.sources.source import DECODERS, Source
 from pipelines.wording import counted, some
 
 CONTENTS_VERSION = 1
@@ -29,32 +29,25 @@ _FILES_AT_ONCE = 512
 _log = logging.getLogger(__name__)
 
 
-class Entry(NamedTuple):
-    """An image file, as its source lists it."""
-
-    name: str
-    label: str | int
-    split: str = ""
-    group: str = ""
-
-
 def source_from_files(
     title: str,
     location: str,
-    entries: Sequence[Entry],
+    listed: Sequence[Example],
     read: Callable[[int], bytes],
     settings: DataSettings,
 ) -> Source:
-    """Check every entry, whose bytes `read` gives by position, and list the broken ones."""
-    class_names, labels = number_classes([entry.label for entry in entries], settings.class_names)
-    file_hashes, contents, problems = _inspect(location, len(entries), read)
-    _report([f"{entries[row].name}: {why}" for row, why in problems.items()], location, settings)
+    """Check every file, whose bytes `read` gives by position, and list the broken ones."""
+    class_names, labels = number_classes(
+        [example.label for example in listed], settings.class_names
+    )
+    file_hashes, contents, problems = _inspect(location, len(listed), read)
+    _report([f"{listed[row].source}: {why}" for row, why in problems.items()], location, settings)
 
-    catalog = pd.DataFrame(entries).assign(label=labels).drop(index=list(problems))
-    if empty := set(range(len(class_names))) - set(catalog["label"]):
+    examples = as_table(listed).assign(label=labels).drop(index=list(problems))
+    if empty := set(range(len(class_names))) - set(examples["label"]):
         names = some((class_names[label] for label in sorted(empty)), 20)
         raise UserError(f"No readable images in class {names}. Add some, or remove the class.")
-    found = pd.DataFrame([contents[file_hashes[row]] for row in catalog.index], catalog.index)
+    found = pd.DataFrame([contents[file_hashes[row]] for row in examples.index], examples.index)
 
     def load(row: int, channels: int) -> np.ndarray:
         try:
@@ -62,10 +55,10 @@ def source_from_files(
         except OSError:
             data = b""
         if _file_hash(data) != file_hashes[row]:
-            raise UserError(f"{entries[row].name} changed while in use. Run the command again.")
+            raise UserError(f"{listed[row].source} changed while in use. Run the command again.")
         return decode(data, channels)
 
-    return Source(title, location, class_names, catalog.join(found), load, is_photos=True)
+    return Source(title, location, class_names, examples.assign(**found), load, is_photos=True)
 
 
 def _inspect(

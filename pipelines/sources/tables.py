@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipelines.errors import UserError
+from pipelines.examples import Example
 from pipelines.settings import DataSettings
-from pipelines.sources.photos import Entry, source_from_files
+from pipelines.sources.photos import source_from_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.wording import some
 
@@ -29,21 +30,21 @@ _log = logging.getLogger(__name__)
 
 
 def open_table(table: Path, settings: DataSettings) -> Source:
-    entries = list(_entries(table))
-    if not entries:
+    examples = list(_examples(table))
+    if not examples:
         raise UserError(f"{table} has no rows below its header. Add one row for each image.")
-    files = [_locate(table.parent, entry.name) for entry in entries]
+    files = [_locate(table.parent, example.source) for example in examples]
     if not any(file.is_file() for file in files):
         raise UserError(
             f"None of the files in {table} exist; the first would be {files[0]}. Paths must be "
             "absolute or start from the table's folder."
         )
     return source_from_files(
-        table.stem, str(table), entries, lambda row: files[row].read_bytes(), settings
+        table.stem, str(table), examples, lambda row: files[row].read_bytes(), settings
     )
 
 
-def _entries(table: Path) -> Iterator[Entry]:
+def _examples(table: Path) -> Iterator[Example]:
     try:
         text = table.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -77,7 +78,7 @@ def _entries(table: Path) -> Iterator[Entry]:
             )
         path = cells["path"].replace("\\", "/")
         label = " ".join(cells["label"].split())  # No-break and double spaces look like plain ones.
-        yield Entry(path, label, SPLIT_WORDS.get(word, ""), cells.get("group", ""))
+        yield Example(path, label, SPLIT_WORDS.get(word, ""), cells.get("group", ""))
 
 
 def _find_header(table: Path, text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:

@@ -14,9 +14,10 @@ from tensorflow_datasets.core import naming, registered, visibility
 from tensorflow_datasets.core.utils import gcs_utils
 
 from pipelines.errors import UserError
+from pipelines.examples import Example
 from pipelines.progress import track
 from pipelines.settings import DataSettings
-from pipelines.sources.photos import Entry, source_from_files
+from pipelines.sources.photos import source_from_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spool import Spool
 from pipelines.wording import counted, first_line
@@ -37,12 +38,12 @@ def open_tfds(name: str, settings: DataSettings) -> Source:
     image_key, label_key = _keys(name, builder.info)
     if not builder.is_prepared():
         _download(name, builder)
-    entries, files = _read(builder, image_key, label_key)
-    if not entries:
+    examples, files = _read(builder, image_key, label_key)
+    if not examples:
         raise UserError(f"tfds:{name} has no labelled split named train, validation or test.")
     names = settings.class_names or tuple(builder.info.features[label_key].names)
     source = source_from_files(
-        name, f"tfds:{name}", entries, files.__getitem__, replace(settings, class_names=names)
+        name, f"tfds:{name}", examples, files.__getitem__, replace(settings, class_names=names)
     )
     return replace(source, is_published=True, is_photos=source.native_size is None)
 
@@ -63,7 +64,7 @@ def _builder(name: str) -> tfds.core.DatasetBuilder:
     except registered.DatasetNotFoundError as error:
         raise UserError(
             f"TFDS has no data set named {name!r}. Try tfds:fashion_mnist or tfds:cifar10, or see "
-            "https://www.tensorflow.org/datasets/catalog."
+            "https://www.tensorflow.org/datasets/examples."
         ) from error
     except (ValueError, TypeError, AssertionError, ImportError) as error:
         raise UserError(f"Cannot open tfds:{name}: {first_line(error)}") from error
@@ -118,32 +119,32 @@ def _why_unreachable(url: str) -> str | None:
 
 def _read(
     builder: tfds.core.DatasetBuilder, image_key: str, label_key: str
-) -> tuple[list[Entry], Spool]:
+) -> tuple[list[Example], Spool]:
     """The labelled images, still encoded, so that they pass through the one decoder."""
-    entries: list[Entry] = []
+    examples: list[Example] = []
     files = Spool()
     for word in (word for word in SPLIT_WORDS if word in builder.info.splits):
         total = builder.info.splits[word].num_examples
-        examples = builder.as_dataset(
+        stored = builder.as_dataset(
             split=word,
             decoders={image_key: tfds.decode.SkipDecoding()},
             read_config=tfds.ReadConfig(try_autocache=False),
         )
-        pairs = examples.map(lambda example: (example[image_key], example[label_key])).enumerate()
-        before = len(entries)
+        pairs = stored.map(lambda example: (example[image_key], example[label_key])).enumerate()
+        before = len(examples)
         with track(f"Reading {word} images", total) as advance:
             try:
                 for numbers, (images, labels) in pairs.batch(64).as_numpy_iterator():
                     known = labels >= 0  # Some sets withhold their test labels.
                     files.extend(images[known].tolist())
                     for number, label in zip(numbers[known], labels[known].tolist(), strict=True):
-                        entries.append(Entry(f"{word}/{number}", label, SPLIT_WORDS[word]))
+                        examples.append(Example(f"{word}/{number}", label, SPLIT_WORDS[word]))
                     advance(len(labels))
             except tf.errors.OpError as error:
                 raise UserError(
                     f"TFDS's copy in {builder.data_dir} is damaged. Delete that folder to have it "
                     "made again."
                 ) from error
-        if unlabelled := total - (len(entries) - before):
+        if unlabelled := total - (len(examples) - before):
             _log.info("Passing over %s without labels.", counted(unlabelled, f"{word} image"))
-    return entries, files
+    return examples, files

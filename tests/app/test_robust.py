@@ -11,15 +11,14 @@ import pytest
 
 from app import analyze, train
 from app.analysis.parts import variants
+from app.exporting.converters import CONVERTERS
+from app.exporting.exporter import export_run
+from app.inference.predictor import Predictor
 from app.layers.zoom_columns import view
 from app.models.backbones import load_backbone
 from app.models.loading import load_trained
-from app.plans import conflicts
 from app.recipes.networks import Pretrained
 from app.runs import Run
-from app.serving.converters import CONVERTERS
-from app.serving.exporter import export_run
-from app.serving.predictor import Predictor
 from app.train import parse_flags
 from app.training import fit, new_model
 from app.workflow import prepare_data
@@ -139,7 +138,7 @@ def test_the_scout_learns_even_in_a_run_too_short_to_teach_it(tiny_npz, side):
 
 def test_the_trunks_flags_count_when_resuming():
     plans = [parse_flags([*SMALL, "--widths", width]).plan for width in ("4", "8")]
-    assert conflicts(*plans) == ["--widths is 4, but the run has 8"]
+    assert plans[0].conflicts(plans[1]) == ["--widths is 4, but the run has 8"]
 
 
 @pytest.mark.parametrize("flags", ["--widths 0", "--column-zooms 1 9", "--scout-widths 2000"])

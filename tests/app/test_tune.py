@@ -1,6 +1,7 @@
 """One real search that loses its chief, a worker and its retraining, and the command's refusals."""
 
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -14,41 +15,18 @@ import pandas as pd
 import psutil
 import pytest
 
+from app.inference.predictor import Predictor
 from app.runs import Run
-from app.serving.predictor import Predictor
 from app.tune import main, parse_flags
-from app.tuning.addresses import HOST, NAME, PORT
-from app.tuning.records import SearchFolder
+from app.tuning.pool import HOST, NAME, PORT
+from app.tuning.trials import Search
 
 # Four trials: the paper's pyramid, which is over the cap, and one small stack at three rates.
-NARROWED = [
-    "--try-factors",
-    "4",
-    "--try-kernel-sizes",
-    "22",
-    "--try-filters",
-    "2",
-    "--try-interpolation",
-    "nearest",
-    "--try-gradient",
-    "exact",
-    "--try-learning-rate",
-    "0.001",
-    "0.003",
-    "1e30",
-    "--max-parameters",
-    "95000",
-    "--trials",
-    "10",
-    "--epochs",
-    "1",
-    "--final-epochs",
-    "2",
-    "--batch-size",
-    "12",
-    "--split-seed",
-    "505",
-]
+NARROWED = shlex.split(
+    "--try-factors 4 --try-kernel-sizes 22 --try-filters 2 --try-interpolation nearest "
+    "--try-gradient exact --try-learning-rate 0.001 0.003 1e30 --max-parameters 95000 "
+    "--trials 10 --epochs 1 --final-epochs 2 --batch-size 12 --split-seed 505"
+)
 
 # A test run in the background of a shell hands down an ignored SIGINT.
 TUNE = "import signal as s, app.tune; s.signal(s.SIGINT, s.default_int_handler); app.tune.main()"
@@ -90,13 +68,13 @@ def survivors(processes):
 @pytest.fixture(scope="module")
 def story(tmp_path_factory, tiny_npz):
     home = tmp_path_factory.mktemp("tune")
-    folder = SearchFolder(home / "runs/shapes-sfcnn-search")
+    folder = Search(home / "runs/shapes-sfcnn-search")
     seen = SimpleNamespace(home=home, folder=folder)
     cache = {"SCALEPROOF_CACHE": str(home / "cache")}
     started = []
 
     def statuses():
-        return [trial.status for trial in folder.read().trials] if folder.holds_search() else []
+        return [trial.status for trial in folder.manifest().trials] if folder.exists() else []
 
     try:
         # A chief with its own worker is killed in the second trial.
@@ -106,14 +84,14 @@ def story(tmp_path_factory, tiny_npz):
         workers = chief.children(recursive=True)
         chief.kill()
         seen.workers, seen.orphans = len(workers), survivors(workers)
-        seen.first_trial = folder.read().trials[0]
+        seen.first_trial = folder.manifest().trials[0]
         seen.early_records = [path.name for path in (home / "cache").rglob("*.tfrecord*")]
-        (folder.path / ".partial-0000-search.json").write_text('{"plan": {')  # a write cut short
+        (folder.folder / ".partial-0000-search.json").write_text('{"plan": {')  # a write cut short
 
         # It resumes with no worker of its own. Another process joins, whose worker is killed.
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = cache | {HOST: "127.0.0.1", PORT: str(free.getsockname()[1])}
-        resume = ("--out", folder.path, "--resume", "--workers", 0)
+        resume = ("--out", folder.folder, "--resume", "--workers", 0)
         started.append(chief := start(home, *resume, **address, **{NAME: "chief"}))
         started.append(guest := start(home, **address, **{NAME: "tuner0"}))
         wait_until(lambda: statuses()[2:] == ["running"], chief)
@@ -121,7 +99,7 @@ def story(tmp_path_factory, tiny_npz):
 
         # The guest leaves, and Ctrl-C comes while the winner is retrained.
         wait_until(lambda: guest.poll() is not None, chief)
-        wait_until(Run(folder.best).manifest_path.exists, chief)
+        wait_until(Run(folder.folder / "best").manifest_path.exists, chief)
         os.killpg(chief.pid, signal.SIGINT)
         seen.statuses = chief.wait(120), guest.wait(120)
     finally:
@@ -134,7 +112,7 @@ def story(tmp_path_factory, tiny_npz):
         patch.chdir(home)
         patch.setenv("SCALEPROOF_CACHE", cache["SCALEPROOF_CACHE"])
         main(["--data", str(tiny_npz), *NARROWED, "--resume"])
-    seen.trials = pd.read_csv(folder.trials_path)
+    seen.trials = pd.read_csv(folder.folder / "trials.csv")
     return seen
 
 
@@ -144,8 +122,8 @@ def test_the_chief_listens_on_loopback_and_its_worker_dies_with_it(story):
 
 
 def test_a_finished_trial_outlives_the_chief(story):
-    assert story.folder.read().trials[0] == story.first_trial
-    assert not list(story.folder.path.glob(".partial*"))
+    assert story.folder.manifest().trials[0] == story.first_trial
+    assert not list(story.folder.folder.glob(".partial*"))
 
 
 def test_a_killed_workers_trial_is_run_again_and_a_diverging_one_fails(story):
@@ -173,14 +151,18 @@ def test_no_test_record_exists_during_the_search(story):
 def test_the_winner_and_the_paper_are_retrained_alike_and_compared(story):
     allowed = story.trials[1:]
     best, paper = (
-        Run(path).manifest().recipe for path in (story.folder.best, story.folder.baseline)
+        Run(path).manifest().recipe
+        for path in (story.folder.folder / "best", story.folder.folder / "baseline")
     )
     assert best.schedule.learning_rate == allowed["learning_rate"][allowed["score"].idxmax()]
     assert (best.network.factors, paper.network.factors) == ((4,), (4, 2, 1))
     assert best.schedule.epochs == paper.schedule.epochs == 2
 
-    comparison = pd.read_csv(story.folder.path / "comparison.csv")
-    for column, path in (("winner", story.folder.best), ("baseline", story.folder.baseline)):
+    comparison = pd.read_csv(story.folder.folder / "comparison.csv")
+    for column, path in (
+        ("winner", story.folder.folder / "best"),
+        ("baseline", story.folder.folder / "baseline"),
+    ):
         assert np.allclose(comparison[column], pd.read_csv(path / "scales.csv")["accuracy"])
     page = story.folder.report_path.read_text().replace("&#39;", "'")
     assert "The winner against the paper's pyramid" in page
@@ -189,7 +171,7 @@ def test_the_winner_and_the_paper_are_retrained_alike_and_compared(story):
 
 def test_the_winner_is_exported_once_and_predicts(story, monkeypatch, capsys):
     monkeypatch.chdir(story.home)
-    main(["--out", str(story.folder.path), "--resume"])
+    main(["--out", str(story.folder.folder), "--resume"])
     assert "Export: saved_models/shapes-sfcnn-search/1" in capsys.readouterr().out
     (version,) = story.home.glob("saved_models/[!.]*/*")
     probabilities = Predictor.open(version).probabilities(np.zeros((2, 40, 30, 1), np.uint8))
@@ -205,11 +187,11 @@ def test_the_winner_is_exported_once_and_predicts(story, monkeypatch, capsys):
     ],
 )
 def test_a_search_is_never_overwritten(story, capsys, flags, message):
-    before = story.folder.record_path.read_bytes()
+    before = story.folder.manifest_path.read_bytes()
     with pytest.raises(SystemExit, match="2"):
-        main(["--out", str(story.folder.path), *flags])
+        main(["--out", str(story.folder.folder), *flags])
     assert message in capsys.readouterr().err
-    assert story.folder.record_path.read_bytes() == before
+    assert story.folder.manifest_path.read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -236,7 +218,10 @@ def test_flags_reach_the_recipe_and_the_search():
         ["--recipe", "sicnn", "--widths", "8", "8", "--try-flip", "no", "--algorithm", "hyperband"]
     )
     assert flags.plan.recipe.network.widths == (8, 8)
-    assert (flags.search.algorithm, flags.search.narrowing.try_flip) == ("hyperband", ("no",))
+    assert (flags.plan.search.algorithm, flags.plan.search.narrowing.try_flip) == (
+        "hyperband",
+        ("no",),
+    )
 
 
 def test_help_needs_no_tensorflow():

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from app.models import Task, build_model
-from app.plans import deciding_flags
+from app.runs.plans import deciding_flags
 from app.train import parse_flags
 from benchmarks.racing import collection
 from benchmarks.racing.steps import RECIPES, TRACKS, Track, all_steps, flags_of, run_name

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from pipelines.augment import augment
 from pipelines.batches import MEMORY_LIMIT, TrainingBatches
-from pipelines.prepared import prepare
+from pipelines.prepared import PreparedData
 from pipelines.settings import Augmentation, DataSettings
 from pipelines.sources import open_source
 
@@ -24,7 +24,7 @@ def records(tmp_path_factory):
     settings = DataSettings(str(path))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipelines.records.SHARD_BYTES", 50 * 16)
-        return prepare(open_source(settings), settings, (4, 4, 1)).train
+        return PreparedData(open_source(settings), settings, (4, 4, 1)).train
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,8 @@ def several_blocks_and_windows(monkeypatch):
 
 def stacked(dataset):
     """Images (steps, batch, 4, 4, 1) and labels (steps, batch)."""
-    return tuple(map(np.stack, zip(*dataset.as_numpy_iterator(), strict=True)))
+    batches = list(dataset.as_numpy_iterator())
+    return tuple(np.stack([batch[name] for batch in batches]) for name in ("image", "label"))
 
 
 def numbers_of(images):

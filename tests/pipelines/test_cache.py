@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from pipelines.batches import ordered_batches
 from pipelines.errors import UserError
-from pipelines.prepared import prepare
+from pipelines.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
@@ -40,7 +40,7 @@ prepared.prepare(sources.open_source(flags), flags, (28, 28, 1)).train
 
 def prepared(path, shape=(28, 28, 1), **flags):
     settings = DataSettings(str(path), **flags)
-    return prepare(open_source(settings), settings, shape)
+    return PreparedData(open_source(settings), settings, shape)
 
 
 def count_read(records):

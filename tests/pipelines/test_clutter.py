@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pipelines.batches import ordered_batches
 from pipelines.clutter import backdrop_rows, scene
-from pipelines.prepared import prepare
+from pipelines.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
@@ -36,7 +36,7 @@ def test_the_digest_places_a_small_image_and_cuts_a_large_one(digest, corner):
 
 def test_the_records_hold_the_seven_scales_images_in_other_places(tiny_npz):
     settings = DataSettings(str(tiny_npz))
-    data = prepare(open_source(settings), settings, (28, 28, 1))
+    data = PreparedData(open_source(settings), settings, (28, 28, 1))
 
     def images(protocol, scale):
         return next(iter(ordered_batches(data.scaled("test", protocol)[scale], 30)))[

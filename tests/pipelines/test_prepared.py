@@ -6,14 +6,14 @@ from pipelines.batches import ordered_batches
 from pipelines.errors import UserError
 from pipelines.geometry import fit_images
 from pipelines.images import decode
-from pipelines.prepared import prepare
+from pipelines.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
 
 def prepared(path, shape, headroom=1.0, **flags):
     settings = DataSettings(str(path), **flags)
-    return prepare(open_source(settings), settings, shape, headroom=headroom)
+    return PreparedData(open_source(settings), settings, shape, headroom=headroom)
 
 
 def read(records):
@@ -66,13 +66,13 @@ def test_every_photo_at_scale_100_is_what_an_export_would_see(tmp_path, save_pho
 def test_headroom_goes_only_as_far_as_the_photos_have_pixels(photo_folder, photo_side, stored_side):
     data = prepared(photo_folder({"a": 3, "b": 3}, (photo_side, 50)), (10, 10, 3), headroom=1.5)
     assert data.train.image_shape == (stored_side, stored_side, 3)
-    assert data.statistics()[0].shape == (10, 10, 3)
+    assert data.statistics[0].shape == (10, 10, 3)
 
 
 def test_statistics_are_those_of_the_training_images(photo_folder):
     data = prepared(photo_folder({"a": 8, "b": 8}), (12, 16, 3))
     images = read(data.train)["image"]
-    mean, deviation = data.statistics()
+    mean, deviation = data.statistics
     np.testing.assert_allclose(mean, images.mean(axis=0), rtol=1e-6)
     np.testing.assert_allclose(deviation, images.std(axis=(0, 1, 2)), rtol=1e-6)
 

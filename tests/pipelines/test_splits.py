@@ -17,9 +17,9 @@ SPLITS = ("train", "validation", "test")
 
 def listed(rows, classes="ab", published=False):
     """A source of (label, digest, split, group) rows, with no pixels behind them."""
-    catalog = pd.DataFrame(rows, columns=["label", "digest", "split", "group"])
-    catalog["name"] = [f"image-{number}" for number in catalog.index]
-    return Source("listed", "listed", tuple(classes), catalog, None, is_published=published)
+    examples = pd.DataFrame(rows, columns=["label", "digest", "split", "group"])
+    examples["source"] = [f"image-{number}" for number in examples.index]
+    return Source("listed", "listed", tuple(classes), examples, None, is_published=published)
 
 
 def distinct(counts, split=""):
@@ -65,7 +65,7 @@ def test_no_content_or_group_is_divided_and_no_image_is_lost(tangled):
     source = listed(distinct([3, 3]) + [(c, digest, "", group) for c, digest, group in tangled])
     splits = Splits(source, DataSettings())
     rows = pd.concat([splits.rows(name) for name in SPLITS])
-    assert sorted(rows.index) == list(source.catalog.index)
+    assert sorted(rows.index) == list(source.examples.index)
     assert (rows.groupby("digest")["split"].nunique() == 1).all()
     assert (rows[rows["group"] != ""].groupby("group")["split"].nunique() == 1).all()
     assert (rows.groupby("split")["label"].nunique() == 2).all()

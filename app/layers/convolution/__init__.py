@@ -1,4 +1,8 @@
-"""Equal ways to compute a convolution, and the choice between them."""
+"""Equal ways to compute a convolution, and the choice between them.
+
+Keras offers only the back end's own convolution, with which SFCNN trains twenty times slower on a
+CPU: its weight gradient has no fast path for large kernels.
+"""
 
 from app.layers.convolution.banded import Banded
 from app.layers.convolution.choice import Form, choose_form

@@ -16,7 +16,7 @@ def cut(folder: Path, target: Path) -> None:
     random = np.random.default_rng(0)
     arrays: dict = {}
     for split, count in IMAGES_PER_CLASS.items():
-        labels = source.catalog["label"][source.catalog["split"] == split]
+        labels = source.examples["label"][source.examples["split"] == split]
         chosen = [
             random.choice(rows.index, count, replace=False) for _, rows in labels.groupby(labels)
         ]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from app.recipes import PRESETS
 from app.runs import Manifest, Run
-from pipelines.prepared import prepare
+from pipelines.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
@@ -51,7 +51,7 @@ def make_run(colour_model):
     def make_run(folder, data, model=None, shape=(16, 16, 3), **flags):
         settings = DataSettings(str(data), **flags)
         source = open_source(settings)
-        prepared = prepare(source, settings, shape)
+        prepared = PreparedData(source, settings, shape)
         model = model or colour_model([CHANNEL[name] for name in source.class_names], shape)
         run = Run(folder)
         manifest = Manifest(

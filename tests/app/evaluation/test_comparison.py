@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from app.evaluation import comparison
-from app.evaluation.answers import Answers
+from tests.app.evaluation.grids import answers_of
 
 # Kumar and Sharma 2021, Tables 5 to 8, in thousandths: LeNet5, then SFCNN. `all` comes last.
 CIFAR_10 = {
@@ -81,13 +81,14 @@ def with_errors(name, error, scaled_error):
     wrong = [np.arange(10_000) < count for count in (error, cropped // 2, cropped - cropped // 2)]
     predicted = np.array(wrong, int)
     labels = np.zeros(10_000, int)
-    return Answers(name, "center-crops", (100, 114, 133), labels, predicted, predicted, 1.0)
+    return answers_of(labels, predicted, scales=(100, 114, 133), model=name)
 
 
 def test_drops_and_improvements_are_the_sicnn_papers():
     models = [with_errors("cnn", 1733, 2482), with_errors("sicnn", 1422, 1883)]
-    efforts = {"cnn": comparison.Effort(9, 50.0), "sicnn": comparison.Effort(9, 300.0)}
-    summary = comparison.summary_table(models, efforts).round(4)
+    costs = pd.DataFrame({"model": ["cnn", "sicnn"], "train_seconds": [50, 300]})
+    costs = costs.assign(parameters=9, train_loss=0.5, seconds=1.0)
+    summary = comparison.summary_table(pd.concat(models), costs).round(4)
 
     assert summary["performance_drop"].tolist() == [0.4322, 0.3242]
     assert summary["error_reduction"][1] == pytest.approx(0.1794, abs=1.1e-4)  # the paper cuts
@@ -97,7 +98,7 @@ def test_drops_and_improvements_are_the_sicnn_papers():
 
 def test_differences_are_gains_over_the_first_model():
     models = [with_errors("cnn", 1733, 2482), with_errors("sicnn", 1422, 1883)]
-    table = comparison.difference_table(models).set_index("scale")
+    table = comparison.difference_table(pd.concat(models)).set_index("scale")
     assert table["difference"][[100, "all"]].tolist() == pytest.approx([0.0311, 0.0599])
     assert (table["difference_low"] > 0).all()
     assert table["difference"].between(table["difference_low"], table["difference_high"]).all()

@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from app.evaluation.answers import Answers
 from app.evaluation.confusion import confusion_shares, most_confused, plot_confusion
-
-
-def answers_of(labels, predicted):
-    return Answers("m", "p", (100,), labels, predicted[None], np.ones((1, len(labels))))
+from tests.app.evaluation.grids import answers_of
 
 
 def test_shares_equal_scikit_learns_even_when_only_some_classes_are_shown():
@@ -22,15 +18,15 @@ def test_shares_equal_scikit_learns_even_when_only_some_classes_are_shown():
 
 def test_the_commonest_mistakes_name_the_classes_to_show():
     labels, predicted = np.array([0, 0, 0, 1, 7, 7, 5]), np.array([0, 0, 0, 2, 3, 3, 5])
-    assert most_confused(answers_of(labels, predicted), 5) == [7, 3, 1, 2, 0]
+    assert most_confused(answers_of(labels, [predicted]), 5) == [7, 3, 1, 2, 0]
 
 
 @pytest.mark.filterwarnings("error")
 def test_memory_does_not_grow_with_the_square_of_the_classes(tmp_path):
     labels = np.arange(20_000)
-    answers = answers_of(labels, np.where(labels % 3, labels, labels // 2))
+    answers = answers_of(labels, [np.where(labels % 3, labels, labels // 2)], classes=20_000)
     tracemalloc.start()
-    plot_confusion(answers, [f"n{label}" for label in labels], tmp_path / "confusion.png")
+    plot_confusion(answers, tmp_path / "confusion.png")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20_000**2 / 4

@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.special import softmax
 
 from app.evaluate import main
-from app.serving.exporter import export_run
+from app.exporting.exporter import export_run
 from pipelines.batches import ordered_batches
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
@@ -62,9 +62,9 @@ def refusal(tmp_path, monkeypatch, capsys):
 
 
 def unseen(folder, *runs):
-    catalog = open_source(DataSettings(str(folder))).catalog
+    examples = open_source(DataSettings(str(folder))).examples
     seen = set().union(*(run.seen_digests() for run in runs))
-    return set(catalog["name"][~catalog["digest"].isin(seen)])
+    return set(examples["source"][~examples["digest"].isin(seen)])
 
 
 def test_a_trained_run_remembers_its_data_and_scores_as_it_did(tiny_run, tmp_path):

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
 
-from app.evaluation.loading import load_models
 from app.evaluation.settings import EvaluationSettings, ForeignSettings
+from app.inference.loading import load_models
 from pipelines.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 1, 1, 3), np.uint8).repeat(6, 1).repeat(8, 2)

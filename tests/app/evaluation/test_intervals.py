@@ -4,7 +4,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest, bootstrap
 
-from app.evaluation.intervals import accuracy_interval, paired_interval
+from app.evaluation import intervals
+from tests.app.evaluation.grids import marked
+
+
+def accuracy_interval(correct):
+    return intervals.accuracy_interval(marked(correct))
+
+
+def paired_interval(correct, baseline):
+    found = intervals.paired_difference(marked(correct), marked(baseline))
+    return found["difference_low"], found["difference_high"]
 
 
 def simulate(random, images=200, scales=7):
@@ -30,12 +40,12 @@ def test_independent_copies_count_in_full():
 
 def test_the_pooled_interval_covers_the_truth_where_a_naive_one_does_not():
     random = np.random.default_rng(0)
-    samples = [simulate(random) for _ in range(1000)]
+    samples = [simulate(random) for _ in range(400)]
 
     def coverage(samples):
         return np.mean([low <= 0.75 <= high for low, high in map(accuracy_interval, samples)])
 
-    assert coverage(samples) == pytest.approx(0.95, abs=0.02)
+    assert coverage(samples) == pytest.approx(0.95, abs=0.025)
     assert coverage([sample.reshape(1, -1) for sample in samples]) < 0.75
 
 

@@ -3,15 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from app.evaluation import metrics
-from app.evaluation.answers import Answers
-
-SCALES = (150, 140, 120, 100, 80, 60, 50)
-
-
-def answers_of(labels, predicted, probability=None):
-    predicted = np.array(predicted)
-    probability = np.full(predicted.shape, 0.5) if probability is None else probability
-    return Answers("m", "seven-scales", SCALES, np.array(labels), predicted, probability)
+from tests.app.evaluation.grids import SCALES, answers_of
 
 
 def with_accuracy(*percentages):
@@ -24,7 +16,7 @@ def test_metrics_equal_scikit_learns(seed):
     labels = random.choice(5, 200, p=[0.5, 0.2, 0.1, 0.1, 0.1])
     guesses = np.where(random.random((7, 200)) < 0.6, labels, random.integers(0, 5, (7, 200)))
     predicted = guesses.clip(max=3)  # the last class is never predicted
-    answers = answers_of(labels, predicted)
+    answers = answers_of(labels, predicted, classes=5)
 
     table = metrics.scale_table(answers)
     pooled = np.tile(labels, 7), predicted.ravel()
@@ -38,7 +30,7 @@ def test_metrics_equal_scikit_learns(seed):
         assert row.precision == pytest.approx(precision)
         assert row.recall == pytest.approx(reference.balanced_accuracy_score(*pair))
 
-    classes = metrics.class_table(answers, list("abcde"))
+    classes = metrics.class_table(answers)
     tn, fp, fn, tp = reference.multilabel_confusion_matrix(*pooled).reshape(5, 4).T
     np.testing.assert_allclose(classes["sensitivity"], tp / (tp + fn))
     np.testing.assert_allclose(classes["specificity"], tn / (tn + fp))
@@ -46,9 +38,9 @@ def test_metrics_equal_scikit_learns(seed):
 
 @pytest.mark.filterwarnings("error")
 def test_a_class_with_no_test_images_has_no_sensitivity_and_lowers_no_average():
-    answers = answers_of([0, 2], [[0, 2]] * 7)
+    answers = answers_of([0, 2], [[0, 2]] * 7, classes=4)
     assert metrics.scale_table(answers)[["precision", "recall"]].eq(1).all(axis=None)
-    classes = metrics.class_table(answers, list("abcd"))
+    classes = metrics.class_table(answers)
     assert classes["sensitivity"].isna().tolist() == [False, True, False, True]
 
 
@@ -77,14 +69,14 @@ def test_flips_are_ranked_by_the_change_of_scale_then_by_confidence():
     predicted = [[int(scale in wrong) for wrong in wrong_at] for scale in SCALES]
     probability = np.tile([0.9, 0.9, 0.9, 0.9, 0.6, 0.8], (7, 1))
     answers = answers_of([0] * 6, predicted, probability)
-    assert metrics.soonest_flips(answers, 10) == [3, 5, 4, 1]
+    assert metrics.soonest_flips(answers, 10) == list("3541")
 
 
 def test_one_class_does_not_fill_the_list_of_flips():
     labels = np.array([0, 0, 1])
     predicted = [labels if scale == 100 else labels + 1 for scale in SCALES]
     answers = answers_of(labels, predicted, np.tile([0.8, 0.9, 0.6], (7, 1)))
-    assert metrics.soonest_flips(answers, 2) == [1, 2]
+    assert metrics.soonest_flips(answers, 2) == ["1", "2"]
 
 
 @pytest.mark.parametrize(
@@ -92,3 +84,12 @@ def test_one_class_does_not_fill_the_list_of_flips():
 )
 def test_classes_are_uneven_only_beyond_rounding(counts, uneven):
     assert metrics.is_uneven(np.repeat([0, 1], counts)) is uneven
+
+
+def test_images_need_not_meet_at_the_same_scales_and_none_need_be_unscaled():
+    answers = answers_of([0, 0, 1], [[0, 1, 1], [1, 1, 1]], scales=(70, 35)).drop(index=3)
+    table = metrics.scale_table(answers)
+    assert table["images"].tolist() == [3, 2, 5]
+    assert table["accuracy"].tolist() == pytest.approx([2 / 3, 1 / 2, 3 / 5])
+    assert metrics.steady_range(answers).best_scale == 70
+    assert metrics.soonest_flips(answers, 5) == []

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from app.evaluation.predictions import mean_accuracy
-from app.evaluation.scoring import score_run
+from app.evaluation.evaluator import score_run
+from app.evaluation.scoring import mean_accuracy
 from pipelines.batches import ordered_batches
 
 NAMES = ("=1+1", "<b>", "$\\x$", "007", "NA", "猫", "_x")
@@ -41,7 +41,7 @@ def scored(tmp_path_factory, make_run):
     noise = logging.handlers.BufferingHandler(100)
     logging.getLogger("matplotlib").addHandler(noise)
     with warnings.catch_warnings(action="error", category=UserWarning):
-        table = score_run(run, model, data, ("seven-scales", "center-crops"))
+        table = score_run(run, model, data, ("seven-scales", "center-crops")).scales
     logging.getLogger("matplotlib").removeHandler(noise)
     assert not [record for record in noise.buffer if record.levelno >= logging.WARNING]
     return run, model, data, table

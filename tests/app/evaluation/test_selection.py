@@ -24,7 +24,7 @@ def test_a_published_test_split_keeps_an_image_that_it_shares(tmp_path, make_run
     arrays = {"x_train": images[:20], "y_train": labels[:20]}
     np.savez(tmp_path / "a.npz", **arrays, x_test=images[19:], y_test=labels[19:])
     run, _, data = make_run(tmp_path / "run", tmp_path / "a.npz", colour_model())
-    test_digests = set(data.source.catalog.query("split == 'test'")["digest"])
+    test_digests = set(data.source.examples.query("split == 'test'")["digest"])
 
     assert len(seen_by([run], data.source) & test_digests) == 1
     assert not seen_by([run], replace(data.source, is_published=True)) & test_digests

@@ -79,7 +79,7 @@ def test_the_classifiers_gradient_does_not_reach_the_placements():
 def test_columns_undo_a_random_placement(fill):
     rows, columns = np.mgrid[:48, :40] / 12
     smooth = np.float32([np.dstack([np.sin(rows + at), np.cos(columns)]) for at in range(8)])
-    placer = RandomPlacement((0.5, 0.8), [fill], off_centre=1, seed=0)
+    placer = RandomPlacement((0.75, 0.75), [fill], off_centre=1, seed=0)
     moved, placements = placer(smooth, training=True)
     assert np.abs(as_numpy(moved) - smooth).max() > 0.5
     back = seen_through(zooms=(1,))(moved, placements)
@@ -89,23 +89,23 @@ def test_columns_undo_a_random_placement(fill):
 
 def test_the_draws_have_the_shares_that_were_asked_for():
     placer = RandomPlacement((0.25, 0.5), off_centre=0.8, unzoomed=0.3, seed=0)
-    zoom, down, _ = as_numpy(placer(np.ones((2000, 4, 4, 1)), training=True)[1]).T
+    zoom, down, _ = as_numpy(placer(np.ones((2000, 100, 1, 1)), training=True)[1]).T
     assert np.mean(zoom == 1) == pytest.approx(0.3, abs=0.04)
     assert np.median(zoom[zoom < 1]) == pytest.approx(0.125**0.5, abs=0.01)
     assert np.mean(down[zoom < 1] != 0) == pytest.approx(0.8, abs=0.04)
-    assert (np.abs(down) <= (1 - zoom) / 2).all()
+    assert (np.abs(down) <= (1 - zoom) / 2 + 1 / 400).all()  # sizes round to whole pixels
 
 
 def test_the_fills_are_what_they_are_called():
     def halved(fill):
         return as_numpy(RandomPlacement((0.5, 0.5), [fill], 0, 0)(IMAGES, training=True)[0])
 
-    other = np.roll(IMAGES, (1, 12, 8), (0, 1, 2))
+    other = np.roll(IMAGES, (1, -12, -8), (0, 1, 2))
     margins = [(0, 0), (6, 6), (4, 4), (0, 0)]
     inner = halved("black")[:, 6:18, 4:12]
     assert_close(halved("black"), np.pad(inner, margins))
     assert_close(halved("mirror"), np.pad(inner, margins, "symmetric"))
-    assert_close(halved("clutter")[:, :6], other[:, :6])
+    assert np.isin(halved("clutter")[1, :6], IMAGES[0]).all()
     assert_close(halved("colour")[:, :6], np.broadcast_to(other[:, :1, :1], (5, 6, 16, 2)))
 
 

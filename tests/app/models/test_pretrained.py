@@ -9,11 +9,11 @@ import pytest
 from keras import layers
 
 from app import train
+from app.inference.predictor import Predictor
 from app.models import Task, build_model
 from app.recipes import preset
 from app.recipes.networks import Pretrained
 from app.runs import Run
-from app.serving.predictor import Predictor
 from pipelines.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3)).astype(np.float32)

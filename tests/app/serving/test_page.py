@@ -10,7 +10,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
-from app.serving.predictor import Predictor
+from app.inference.predictor import Predictor
 from pipelines.geometry import view_images
 from pipelines.protocols import View
 

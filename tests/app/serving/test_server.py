@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from app import serve
-from app.serving.exporter import export_run
+from app.exporting.exporter import export_run
 from app.serving.limits import BODY_BYTES, Allowance, RequestError
 from app.serving.settings import ServerSettings
 from pipelines.errors import UserError

@@ -34,7 +34,9 @@ def gradients(kernel, bias):
 
 
 def take(step, rates=RATES, images=IMAGES):
-    return [step.one(images, LABELS, tf.constant(rate)).numpy() for rate in rates]
+    return [
+        step.one({"image": images, "label": LABELS}, tf.constant(rate)).numpy() for rate in rates
+    ]
 
 
 def assert_weights(model, expected, atol=1e-5):
@@ -138,7 +140,7 @@ def test_many_steps_equal_single_ones_and_stop_at_a_loss_that_is_not_finite():
     scores = take(TrainingStep(single, Schedule(batch_size=6)))
     step = TrainingStep(looped, Schedule(batch_size=6))
     images = np.stack([IMAGES] * 3 + [IMAGES * np.nan, IMAGES + 1])
-    batches = iter(tf.data.Dataset.from_tensor_slices((images, np.stack([LABELS] * 5))))
+    batches = iter(tf.data.Dataset.from_tensor_slices({"image": images, "label": [LABELS] * 5}))
     totals = step.many(batches, tf.constant(RATES), tf.zeros(2, tf.float64))
     np.testing.assert_allclose(totals, np.sum(scores, axis=0), rtol=1e-6)
     assert_weights(looped, single.get_weights(), atol=1e-6)

@@ -43,7 +43,7 @@ def play(algorithm, score=landscape, workers=1):
 
 @ALGORITHMS
 def test_a_search_begins_with_the_paper_and_keeps_to_its_limits(capped, algorithm):
-    trials = play(algorithm(capped, 14, seed=0), workers=3)
+    trials = play(algorithm(capped.space, 10, 14, seed=0), workers=3)
     assert [trial.number for trial in trials] == list(range(1, 15))
     assert (trials[0].values, trials[0].epochs) == (capped.space.baseline, 9)
     assert len({(capped.space.recipe_for(each.values), each.epochs) for each in trials}) == 14
@@ -54,7 +54,7 @@ def test_a_search_begins_with_the_paper_and_keeps_to_its_limits(capped, algorith
 @ALGORITHMS
 def test_a_small_space_is_used_up_and_its_best_wins_at_the_full_budget(sampler_for, algorithm):
     rates = (1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 4e-3, 2e-2)
-    trials = play(algorithm(sampler_for("lenet5", try_learning_rate=rates), 100, seed=0))
+    trials = play(algorithm(sampler_for("lenet5", try_learning_rate=rates).space, 10, 100, seed=0))
     assert {trial.values["learning_rate"] for trial in trials} == set(rates)
     assert len(trials) == len({(each.values["learning_rate"], each.epochs) for each in trials})
     assert (winner(trials).values["learning_rate"], winner(trials).epochs) == (4e-3, 9)
@@ -62,35 +62,39 @@ def test_a_small_space_is_used_up_and_its_best_wins_at_the_full_budget(sampler_f
 
 @ALGORITHMS
 def test_failures_do_not_stop_a_search(capped, algorithm):
-    trials = play(algorithm(capped, 14, seed=0), lambda t: None if t.number % 3 == 1 else 0.5)
+    trials = play(
+        algorithm(capped.space, 10, 14, seed=0), lambda t: None if t.number % 3 == 1 else 0.5
+    )
     assert len(trials) == 14
     assert winner(trials).epochs == 9
 
 
 @ALGORITHMS
 def test_the_next_trial_follows_from_the_trials_so_far(capped, algorithm):
-    trials = play(algorithm(capped, 7, seed=0))
-    assert algorithm(capped, 7, seed=0).propose(trials[:6]).values == trials[6].values
-    assert algorithm(capped, 7, seed=1).propose(trials[:1]).values != trials[1].values
+    trials = play(algorithm(capped.space, 10, 7, seed=0))
+    assert algorithm(capped.space, 10, 7, seed=0).propose(trials[:6]).values == trials[6].values
+    assert algorithm(capped.space, 10, 7, seed=1).propose(trials[:1]).values != trials[1].values
 
 
 @pytest.mark.parametrize("limits", [{"max_parameters": 100_000}, {"try_filters": (2,)}])
 def test_a_baseline_outside_the_limits_is_trained_but_cannot_win(sampler_for, limits):
     sampler = sampler_for(try_stacks=(1, 3), **limits)
-    trials = play(RandomSearch(sampler, 3, seed=0), lambda trial: 1 / trial.number)
+    trials = play(RandomSearch(sampler.space, 10, 3, seed=0), lambda trial: 1 / trial.number)
     assert trials[0].values == sampler.space.baseline
     assert winner(trials).number == 2
 
 
 def test_bayesian_search_learns_where_the_good_trials_are(capped):
     def late_mean(algorithm):
-        return sum(trial.score for trial in play(algorithm(capped, 22, seed=0))[12:]) / 10
+        return sum(trial.score for trial in play(algorithm(capped.space, 10, 22, seed=0))[12:]) / 10
 
     assert late_mean(BayesianSearch) > late_mean(RandomSearch) + 0.05
 
 
 def test_hyperband_promotes_the_best_third(capped):
-    trials = play(Hyperband(capped, 14, seed=0), lambda trial: trial.parameters % 997 / 997)
+    trials = play(
+        Hyperband(capped.space, 10, 14, seed=0), lambda trial: trial.parameters % 997 / 997
+    )
     first, second, third = trials[1:10], trials[10:13], trials[13:]
     assert [trial.epochs for trial in trials[1:]] == [1] * 9 + [3] * 3 + [9]
     best = [trial.values for trial in sorted(first, key=lambda trial: -trial.score)]

@@ -4,14 +4,13 @@ import keras_tuner as kt
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras_tuner.engine.trial import Trial as Message
 
 from app.recipes import preset
 from app.training.trainer import Trainer
 from app.tuning.hypermodel import OBJECTIVE, ScaleHyperModel
-from app.tuning.labour import run_trial
-from app.tuning.oracle import EPOCHS, NUMBER, RESULT, as_hyperparameters
+from app.tuning.oracle import EPOCHS, NUMBER
 from app.tuning.settings import Narrowing
+from app.tuning.worker import run_trial
 from app.workflow import prepare_data
 from pipelines.batches import ordered_batches
 from pipelines.settings import DataSettings
@@ -66,7 +65,7 @@ def test_the_default_hyperparameters_are_the_papers_and_the_cap_holds(data):
 
 
 def ask(hypermodel, epochs):
-    return Message(as_hyperparameters(hypermodel.space.baseline | {EPOCHS: epochs, NUMBER: 1}))
+    return hypermodel.space.baseline | {EPOCHS: epochs, NUMBER: 1}
 
 
 def test_a_promoted_trial_carries_on_from_its_checkpoint(data, tmp_path, monkeypatch):
@@ -74,7 +73,7 @@ def test_a_promoted_trial_carries_on_from_its_checkpoint(data, tmp_path, monkeyp
     monkeypatch.setattr(Trainer, "train_epoch", lambda *a: trained.append(a[1]) or train_epoch(*a))
     hypermodel = ScaleHyperModel(short("lenet5", 3), data)
     for epochs in (1, 3):
-        assert run_trial(hypermodel, ask(hypermodel, epochs), tmp_path).status == "COMPLETED"
+        assert "score" in run_trial(hypermodel, ask(hypermodel, epochs), tmp_path)
     assert trained == [0, 1, 2]
     assert not list(tmp_path.iterdir())
 
@@ -83,5 +82,4 @@ def test_a_trial_that_runs_out_of_memory_is_answered_as_failed(data, tmp_path, m
     monkeypatch.setattr(Trainer, "__init__", lambda *_: tf.ones((2**28, 2**28)))
     hypermodel = ScaleHyperModel(short("lenet5", 1), data)
     answer = run_trial(hypermodel, ask(hypermodel, 1), tmp_path)
-    assert answer.status == "FAILED"
-    assert answer.hyperparameters[RESULT + "message"] == "Training ran out of memory."
+    assert answer == {"message": "Training ran out of memory."}

@@ -5,25 +5,25 @@ from dataclasses import replace
 from rich.console import Console
 from rich.text import Text
 
-from app.plans import Plan
-from app.tuning import leaderboard
-from app.tuning.records import SearchRecord
-from app.tuning.settings import SearchSettings
-from app.tuning.trials import Trial
+from app.tuning import report
+from app.tuning.trials import SearchRecord, Trial
 
 
 def test_a_terminal_shows_the_leaders_whole_and_each_end_is_noted_once(
-    sampler_for, monkeypatch, caplog
+    sampler_for, monkeypatch, caplog, tmp_path
 ):
     screen = io.StringIO()
     terminal = Console(file=screen, force_terminal=True, width=80, soft_wrap=True, _environ={})
-    monkeypatch.setattr(leaderboard, "stderr", terminal)
+    monkeypatch.setattr(report, "stderr", terminal)
     space = sampler_for().space
     first = Trial(1, space.baseline, 9, 111_128, status="completed", score=0.25)
     trials = (first, replace(first, number=2, score=0.5), Trial(3, space.baseline, 9, 111_128))
-    start = SearchRecord(Plan(), SearchSettings(), "fingerprint", (first,))
+    start = SearchRecord(fingerprint="", trials=(first,))
 
-    with caplog.at_level(logging.INFO, "app"), leaderboard.leaderboard(space, start) as show:
+    with (
+        caplog.at_level(logging.INFO, "app"),
+        report.leaderboard(space, start, tmp_path / "trials.csv") as show,
+    ):
         show(replace(start, trials=trials))
         lines = Text.from_ansi(screen.getvalue()).plain.splitlines()
         show(replace(start, trials=trials))

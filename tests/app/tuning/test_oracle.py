@@ -8,22 +8,19 @@ import pytest
 from keras_tuner.engine.trial import Trial as Message
 from keras_tuner.src.distribute.oracle_client import OracleClient
 
-from app.plans import Plan
-from app.tuning.addresses import Address
-from app.tuning.algorithms import RandomSearch
-from app.tuning.chief import serving
-from app.tuning.oracle import LEASE_SECONDS, NUMBER, RESULT, SearchOracle, as_hyperparameters
-from app.tuning.records import SearchFolder, SearchRecord, find_resumable
-from app.tuning.settings import SearchSettings
+from app.tuning.oracle import LEASE_SECONDS, NUMBER, SearchOracle, as_hyperparameters
+from app.tuning.pool import Address
+from app.tuning.settings import SearchPlan, SearchSettings
+from app.tuning.trials import Search, SearchRecord
 from pipelines.errors import UserError
 
-RECORD = SearchRecord(Plan(), SearchSettings(trials=2), "fingerprint")
+RECORD = SearchRecord(search=SearchSettings(trials=2), fingerprint="")
 
 
 @pytest.fixture
 def folder(tmp_path):
-    folder = SearchFolder(tmp_path)
-    folder.write(RECORD)
+    folder = Search(tmp_path)
+    folder.write_manifest(RECORD)
     return folder
 
 
@@ -34,9 +31,9 @@ def chief(folder, sampler_for, monkeypatch):
     @contextmanager
     def start():
         oracle = SearchOracle(
-            folder.read(), RandomSearch(sampler_for("lenet5"), 2, 0), folder.write
+            folder.manifest(), sampler_for("lenet5", trials=2), folder.write_manifest
         )
-        with serving(oracle, Address()) as address:
+        with oracle.serving(Address()) as address:
             for name, value in address.variables("worker").items():
                 monkeypatch.setenv(name, value)
             yield oracle, OracleClient(None)
@@ -45,7 +42,7 @@ def chief(folder, sampler_for, monkeypatch):
 
 
 def finish(client, trial, score=0.123456789012):
-    result = as_hyperparameters({RESULT + "score": score, RESULT + "seconds": 1.0})
+    result = as_hyperparameters({"score": score, "seconds": 1.0})
     client.end_trial(Message(result, trial.trial_id, "COMPLETED"))
 
 
@@ -53,7 +50,7 @@ def test_a_worker_waits_for_the_others_and_then_hears_the_end(chief, folder):
     with chief() as (oracle, client):
         first, second = client.create_trial("a"), client.create_trial("b")
         finish(client, first)
-        assert folder.read().trials[0].score == 0.123456789012
+        assert folder.manifest().trials[0].score == 0.123456789012
         assert (client.create_trial("a").status, oracle.is_over) == ("IDLE", False)
         finish(client, second)
         assert (client.create_trial("a").status, oracle.is_over) == ("STOPPED", True)
@@ -65,20 +62,23 @@ def test_a_silent_workers_trial_goes_to_another_and_its_late_answer_is_ignored(c
         for given_up in ([], [], ["a"]):
             assert oracle.pass_time(LEASE_SECONDS / 2) == given_up
             client.update_trial(beating.trial_id, {})
-        assert [trial.status for trial in folder.read().trials] == ["waiting", "running"]
+        assert [trial.status for trial in folder.manifest().trials] == ["waiting", "running"]
         again = client.create_trial("c")
         assert again.hyperparameters.values == silent.hyperparameters.values
         finish(client, again, 0.5)
         finish(client, silent, 0.9)
-        assert (folder.read().trials[0].score, folder.read().trials[0].workers_lost) == (0.5, 1)
+        assert (folder.manifest().trials[0].score, folder.manifest().trials[0].workers_lost) == (
+            0.5,
+            1,
+        )
 
 
 def test_a_trial_that_keeps_killing_its_worker_fails_and_the_search_goes_on(chief, folder):
     with chief() as (_, client):
         numbers = [client.create_trial("a").hyperparameters[NUMBER] for _ in range(4)]
     assert numbers == [1, 1, 1, 2]
-    assert folder.read().trials[0].status == "failed"
-    assert "died 3 times" in folder.read().trials[0].message
+    assert folder.manifest().trials[0].status == "failed"
+    assert "died 3 times" in folder.manifest().trials[0].message
 
 
 def test_a_new_chief_keeps_what_ended_and_blames_no_trial_for_the_old_ones_death(chief, folder):
@@ -87,31 +87,31 @@ def test_a_new_chief_keeps_what_ended_and_blames_no_trial_for_the_old_ones_death
         interrupted = client.create_trial("a")
     with chief() as (_, client):
         assert client.create_trial("a").hyperparameters.values == interrupted.hyperparameters.values
-    states = [(trial.status, trial.workers_lost) for trial in folder.read().trials]
+    states = [(trial.status, trial.workers_lost) for trial in folder.manifest().trials]
     assert states == [("completed", 0), ("running", 0)]
 
 
 def test_a_second_chief_cannot_share_a_port(folder, sampler_for):
-    oracle = SearchOracle(RECORD, RandomSearch(sampler_for("lenet5"), 2, 0), folder.write)
-    with serving(oracle, Address()) as address, pytest.raises(UserError, match="Cannot listen"):
-        serving(oracle, address).__enter__()
+    oracle = SearchOracle(RECORD, sampler_for("lenet5", trials=2), folder.write_manifest)
+    with oracle.serving(Address()) as address, pytest.raises(UserError, match="Cannot listen"):
+        oracle.serving(address).__enter__()
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("", "damaged"), (json.dumps({"format_version": 2}), "newer")]
+    ("text", "message"), [("", "damaged"), (json.dumps({"format_version": 99}), "newer")]
 )
 def test_an_unreadable_record_is_explained(folder, text, message):
-    folder.record_path.write_text(text)
+    folder.manifest_path.write_text(text)
     with pytest.raises(UserError, match=message):
-        folder.read()
+        folder.manifest()
 
 
 def test_a_repeated_command_finds_its_own_search(tmp_path):
     for name, trials in (("search", 2), ("search-2", 2), ("search-10", 3), ("search-x", 2)):
         (tmp_path / name).mkdir()
-        SearchFolder(tmp_path / name).write(replace(RECORD, settings=SearchSettings(trials=trials)))
-    assert find_resumable(Plan(), RECORD.settings, tmp_path / "search").name == "search-2"
-    other = find_resumable(Plan(seed=1), SearchSettings(trials=3), tmp_path / "search")
+        Search(tmp_path / name).write(replace(RECORD, search=SearchSettings(trials=trials)))
+    assert Search.find(SearchPlan(search=RECORD.search), tmp_path / "search").name == "search-2"
+    other = Search.find(SearchPlan(seed=1, search=SearchSettings(trials=3)), tmp_path / "search")
     with pytest.raises(UserError, match="--seed is 1, but the search has 0"):
-        other.check_resumable(Plan(seed=1), SearchSettings(trials=3))
-    assert find_resumable(Plan(), RECORD.settings, tmp_path / "none") is None
+        other.check_resumable(SearchPlan(seed=1, search=SearchSettings(trials=3)))
+    assert Search.find(SearchPlan(search=RECORD.search), tmp_path / "none") is None

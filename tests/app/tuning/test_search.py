@@ -8,19 +8,16 @@ import pytest
 from keras_tuner.engine.trial import Trial as Message
 from keras_tuner.src.distribute import oracle_client
 
-from app.plans import Plan
 from app.recipes import preset
 from app.recipes.networks import Pretrained
 from app.recipes.presets import BACKBONE_PRESETS
 from app.runs import ExportSettings
 from app.tuning import search
-from app.tuning.addresses import Address
-from app.tuning.algorithms import RandomSearch
-from app.tuning.chief import serving
-from app.tuning.labour import work
-from app.tuning.oracle import RESULT, SearchOracle, as_hyperparameters
-from app.tuning.records import SearchRecord
-from app.tuning.settings import SearchSettings
+from app.tuning.oracle import SearchOracle, as_hyperparameters
+from app.tuning.pool import Address
+from app.tuning.settings import SearchPlan, SearchSettings
+from app.tuning.trials import SearchRecord
+from app.tuning.worker import work
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
@@ -39,15 +36,20 @@ def test_a_worker_that_asks_during_the_retraining_hears_the_end(tiny_npz, tmp_pa
     guest = oracle_client.OracleClient(None)
 
     def answer_a_trial():
-        result = as_hyperparameters({RESULT + "score": 0.5, RESULT + "seconds": 1.0})
+        result = as_hyperparameters({"score": 0.5, "seconds": 1.0})
         guest.end_trial(Message(result, guest.create_trial("guest").trial_id, "COMPLETED"))
 
     monkeypatch.setattr(search, "_FAREWELL_SECONDS", 0)
     monkeypatch.setattr(search, "_finish", lambda *_: guest.create_trial("late").status)
-    plan = Plan(DataSettings(str(tiny_npz)), preset("lenet5"), ExportSettings(export=False))
+    plan = SearchPlan(
+        DataSettings(str(tiny_npz)),
+        preset("lenet5"),
+        ExportSettings(export=False),
+        search=SearchSettings(trials=1),
+    )
     with ThreadPoolExecutor() as elsewhere:
         elsewhere.submit(answer_a_trial)
-        heard = search.tune(plan, SearchSettings(trials=1), tmp_path, workers=0, address=address)
+        heard = search.tune(plan, tmp_path, resume=False, workers=0, address=address)
     assert heard == "STOPPED"
 
 
@@ -55,10 +57,10 @@ def test_a_worker_without_the_backbone_takes_no_trial(tiny_npz, tmp_path, sample
     data = DataSettings(str(tiny_npz), image_size=32)
     only_on_the_chief = Pretrained(backbone=str(tmp_path / "backbone.keras"))
     recipe = replace(BACKBONE_PRESETS["plain"], network=only_on_the_chief)
-    record = SearchRecord(Plan(data, recipe), SearchSettings(), open_source(data).fingerprint)
-    oracle = SearchOracle(record, RandomSearch(sampler_for("lenet5"), 2, 0), lambda _: None)
-    with serving(oracle, Address()) as address:
+    record = SearchRecord(data, recipe, fingerprint=open_source(data).fingerprint)
+    oracle = SearchOracle(record, sampler_for("lenet5", trials=2), lambda _: None)
+    with oracle.serving(Address()) as address:
         aim_at(address, monkeypatch)
         with pytest.raises(UserError, match=r"backbone\.keras"):
-            work(tmp_path, None, lambda: None)
+            work(tmp_path, "", lambda: None)
     assert oracle.record.trials == ()

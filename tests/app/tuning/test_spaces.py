@@ -17,7 +17,7 @@ def test_the_baseline_is_the_papers_pyramid(sampler_for):
     assert (network.factors, network.kernel_sizes, network.filters) == ((4, 2, 1), (25, 17, 3), 6)
     assert sampler.parameters(sampler.space.baseline) == 111_128
     assert sampler.space.baseline in sampler.space
-    assert sampler.space.baseline_title() == "the paper's pyramid"
+    assert sampler.space.baseline_title == "the paper's pyramid"
 
 
 def test_a_pyramid_in_another_order_is_the_same_configuration(sampler_for):
@@ -27,7 +27,7 @@ def test_a_pyramid_in_another_order_is_the_same_configuration(sampler_for):
 
 def test_a_changed_baseline_is_not_called_the_papers(sampler_for):
     space = sampler_for(network={"filters": 5, "factors": (5, 1), "kernel_sizes": (28, 9)}).space
-    assert "paper" not in space.baseline_title()
+    assert "paper" not in space.baseline_title
     assert space.baseline in space
 
 
@@ -52,34 +52,32 @@ def test_every_kernel_fits_its_factor_and_some_are_padded(sampler_for, side):
         ("robust", (12, 9, 3)),
     ],
 )
-def test_configurations_build_with_the_parameters_that_were_counted(
-    sampler_for, chance, name, shape
-):
+def test_configurations_build_with_the_parameters_that_were_counted(sampler_for, name, shape):
     sampler = sampler_for(name, shape)
-    for values in itertools.islice(sampler.untried([], chance), 3):
+    for values in itertools.islice(sampler.untried([]), 3):
         model = build_model(sampler.space.network_for(values), Task(shape, 10))
         assert model.count_params() == sampler.parameters(values)
 
 
-def test_a_narrowed_space_gives_each_network_once_and_then_ends(sampler_for, chance):
+def test_a_narrowed_space_gives_each_network_once_and_then_ends(sampler_for):
     sampler = sampler_for(
         try_factors=(2, 1, 2),
         try_kernel_sizes=(3, 17, 19),
         try_filters=(6,),
         try_learning_rate=(1e-3,),
     )
-    recipes = [sampler.space.recipe_for(values) for values in sampler.untried([], chance)]
+    recipes = [sampler.space.recipe_for(values) for values in sampler.untried([])]
     # Factor 1 alone has three kernels and nothing to upscale; the rest have 3 x 3 ways.
     assert len(recipes) == len(set(recipes)) == 3 + (2 + 2 * 3) * 9
 
 
-def test_a_cap_that_few_networks_meet_still_finds_them_all(sampler_for, chance):
+def test_a_cap_that_few_networks_meet_still_finds_them_all(sampler_for):
     limits = {"try_filters": (2,), "try_learning_rate": (1e-3,), **ONE_WAY}
     smallest = {"factors": "1", "kernel_1": 1, "filters": 2, "learning_rate": 1e-3}
     fewest = sampler_for(**limits).parameters(smallest)
-    assert list(sampler_for(max_parameters=fewest, **limits).untried([], chance)) == [smallest]
+    assert list(sampler_for(max_parameters=fewest, **limits).untried([])) == [smallest]
     with pytest.raises(UserError, match=f"The smallest has {fewest:,}"):
-        sampler_for(max_parameters=fewest - 1, **limits).check_not_empty()
+        sampler_for(max_parameters=fewest - 1, **limits)
 
 
 def test_sicnn_searches_its_columns(sampler_for):
@@ -133,7 +131,7 @@ def test_senseless_limits_name_their_flag(limits):
         Narrowing(**limits)
 
 
-def test_a_scout_keeps_its_proportions_and_the_columns_their_number(sampler_for, chance):
+def test_a_scout_keeps_its_proportions_and_the_columns_their_number(sampler_for):
     given = {"scout_widths": (4, 12), "column_zooms": (1, 1.5)}
     space = sampler_for("robust", network=given).space
     assert space.baseline in space
@@ -141,7 +139,7 @@ def test_a_scout_keeps_its_proportions_and_the_columns_their_number(sampler_for,
 
     asked = {"try_scout_filters": (2, 6), "try_zoom_spread": (0.25,), "try_learning_rate": (0.1,)}
     sampler = sampler_for("robust", network=given, **asked)
-    networks = [sampler.space.network_for(values) for values in sampler.untried([], chance)]
+    networks = [sampler.space.network_for(values) for values in sampler.untried([])]
     found = sorted((each.scout_widths, each.column_zooms) for each in networks)
     assert found == [((2, 6), (0.75, 1.25)), ((6, 18), (0.75, 1.25))]
     with pytest.raises(UserError, match="One column has no spread"):

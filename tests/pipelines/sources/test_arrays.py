@@ -27,7 +27,7 @@ def open_arrays(tmp_path, monkeypatch):
 
 
 def pixels_of(source):
-    return np.stack([source.load(row, source.channels) for row in source.catalog.index])
+    return np.stack([source.load(row, source.channels) for row in source.examples.index])
 
 
 def idx_bytes(array):
@@ -64,7 +64,7 @@ def idx_folder(tmp_path):
 def test_arrays_as_people_save_them_give_the_same_data(open_arrays, changes):
     source = open_arrays(**changes)
     np.testing.assert_array_equal(pixels_of(source), IMAGES)
-    np.testing.assert_array_equal(source.catalog["label"], LABELS)
+    np.testing.assert_array_equal(source.examples["label"], LABELS)
     assert source.fingerprint == open_arrays().fingerprint
     assert (source.native_size, source.channels, source.is_photos) == ((5, 6), 3, False)
 
@@ -83,7 +83,7 @@ def test_arrays_as_people_save_them_give_the_same_data(open_arrays, changes):
 def test_every_image_gets_its_class_name(open_arrays, values, given, names):
     source = open_arrays(given, y_train=np.array(values)[LABELS])
     assert len(source.class_names) == 3
-    assert tuple(source.class_names[label] for label in source.catalog["label"]) == names * 4
+    assert tuple(source.class_names[label] for label in source.examples["label"]) == names * 4
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_damaged_npz_is_explained(open_arrays, tmp_path, damage):
 
 
 def test_a_published_set_is_recognised_by_content_in_any_order(open_arrays, monkeypatch):
-    digests = open_arrays().catalog["digest"]
+    digests = open_arrays().examples["digest"]
     pairs = list(zip(digests, LABELS.tolist(), strict=True))
     monkeypatch.setitem(known._SETS, known._key(pairs[9:]), (tuple("xyz"), known._key(pairs[:9])))
 
@@ -149,8 +149,8 @@ def test_a_published_set_is_recognised_by_content_in_any_order(open_arrays, monk
 def test_idx_files_read_gzipped_or_plain(idx_folder):
     source = open_source(DataSettings(str(idx_folder)))
     np.testing.assert_array_equal(pixels_of(source)[..., 0], GREY)
-    np.testing.assert_array_equal(source.catalog["label"], LABELS)
-    assert source.catalog["split"].tolist() == ["train"] * 9 + ["test"] * 3
+    np.testing.assert_array_equal(source.examples["label"], LABELS)
+    assert source.examples["split"].tolist() == ["train"] * 9 + ["test"] * 3
     assert source.class_names == ("0", "1", "2")
 
 
@@ -176,9 +176,9 @@ def test_wrong_idx_files_are_explained(idx_folder, name, content, message):
 
 def test_the_sample_has_600_and_100_different_images_a_class():
     source = open_source(DataSettings())
-    counts = Counter(zip(source.catalog["split"], source.catalog["label"], strict=True))
+    counts = Counter(zip(source.examples["split"], source.examples["label"], strict=True))
     assert counts == {(s, c): n for s, n in (("train", 600), ("test", 100)) for c in range(10)}
-    assert source.catalog["digest"].is_unique
+    assert source.examples["digest"].is_unique
     assert (source.location, source.native_size, source.class_names[9]) == (
         None,
         (28, 28),
@@ -188,7 +188,7 @@ def test_the_sample_has_600_and_100_different_images_a_class():
 
 def test_digests_stay_as_stored_runs_know_them(open_arrays):
     source = open_arrays(x_train=np.arange(72, dtype=np.uint8).reshape(12, 2, 3))
-    assert source.catalog["digest"][0] == "ed1dd287c11f15ab80c8d9df8caa4bb6"
+    assert source.examples["digest"][0] == "ed1dd287c11f15ab80c8d9df8caa4bb6"
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ def opened(root, **flags):
 
 
 def by_name(source, column):
-    return dict(zip(source.catalog["name"], source.catalog[column], strict=True))
+    return dict(zip(source.examples["source"], source.examples[column], strict=True))
 
 
 def test_class_folders_hold_images_of_any_name_at_any_depth(tmp_path, save_photo, monkeypatch):
@@ -28,7 +28,7 @@ def test_class_folders_hold_images_of_any_name_at_any_depth(tmp_path, save_photo
     assert source.class_names == ("007", "<b>", "=1+1")
     assert by_name(source, "label") == dict(zip(names, (2, 1, 0), strict=True))
     assert (source.own_splits, source.native_size, source.is_photos) == (set(), None, True)
-    for row, name in source.catalog["name"].items():
+    for row, name in source.examples["source"].items():
         np.testing.assert_array_equal(source.load(row, 3), pixels[name])
 
 
@@ -95,7 +95,7 @@ def test_names_that_only_resemble_results_or_splits_are_classes(photo_folder):
 
 def test_images_in_no_class_are_reported(photo_folder, caplog):
     source = opened(photo_folder({"train/a": 1, "train/b": 1, "test": 2, "unsorted": 1}))
-    assert (len(source.catalog), source.own_splits) == (2, {"train"})
+    assert (len(source.examples), source.own_splits) == (2, {"train"})
     assert "2 images" in caplog.text
     assert "'unsorted'" in caplog.text
 

@@ -28,9 +28,9 @@ def open_table(photo_folder):
 
 def test_labels_stay_text_and_columns_keep_their_meaning(open_table):
     source = open_table(CLEAN)
-    assert [source.class_names[n] for n in source.catalog["label"]] == ["007", "NA", "7", "=1+1"]
-    assert source.catalog["split"].tolist() == ["train", "validation", "test", ""]
-    assert source.catalog["group"].tolist() == ["g", "", "h", "g"]
+    assert [source.class_names[n] for n in source.examples["label"]] == ["007", "NA", "7", "=1+1"]
+    assert source.examples["split"].tolist() == ["train", "validation", "test", ""]
+    assert source.examples["group"].tolist() == ["g", "", "h", "g"]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_column_that_is_not_read_is_named(open_table, caplog):
 
 def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_photo, tmp_path):
     save_photo(tmp_path / "photos" / unicodedata.normalize("NFD", "é.png"))
-    assert len(open_table("label\tpath\na\tROOT/in/0.png\nb\té.png", "labels.TSV").catalog) == 2
+    assert len(open_table("label\tpath\na\tROOT/in/0.png\nb\té.png", "labels.TSV").examples) == 2
 
 
 def test_labels_that_look_the_same_are_one_class_or_are_reported(open_table, caplog):
@@ -80,7 +80,7 @@ def test_missing_files_are_listed_with_the_broken_ones(open_table):
     text = CLEAN + "in/8.png,7,,\nin/9.png,7,,\n"
     with pytest.raises(UserError, match=r"in/8\.png: No such file.*\n.*in/9\.png"):
         open_table(text)
-    assert len(open_table(text, skip_unreadable=True).catalog) == 4
+    assert len(open_table(text, skip_unreadable=True).examples) == 4
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_a_builder_gives_its_labelled_images_names_and_splits(capsys, request):
     assert (source.class_names, source.is_published) == (("zebra", "ant"), True)
     found = {
         source.load(row.Index, 3).tobytes(): (row.label, row.split)
-        for row in source.catalog.itertuples()
+        for row in source.examples.itertuples()
     }
     splits = ["train"] * 8 + ["validation"] * 2
     assert found == {IMAGES[row].tobytes(): (row % 2, splits[row]) for row in range(10)}

@@ -1,0 +1,126 @@
+"""What every study is given, and what it hands back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+
+from app.analysis.settings import AnalysisSettings
+from app.evaluation.evaluator import open_data
+from app.evaluation.selection import choose_images
+from app.evaluation.settings import EvaluationSettings
+from app.inference.classifier import batch_size_for
+from app.inference.trained import traced
+from app.models import features_of
+from app.models.loading import load_trained
+from app.runs import Manifest, Run
+from pipelines.errors import UserError
+from pipelines.prepared import PreparedData
+from pipelines.protocols import View
+from pipelines.rendering import render
+
+# From the whole image to its central half, in whole pixels on either side of a 32-pixel image.
+ENLARGEMENTS = tuple(View(keep=side / 32) for side in range(32, 15, -2))
+SIZES = tuple(view.scale for view in ENLARGEMENTS)
+
+_MOST_IN_SAMPLE = 500
+_VALUES_IN_SAMPLE = 2**24
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One section of the report."""
+
+    title: str
+    text: str
+    plot: Path | None = None
+    table: pd.DataFrame | None = None
+    """For people. The figures themselves are in a CSV file."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    name: str
+    run: Run
+    manifest: Manifest
+    model: keras.Model
+
+
+class Context:
+    """A run, perhaps a baseline, and images that neither has seen."""
+
+    def __init__(self, settings: AnalysisSettings) -> None:
+        runs = settings.runs
+        self.settings = settings
+        self.folder = runs[0].folder / "analysis"
+        self.models = [_trained(run, runs) for run in runs]
+        self.own = self.models[0]
+        manifest = self.own.manifest
+        asked = EvaluationSettings(
+            tuple(run.folder for run in runs),
+            settings.data,
+            class_names=settings.class_names,
+            skip_unreadable=settings.skip_unreadable,
+        )
+        source, data = open_data(asked, manifest)
+        if tuple(source.class_names) != manifest.class_names:
+            raise UserError(
+                f"The data's classes are not those of {settings.run}, in the same order. "
+                "Give data with the same classes, or put them in that order with --class-names."
+            )
+        self.data = PreparedData(source, replace(data, fit=manifest.data.fit), manifest.input_shape)
+        self.images, self.notes = choose_images(self.data, runs)
+        self.labels = self.images.examples["label"].to_numpy()
+
+    def random(self) -> np.random.Generator:
+        """The same stream for every study, so that none depends on which others run."""
+        return np.random.default_rng(self.settings.seed)
+
+    def pixels(self, numbers: Sequence[int], views: Sequence[View]) -> np.ndarray:
+        """These of the `images` under each view: (images, views, height, width, channels)."""
+        rows = self.images.examples.iloc[list(numbers)]
+        shown = render(self.data.source, rows, self.data.shape, self.own.manifest.data.fit, views)
+        return np.array(list(shown))
+
+    @cached_property
+    def features(self) -> Callable[[np.ndarray], np.ndarray]:
+        """What the run's last layer reads, traced once for all the studies."""
+        return traced(features_of(self.own.model))
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """The numbers of some random images; fewer if they are large."""
+        return self.drawn(_MOST_IN_SAMPLE, _VALUES_IN_SAMPLE)
+
+    def drawn(self, most_images: int, most_values: int) -> np.ndarray:
+        """The numbers of as many random images as both limits allow."""
+        count = min(most_images, max(most_values // int(np.prod(self.data.shape)), 5))
+        return self.random().permutation(len(self.labels))[:count]
+
+    @cached_property
+    def enlarged(self) -> np.ndarray:
+        """The sample at each of `SIZES`, the first of which is unscaled."""
+        return self.pixels(self.sample.tolist(), ENLARGEMENTS)
+
+    def on_enlarged(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The outputs of a function of a batch, as (sample, sizes, ...)."""
+        return in_batches(function, self.enlarged)
+
+
+def in_batches(function: Callable[[np.ndarray], np.ndarray], views: np.ndarray) -> np.ndarray:
+    """From (images, views, height, width, channels) to the outputs (images, views, ...)."""
+    images = views.reshape(-1, *views.shape[2:])
+    step = batch_size_for(images.shape[1:])
+    parts = [function(images[start : start + step]) for start in range(0, len(images), step)]
+    return np.concatenate(parts).reshape(*views.shape[:2], *parts[0].shape[1:])
+
+
+def _trained(run: Run, runs: Sequence[Run]) -> Trained:
+    is_distinct = len({each.name for each in runs}) == len(runs)
+    name = run.name if is_distinct or run is runs[0] else f"baseline {run.name}"
+    model = load_trained(run.trained_model_path())
+    return Trained(name, run, run.manifest(), model)

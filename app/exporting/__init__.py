@@ -1,0 +1,1 @@
+"""From a run to a published version: the graph, its other formats, and their folder."""

@@ -1,0 +1,139 @@
+"""From a finished run to a published version."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from app.exporting.converters import CONVERTERS
+from app.exporting.graph import write_saved_model
+from app.exporting.versions import check_target, draft, publish, unused_name
+from app.inference.classifier import Forward
+from app.inference.exports import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard
+from app.inference.predictor import Predictor
+from app.inference.session import LARGE_BATCH
+from app.layers.auxiliary import named_outputs
+from app.layers.folding import multiplications
+from app.models.loading import load_trained
+from app.recipes.incremental import Refitting
+from app.recipes.networks import Pretrained, trunk_of, with_trunk
+from app.runs import ExportSettings, Manifest, Run
+from pipelines.errors import UserError
+from pipelines.geometry import fit_images
+from pipelines.settings import Shape
+
+TOLERANCE = 1e-4
+"""The most that an export's probability or scale may differ from the Keras model's."""
+
+_log = logging.getLogger(__name__)
+
+
+def export_run(
+    run: Run,
+    *,
+    name: str | None = None,
+    export_to: Path = Path("saved_models"),
+    format: Format = "saved_model",
+) -> Path:
+    """Publish the run's model as a new version, record that in the run, and return its folder.
+
+    Without `name` the version is the first of a new model, so nothing that is live changes.
+    Every version is a SavedModel, and another `format` adds its file to the folder, so a server
+    never meets a latest version that it cannot load.
+    """
+    if converter := CONVERTERS.get(format):
+        converter.check_installed()
+    card, target = _card(run), ExportSettings(True, name, export_to)
+    check_target(target, card.class_names, card.input_shape[-1])
+    model = load_trained(run.trained_model_path())
+    try:
+        with draft(export_to) as folder:
+            write_saved_model(model, folder, card.class_names, card.fit)
+            Run(folder / RUN_FOLDER).begin(_without_paths(run.manifest()), run.seen_digests())
+            (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+            _compare("SavedModel", Predictor(folder).forward, model, card, any_size=True)
+            if converter:
+                _compare(converter.title, converter.write(model, folder), model, card)
+            # Another exporter may have taken the name while this one waited for its turn.
+            check_target(target, card.class_names, card.input_shape[-1])
+            version = publish(folder, export_to / (name or unused_name(export_to, run.name)))
+    except OSError as error:
+        raise UserError(f"Cannot export to {export_to}: {error}.") from error
+    try:
+        run.record_export(version)
+    except OSError as error:  # The version is live by now, so this is no failure to export.
+        _log.warning("Cannot note the export in %s: %s.", run.folder, error.strerror)
+    return version
+
+
+def _without_paths(manifest: Manifest) -> Manifest:
+    """The run's settings, less all that names a folder of the machine that trained it."""
+    data, recipe = manifest.data, manifest.recipe
+    if data.data is not None and not data.data.startswith("tfds:"):
+        data = replace(data, data=LOCAL_DATA)
+    trunk = trunk_of(recipe.network)
+    if isinstance(trunk, Pretrained) and "://" not in trunk.backbone:
+        trunk = replace(trunk, backbone=Path(trunk.backbone).name)
+        recipe = replace(recipe, network=with_trunk(recipe.network, trunk))
+    if recipe.start_from and isinstance(recipe.incremental, Refitting):
+        named = replace(recipe.incremental, start_from=Path(recipe.start_from).name)
+        recipe = replace(recipe, incremental=named)
+    return replace(manifest, data=data, recipe=recipe, export=ExportSettings())
+
+
+def _card(run: Run) -> ModelCard:
+    manifest = run.manifest()
+    accuracy: dict[str, dict[str, float]] = {}
+    for row in run.scales().itertuples():
+        accuracy.setdefault(row.protocol, {})[row.scale] = row.accuracy
+    return ModelCard(
+        class_names=manifest.class_names,
+        input_shape=manifest.input_shape,
+        fit=manifest.data.fit,
+        recipe=manifest.recipe.name,
+        run_id=manifest.run_id,
+        accuracy_by_scale=accuracy,
+    )
+
+
+def _compare(
+    what: str,
+    exported: Forward,
+    model: keras.Model,
+    card: ModelCard,
+    *,
+    any_size: bool = False,
+) -> None:
+    """Refuse an export that does not give the Keras model's outputs."""
+    height, width, channels = card.input_shape
+    batches = [_probes(LARGE_BATCH if any_size and multiplications(model) else 8, card.input_shape)]
+    batches.append(
+        _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
+    )
+    fitted = [fit_images(tf.constant(batch), (height, width), card.fit) for batch in batches]
+    outputs = named_outputs(model)(tf.cast(tf.concat(fitted, axis=0), tf.float32), training=False)
+    expected = np.column_stack(list(outputs.values()))
+    if not np.isfinite(expected).all():
+        raise UserError(
+            "The model's outputs are not finite, so nothing was exported. "
+            "Train it again with a lower --learning-rate."
+        )
+    actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
+    difference = np.abs(np.concatenate(actual) - expected).max()
+    if not difference <= TOLERANCE:
+        raise UserError(
+            f"The {what} differs from the Keras model by {difference:.1e} in an output, "
+            f"more than {TOLERANCE:.0e}, so nothing was exported."
+        )
+    _log.info("The %s matches the Keras model (largest difference %.0e).", what, difference)
+
+
+def _probes(count: int, shape: Shape) -> np.ndarray:
+    """Blobs with grain. Pure noise drives a model to one certain answer, which hides errors."""
+    random = np.random.default_rng(0)
+    blobs = tf.image.resize(random.uniform(0, 224, (count, 5, 5, shape[-1])), shape[:2]).numpy()
+    brightness = np.linspace(1, 0.25, count).reshape(-1, 1, 1, 1)
+    return (brightness * (blobs + random.uniform(0, 31, blobs.shape))).astype(np.uint8)

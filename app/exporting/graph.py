@@ -1,0 +1,84 @@
+"""The graph of an export: fit the images, classify them, name the class."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from app.inference.session import LARGE_BATCH
+from app.layers.auxiliary import named_outputs
+from app.layers.folding import for_inference, multiplications
+from pipelines.geometry import fit_images
+from pipelines.settings import Fit
+
+_FEW, _MANY = 7, 64
+# Below this many multiplications, a batch spends most of its time starting operations.
+_SMALL_JOB = 150_000_000
+
+Traceable = Callable[[tf.Tensor], dict[str, tf.Tensor]]
+
+
+def frozen(model: keras.Model, batch_size: int) -> Traceable:
+    """The model as a function of uint8 images at its input size, to be traced.
+
+    The weights enter as constants. TensorFlow can then fold batch normalisation and lay out each
+    filter once, at load time, which it cannot do with variables.
+    """
+    model = named_outputs(for_inference(model, batch_size))
+    trainable = [variable.numpy() for variable in model.trainable_variables]
+    others = [variable.numpy() for variable in model.non_trainable_variables]
+
+    def forward(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        pixels = tf.cast(images, tf.float32)
+        return model.stateless_call(trainable, others, pixels, training=False)[0]
+
+    return forward
+
+
+def _for_any_batch(model: keras.Model) -> Traceable:
+    """Our convolutions have one fastest form for a few images and another for many: keep both."""
+    if not (work := multiplications(model)):
+        return frozen(model, _MANY)
+    still_few = min(max(_SMALL_JOB // work, _FEW), LARGE_BATCH - 1)
+    few, many = frozen(model, 1), _out_of_line(frozen(model, _MANY))
+    return lambda images: tf.cond(
+        tf.shape(images)[0] <= still_few, lambda: few(images), lambda: many(images)
+    )
+
+
+def _out_of_line(branch: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], Any]:
+    """TensorFlow visits every operation of a branch that it does not take. This leaves it one."""
+    return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def write_saved_model(
+    model: keras.Model, folder: Path, class_names: Sequence[str] | None = None, fit: Fit = "crop"
+) -> None:
+    """Write a SavedModel whose `serving_default` takes uint8 images of any height and width."""
+    _, height, width, channels = model.input_shape
+    names = class_names or [str(label) for label in range(model.output_shape[-1])]
+    classify = _for_any_batch(model)
+    fit_to_input = _out_of_line(lambda images: fit_images(images, (height, width), fit))
+
+    @tf.function(
+        input_signature=[tf.TensorSpec((None, None, None, channels), tf.uint8, name="images")],
+        autograph=False,
+    )
+    def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        # Fitting would leave such images as they are, but only after dozens of small operations.
+        fits = tf.reduce_all(tf.shape(images)[1:3] == (height, width))
+        fitted = tf.cond(fits, lambda: images, lambda: fit_to_input(images))
+        outputs = classify(tf.ensure_shape(fitted, model.input_shape))
+        likeliest = tf.argmax(outputs["probabilities"], axis=-1)
+        return outputs | {"label": tf.gather(tf.constant(list(names)), likeliest)}
+
+    module = tf.Module()
+    module.serve = serve
+    tf.saved_model.save(
+        module,
+        str(folder),
+        signatures={"serving_default": serve},
+        options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+    )

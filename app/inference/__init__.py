@@ -1,0 +1,1 @@
+"""The classifier, and its adapters for runs, exports and models from elsewhere."""

@@ -1,0 +1,100 @@
+"""Classifying files and folders in batches, and writing the rows as they come."""
+
+import csv
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from app.inference.predictor import Predictor
+from pipelines.cells import as_text
+from pipelines.errors import UserError
+from pipelines.images import UnreadableImageError
+from pipelines.listing import files_below, is_image
+from pipelines.progress import track
+
+_log = logging.getLogger(__name__)
+
+
+class Row(NamedTuple):
+    path: str
+    label: str
+    probability: float
+
+
+class FileClassifier:
+    """Names each path that it cannot read in a warning, counts it, and goes on."""
+
+    def __init__(self, predictor: Predictor, top_k: int = 1, progress: bool = False) -> None:
+        self._predictor = predictor
+        self._top_k = top_k
+        self._progress = progress
+        self.failures = 0
+
+    def rows(self, paths: Sequence[Path]) -> Iterator[Row]:
+        """The likeliest classes of each image, in the order of `paths`."""
+        files = [file for path in paths for file in self._files(path)]
+        size = self._predictor.batch_size
+        tracker = track("Classifying", len(files)) if self._progress else nullcontext(int)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, tracker as advance:
+            for start in range(0, len(files), size):
+                batch = files[start : start + size]
+                images = []
+                for file, image in zip(batch, pool.map(self._read, batch), strict=True):
+                    if isinstance(image, str):
+                        self._fail(file, image)
+                    else:
+                        images.append((file, image))
+                yield from self._classify(images)
+                advance(len(batch))
+
+    def _files(self, path: Path) -> list[Path]:
+        if not path.is_dir():
+            return [path]
+        try:
+            names = [name for name in files_below(path) if is_image(name)]
+        except (OSError, UserError) as error:
+            self._fail(path, str(error))
+            return []
+        if not names:
+            self._fail(path, "the folder holds no images")
+        return [path / name for name in names]
+
+    def _read(self, file: Path) -> np.ndarray | str:
+        try:
+            return self._predictor.read(file)
+        except UnreadableImageError as error:
+            return str(error)
+
+    def _fail(self, path: Path, reason: str) -> None:
+        self.failures += 1
+        _log.warning("Cannot classify %s: %s", path, reason)
+
+    def _classify(self, images: list[tuple[Path, np.ndarray]]) -> Iterator[Row]:
+        if not images:
+            return
+        answers = self._predictor.probabilities(np.stack([image for _, image in images]))
+        for (file, _), probabilities in zip(images, answers, strict=True):
+            for label in np.argsort(-probabilities, kind="stable")[: self._top_k]:
+                name = self._predictor.class_names[label]
+                yield Row(str(file), name, round(float(probabilities[label]), 6))
+
+
+def write_csv(rows: Iterable[Row], output: TextIO) -> None:
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(Row._fields)
+    for row in rows:
+        writer.writerow((as_text(row.path), as_text(row.label), f"{row.probability:.6f}"))
+
+
+def write_json(rows: Iterable[Row], output: TextIO) -> None:
+    output.write("[")
+    for index, row in enumerate(rows):
+        output.write(f"{',' if index else ''}\n  {json.dumps(row._asdict())}")
+    output.write("\n]\n")

@@ -1,0 +1,71 @@
+"""A SavedModel in TensorFlow's session loader, which is how TensorFlow Serving runs one.
+
+Unlike `tf.saved_model.load`, it gives each model a graph of its own, so that a server gets the
+memory back when it drops a version.
+"""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+from app.inference.classifier import Outputs, use_full_precision
+from pipelines.errors import UserError
+from pipelines.wording import first_line
+
+SIGNATURE = "serving_default"
+INPUT = "images"
+LARGE_BATCH = 33
+"""A graph may hold other operations for large batches. This many images always reach them."""
+
+
+class ModelSession:
+    """Runs `serving_default`. Threads may share one."""
+
+    def __init__(self, folder: Path) -> None:
+        use_full_precision()
+        config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True})
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        try:
+            with self._session.graph.as_default(), _literal(folder) as path:
+                meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], path)
+        # Damage surfaces as whatever the protobuf, graph or checkpoint reader happens to raise.
+        except Exception as error:
+            reason = first_line(error)
+            raise UserError(f"Cannot load {folder}: {reason} Export the run again.") from error
+        self.signature = type(meta_graph.signature_def[SIGNATURE])()
+        self.signature.CopyFrom(meta_graph.signature_def[SIGNATURE])
+        if list(self.signature.inputs) != [INPUT] or "probabilities" not in self.signature.outputs:
+            raise UserError(f"{folder} has no `{SIGNATURE}` from `{INPUT}` to `probabilities`.")
+        self._outputs = sorted(self.signature.outputs)
+        # `Session.run` and `make_callable` sort out their arguments on every call, which is a
+        # fifth of a small one.
+        self._call = self._session._make_callable_from_options(
+            CallableOptions(
+                feed=[self.signature.inputs[INPUT].name],
+                fetch=[self.signature.outputs[name].name for name in self._outputs],
+            )
+        )
+
+    def run(self, images: np.ndarray) -> Outputs:
+        """Every output, by name, for uint8 images (n, height, width, channels)."""
+        if images.dtype != np.uint8:  # A session would cast pixels from 0 to 1 to black.
+            raise TypeError(f"Images must be uint8, not {images.dtype}.")
+        return dict(zip(self._outputs, self._call(images), strict=True))
+
+
+@contextmanager
+def _literal(folder: Path) -> Iterator[str]:
+    """TensorFlow reads a checkpoint's path as a pattern, so `models [old]` needs another name."""
+    if not glob.has_magic(str(folder)):
+        yield str(folder)
+        return
+    with TemporaryDirectory() as scratch:
+        link = Path(scratch, "model")
+        link.symlink_to(folder.resolve())
+        yield str(link)

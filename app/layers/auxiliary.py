@@ -1,0 +1,33 @@
+"""How a model declares outputs and losses beside its classes."""
+
+import keras
+
+from app.layers.convolution import Tensor
+
+
+class Auxiliary(keras.layers.Layer):
+    """A layer that learns from a field of the batch, and whose outputs an export also gives."""
+
+    target: str
+    """The field that holds the truth."""
+
+    @staticmethod
+    def error(outputs: Tensor, truth: Tensor) -> Tensor:
+        """One loss for each image."""
+        raise NotImplementedError
+
+    def named(self, outputs: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+
+def auxiliaries(model: keras.Model) -> list[Auxiliary]:
+    """The model's own. One inside a backbone speaks of other images."""
+    return [layer for layer in model.layers if isinstance(layer, Auxiliary)]
+
+
+def named_outputs(model: keras.Model) -> keras.Model:
+    """The model with its outputs by name: `probabilities`, and any that its layers declare."""
+    outputs = {"probabilities": model.outputs[0]}
+    for layer in auxiliaries(model):
+        outputs |= layer.named(layer.output)
+    return keras.Model(model.inputs[0], outputs)

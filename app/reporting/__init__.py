@@ -1,0 +1,1 @@
+"""The tables, plots and pages that evaluation, analysis and tuning share."""

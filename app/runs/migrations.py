@@ -1,0 +1,42 @@
+"""Bringing the settings that an earlier release stored up to today's format.
+
+A stored file spells out every setting, so no default decides how it is read. When a setting is
+added, raise the version and give earlier files the value that they ran with.
+"""
+
+from typing import Any
+
+Stored = dict[str, Any]
+
+
+def _from_1(stored: Stored) -> None:
+    """Releases 0.1 to 0.4 added settings under one version, and a search nested its plan."""
+    if "plan" in stored:
+        stored |= stored.pop("plan") | {"search": stored.pop("settings")}
+    recipe = stored["recipe"]
+    network = recipe["network"]
+    _fill(recipe, incremental=None)
+    _fill(recipe["schedule"], linear_decay=None, momentum_rise=None, convolution_rate=1.0)
+    _fill(recipe["augmentation"], off_centre=0.0, unzoomed=0.0)
+    _fill(recipe["hints"], smallest_batch=1)
+    match network["architecture"]:
+        case "lenet5" | "sfcnn":
+            _fill(network, pytorch_defaults=False)
+        case "sicnn":
+            _fill(network, tied=True, raw_pixels=False)
+        case "robust":
+            _fill(network, scout_images=None)
+
+
+_STEPS = {1: _from_1}
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def migrate(stored: Stored) -> None:
+    for version in range(stored["format_version"], FORMAT_VERSION):
+        _STEPS[version](stored)
+    stored["format_version"] = FORMAT_VERSION
+
+
+def _fill(settings: Stored, **values: object) -> None:
+    settings.update(values | settings)

@@ -1,0 +1,96 @@
+"""What a training is asked to do, and whether a run was asked the same."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tyro
+
+from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
+from app.recipes.networks import settings_of
+from app.recipes.rules import flag, spaced
+from app.recipes.settings import Precision
+from pipelines.errors import UserError
+from pipelines.protocols import DEFAULT_PROTOCOL, ProtocolName
+from pipelines.settings import DataSettings
+
+_LARGEST_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """Where a run's model goes once it is trained."""
+
+    export: bool = True
+    """Write a SavedModel when training ends."""
+    name: str | None = None
+    """Export as the next version of this model. The default is a new model named as the run."""
+    export_to: Path = Path("saved_models")
+    """Folder of exported models."""
+
+    def absolute(self) -> Self:
+        """The same target, for a resume from another working directory."""
+        return dataclasses.replace(self, export_to=self.export_to.absolute())
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The settings of one run."""
+
+    data: DataSettings = field(default_factory=DataSettings)
+    recipe: Annotated[Recipe, tyro.conf.arg(name="")] = PRESETS[DEFAULT_RECIPE]
+    export: ExportSettings = field(default_factory=ExportSettings)
+    protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = (
+        DEFAULT_PROTOCOL,
+    )
+    """Sets of scaled test images to measure on."""
+    seed: int = 0
+    """Seed for the first weights, the order of the images and their augmentation."""
+    precision: Literal["auto"] | Precision = "auto"
+    """Of the training steps. The saved model and its evaluation are always float32."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed <= _LARGEST_SEED:
+            raise UserError(f"--seed must lie between 0 and {_LARGEST_SEED}, not {self.seed}.")
+        if not self.protocols:
+            raise UserError(f"--protocol needs at least one name, such as {DEFAULT_PROTOCOL}.")
+        self.recipe.check_image_size(self.data.image_size)
+
+    @classmethod
+    def of(cls, record: "Plan") -> Self:
+        """The plan alone, without what a run or a search stores beside it."""
+        return cls(**{each.name: getattr(record, each.name) for each in dataclasses.fields(cls)})
+
+    def deciding_flags(self) -> dict[str, Any]:
+        """The settings on which the results depend, by the names of their flags."""
+        recipe = self.recipe
+        flags: dict[str, Any] = {"recipe": recipe.name, "protocol": self.protocols}
+        flags |= {"seed": self.seed, "precision": self.precision}
+        flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
+        for group in (self.data, recipe.schedule, recipe.augmentation, recipe.incremental):
+            flags |= dataclasses.asdict(group) if group else {}
+        del flags["data"]
+        return flags
+
+    def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
+        """The flags that differ from those stored. Data and export may have moved."""
+        asked = self.deciding_flags()
+        if self.precision == "auto":
+            del asked["precision"]
+        if self.recipe.name != stored.recipe.name:
+            asked = {"recipe": self.recipe.name}
+        return differences(asked, stored.deciding_flags(), holder)
+
+
+def differences(asked: dict[str, Any], stored: dict[str, Any], holder: str) -> list[str]:
+    """A clause for each flag that `holder`, a run or a search, has another value for."""
+    return [
+        f"{flag(name)} is {_shown(value)}, but the {holder} has {_shown(stored.get(name))}"
+        for name, value in asked.items()
+        if value != stored.get(name)
+    ]
+
+
+def _shown(value: object) -> str:
+    return "unset" if value in (None, ()) else spaced(value)

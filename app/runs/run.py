@@ -1,0 +1,129 @@
+"""The run folder: its manifest and its other files."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from app import __version__
+from app.runs.folder import LOCK, Folder, Record
+from pipelines.atomic import write_text
+from pipelines.errors import UserError
+from pipelines.settings import Shape
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _library_versions() -> dict[str, str]:
+    import tensorflow  # its distribution's name differs between platforms
+
+    others = {name: version(name) for name in ("keras", "numpy")}
+    return {"scaleproof": __version__, "tensorflow": tensorflow.__version__} | others
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest(Record):
+    """`recipe.json`: all that is needed to repeat, resume or score a run."""
+
+    class_names: tuple[str, ...]
+    input_shape: Shape
+    published: bool
+    """The data is a published set, which keeps its own splits."""
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Ties an export to its run, whatever either is later called."""
+    versions: dict[str, str] = field(default_factory=_library_versions)
+
+
+def is_run(folder: Path) -> bool:
+    return Run(folder).exists()
+
+
+class Run(Folder[Manifest]):
+    noun, command = "run", "train"
+    manifest_file, manifest_type = "recipe.json", Manifest
+    written_first = ("seen.txt",)
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.model_path = self.folder / "model.keras"
+        self.history_path = self.folder / "history.csv"
+        self.scales_path = self.folder / "scales.csv"
+        self.checkpoint_folder = self.folder / "checkpoint"
+        self._seen_path = self.folder / "seen.txt"
+        self._export_record = self.folder / "export.json"
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        run = cls(folder)
+        if not run.exists():
+            cause = "it has no recipe.json" if run.folder.exists() else "it does not exist"
+            raise UserError(f"{folder} is not a run: {cause}. Give a folder that `train` wrote.")
+        return run
+
+    def begin(self, manifest: Manifest, seen_digests: Iterable[str]) -> None:
+        """Make the folder a run. The manifest comes last, so a run always knows its images."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_text(self._seen_path, "".join(f"{digest}\n" for digest in sorted(seen_digests)))
+        self.write_manifest(manifest)
+
+    def abandon(self) -> None:
+        """Undo `begin`. The folder goes too, unless something else has been put in it."""
+        for path in (self.manifest_path, self._seen_path, self.folder / LOCK):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def finish(self) -> None:
+        """Drop the checkpoint. A kill that left its folder empty would restart the training."""
+        shutil.rmtree(self.checkpoint_folder.rename(self.folder / ".partial-checkpoint"))
+
+    def is_finished(self) -> bool:
+        return self.scales_path.is_file() and not self.checkpoint_folder.exists()
+
+    def trained_model_path(self) -> Path:
+        """`model_path`, for those who need the model to be there."""
+        if not self.model_path.is_file():
+            raise UserError(
+                f"The run {self.folder} has no model yet. "
+                f"Finish it with `scaleproof train --out {self.folder} --resume`."
+            )
+        return self.model_path
+
+    def history(self) -> "pd.DataFrame":
+        """Empty if the file is not there, as in an export's copy of the run."""
+        return _table(self.history_path, ("epoch", "loss", "accuracy", "seconds"))
+
+    def scales(self) -> "pd.DataFrame":
+        return _table(self.scales_path, ("protocol", "scale", "accuracy"))
+
+    def seen_digests(self) -> set[str]:
+        """Content hashes of the images that the run trained and validated on."""
+        return set(self._seen_path.read_text(encoding="utf-8").split())
+
+    def record_export(self, version_folder: Path) -> None:
+        target = version_folder.resolve()
+        record = {"path": str(target), "relative": os.path.relpath(target, self.folder.resolve())}
+        write_text(self._export_record, json.dumps(record, indent=2) + "\n")
+
+    def export_path(self) -> Path | None:
+        """The latest export, if it is where it was put or has moved along with the run."""
+        if not self._export_record.is_file():
+            return None
+        record = json.loads(self._export_record.read_text(encoding="utf-8"))
+        places = (Path(record["path"]), (self.folder / record["relative"]).resolve())
+        return next((place for place in places if place.is_dir()), None)
+
+
+def _table(path: Path, columns: tuple[str, ...]) -> "pd.DataFrame":
+    import pandas as pd  # too slow for `--help`
+
+    if not path.is_file():
+        return pd.DataFrame(columns=columns)
+    return pd.read_csv(path, dtype={"scale": str})

@@ -1,0 +1,169 @@
+"""From an HTTP request to images at a model's input size, in bounded memory.
+
+Open requests hold only their bodies and their fitted images, and both are counted. Full-size
+pixels exist only inside a worker thread, and large ones only inside a single thread, so that they
+neither add up nor hold back ordinary requests.
+"""
+
+import asyncio
+import os
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
+
+import numpy as np
+from starlette.requests import ClientDisconnect, Request
+
+from app.inference.predictor import Predictor
+from app.serving import limits, metrics, payloads
+from app.serving.limits import MEGABYTE, Allowance, RequestError
+from app.serving.payloads import Instance, Payload
+from pipelines.images import ImageTooLargeError, UnreadableImageError, decode, pixel_count
+
+Result = TypeVar("Result")
+
+_INLINE_BYTES = 64 * 1024  # Reading less than this costs less than a trip to a thread.
+_HEAVY_BYTES = 8 * MEGABYTE
+_HEAVY_PIXELS = 25_000_000
+
+
+class Admission:
+    def __init__(self, queue_size: int) -> None:
+        self._bytes = Allowance(limits.QUEUED_BYTES)
+        self._images = Allowance(queue_size)
+        self._light = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "decode")
+        self._heavy = ThreadPoolExecutor(1, "decode-large")
+        metrics.QUEUED_BYTES.set_function(lambda: self._bytes.used)
+        metrics.QUEUED_IMAGES.set_function(lambda: self._images.used)
+
+    @asynccontextmanager
+    async def admit(self, request: Request, copies: int = 1) -> AsyncIterator[Payload]:
+        """Read the request, and hold room for `copies` of each image until the block ends."""
+        body = await self._body(request)
+        size, count = len(body), 0
+        try:
+            content_type = request.headers.get("content-type", "")
+            if size <= _INLINE_BYTES:
+                payload = payloads.parse(body, content_type)
+            else:
+                payload = await self._work(size > _HEAVY_BYTES, payloads.parse, body, content_type)
+            del body
+            self._images.take(copies * len(payload.instances))
+            count = copies * len(payload.instances)
+            yield payload
+        finally:
+            self._bytes.give_back(size)
+            self._images.give_back(count)
+
+    async def fitted(self, instances: list[Instance], predictor: Predictor) -> np.ndarray:
+        """The instances as one batch."""
+        if all(getattr(instance, "shape", None) == predictor.input_shape for instance in instances):
+            return np.array(instances)
+        return await self.convert(instances, predictor.input_shape[-1], predictor.fitted)
+
+    async def convert(
+        self, instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Decode the instances one by one, and stack what `shrink` makes of each."""
+
+        def if_light() -> np.ndarray | None:
+            heavy = _checked_pixel_count(instances, channels) > _HEAVY_PIXELS
+            return None if heavy else _shrunk(instances, channels, shrink)
+
+        if (images := await self._work(False, if_light)) is not None:
+            return images
+        return await self._work(True, _shrunk, instances, channels, shrink)
+
+    async def _work(self, heavy: bool, function: Callable[..., Result], *args: object) -> Result:
+        threads = self._heavy if heavy else self._light
+        return await asyncio.get_running_loop().run_in_executor(threads, function, *args)
+
+    async def _body(self, request: Request) -> bytes:
+        """The whole body, counted against the queue as it arrives."""
+        _check_body_size(int(request.headers.get("content-length", 0)))
+        zipped = "gzip" in request.headers.get("content-encoding", "")
+        unzip = zlib.decompressobj(wbits=31) if zipped else None
+        body = bytearray()
+        received = 0
+        try:
+            with _transfer_errors():
+                async with asyncio.timeout(limits.BODY_SECONDS):
+                    async for chunk in request.stream():
+                        received += len(chunk)
+                        if unzip:
+                            chunk = unzip.decompress(chunk, limits.BODY_BYTES + 1 - len(body))
+                        _check_body_size(max(received, len(body) + len(chunk)))
+                        self._bytes.take(len(chunk))
+                        body += chunk
+        except BaseException:
+            self._bytes.give_back(len(body))
+            raise
+        return bytes(body)
+
+
+def _check_body_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        raise RequestError(
+            f"The body is larger than {limits.BODY_BYTES // MEGABYTE} MB. "
+            "Send fewer or smaller images, as files rather than pixels.",
+            413,
+        )
+
+
+@contextmanager
+def _transfer_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise RequestError(f"The body took more than {limits.BODY_SECONDS} s.", 408) from None
+    except ClientDisconnect:
+        raise RequestError("The connection closed before the body ended.") from None
+    except zlib.error as error:
+        raise RequestError(f"The body is not valid gzip: {error}") from None
+
+
+@contextmanager
+def _blaming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableImageError as error:
+        status = 413 if isinstance(error, ImageTooLargeError) else 400
+        raise RequestError(f"Image {index} cannot be read: {error}.", status) from None
+
+
+def _checked_pixel_count(instances: list[Instance], channels: int) -> int:
+    """Refuse what the headers give away, before anything is decoded."""
+    total = 0
+    for index, instance in enumerate(instances):
+        if isinstance(instance, bytes):
+            with _blaming(index):
+                total += pixel_count(instance)
+        elif instance.shape[-1] == channels:
+            total += instance.size // channels
+        else:
+            raise RequestError(
+                f"Image {index} has the shape {list(instance.shape)}, and the model takes "
+                f"[height, width, {channels}]. Image files are converted; pixels are not."
+            )
+    if total > limits.PIXELS_PER_REQUEST:
+        raise RequestError(
+            f"A request may hold {limits.PIXELS_PER_REQUEST // 10**6:,} megapixels in all. "
+            "Send these images in several.",
+            413,
+        )
+    return total
+
+
+def _shrunk(
+    instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    def one(index: int, instance: Instance) -> np.ndarray:
+        with _blaming(index):
+            pixels = decode(instance, channels) if isinstance(instance, bytes) else instance
+            if max(pixels.shape) > limits.IMAGE_SIDE:
+                raise ImageTooLargeError(f"a side is longer than {limits.IMAGE_SIDE:,} pixels")
+        return shrink(pixels)
+
+    return np.array([one(index, instance) for index, instance in enumerate(instances)])

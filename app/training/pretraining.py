@@ -1,0 +1,67 @@
+"""Pretraining the scout, on data too small to teach it within the epochs.
+
+A classifier on a backbone is tuned in a few hundred steps. In so few, a scout learns to see a plain
+frame and nothing else. It reads only thumbnails, so it can take thousands of steps alone at little
+cost.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from app.layers.scout import Scout, thumbnail_size
+from app.recipes import Schedule
+from app.training.optimizers import Muon
+from app.training.schedules import learning_rates
+from app.training.variables import copy_values, values_of
+from pipelines.augment import augment
+from pipelines.batches import ordered_batches
+from pipelines.prepared import PreparedData
+from pipelines.progress import track
+from pipelines.settings import Augmentation
+
+# The same for every run, since a run's own schedule suits its classifier.
+_SCHEDULE = Schedule(epochs=1, batch_size=64, learning_rate=0.015, weight_decay=0.06)
+# The records are in random order, so their first batches are a fair sample.
+_BATCHES_READ = 128
+
+
+def pretrained_scout(
+    scout: Scout, data: PreparedData, augmentation: Augmentation, images: int, seed: int
+) -> list[np.ndarray]:
+    """The values of the scout's variables after it has trained alone on so many images."""
+    size = thumbnail_size(data.shape)
+    thumbnails = _thumbnails(data, size, augmentation.headroom)
+    # Float16 would need its loss scaled.
+    policy = "mixed_bfloat16" if scout.compute_dtype == "bfloat16" else "float32"
+    copy = Scout(scout.widths, dtype=policy)
+    copy.build((None, *size, data.shape[2]))
+    copy_values(scout.variables, copy.variables)
+    weights = copy.trainable_variables
+    optimizer = Muon(weights, _SCHEDULE)
+
+    @tf.function(autograph=False)
+    def step(rows: tf.Tensor, seeds: tf.Tensor, rate: tf.Tensor) -> None:
+        moved, truth = augment(tf.gather(thumbnails, rows), size, augmentation, seeds)
+        with tf.GradientTape() as tape:
+            error = tf.reduce_mean(Scout.error(copy(moved, training=True), truth))
+        gradients = tape.gradient(error, [weight.value for weight in weights])
+        optimizer.apply(gradients, [rate] * len(weights))
+
+    random, batch_size = np.random.default_rng(seed), _SCHEDULE.batch_size
+    rates = learning_rates(_SCHEDULE, 0, math.ceil(images / batch_size))
+    with track("Training the scout", len(rates) * batch_size) as advance:
+        for rate in rates:
+            rows = random.integers(len(thumbnails), size=batch_size)
+            step(*map(tf.constant, (rows, random.integers(2**31, size=2, dtype=np.int32), rate)))
+            advance(batch_size)
+    return values_of(copy.variables)
+
+
+def _thumbnails(data: PreparedData, size: tuple[int, int], zoom: float) -> tf.Tensor:
+    """With detail for the largest zoom, so that none is blurred unless the real one would be."""
+    stored = np.minimum(np.ceil(np.multiply(size, zoom)), data.train.image_shape[:2]).astype(int)
+    batches = ordered_batches(data.train, _SCHEDULE.batch_size).take(_BATCHES_READ)
+    shrunk = (tf.round(tf.image.resize(batch["image"], stored, "area")) for batch in batches)
+    return tf.concat([tf.cast(each, tf.uint8) for each in shrunk], axis=0)

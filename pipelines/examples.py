@@ -1,0 +1,76 @@
+"""The one example type. Its fields keep their names from the source to the training step."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+from pipelines.cache import cache_key
+
+Batch = dict[str, Any]
+"""`image` and the recorded fields of several examples, as tensors or arrays."""
+
+
+class Recorded(NamedTuple):
+    """Marks a field that the records hold beside the pixels, and that reaches every batch."""
+
+    dtype: str
+    shape: tuple[int, ...] = ()
+
+
+class Example(NamedTuple):
+    """A labelled image, whose pixels its source loads on demand.
+
+    A new field is declared here alone. Give it the default `None`: data that lacks it then has no
+    such column, and keeps its fingerprint and its records.
+    """
+
+    source: Annotated[str, Recorded("string")]
+    """The file's name or the array's row."""
+    label: Annotated[str | int, Recorded("int64")]
+    """As the data gives it, until the source has numbered its classes."""
+    split: str = ""
+    group: str = ""
+    digest: Annotated[str, Recorded("string")] = ""
+    height: int = 0
+    width: int = 0
+    channels: int = 0
+
+
+RECORDED: dict[str, Recorded] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Example, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
+
+
+class Content(NamedTuple):
+    """The fields that come from an image's pixels."""
+
+    digest: str
+    height: int
+    width: int
+    channels: int
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Content":
+        """Hashes pixels, not files, so that a renamed or retagged copy is still recognised.
+
+        Runs store these digests: they must stay the same in every release.
+        """
+        digest = hashlib.sha256("{}x{}x{}".format(*pixels.shape).encode())
+        digest.update(np.ascontiguousarray(pixels).data)
+        return cls(digest.hexdigest()[:32], *pixels.shape)
+
+
+def as_table(examples: Iterable[Example]) -> pd.DataFrame:
+    """A row for each example, and a column for each field that any of them has."""
+    return pd.DataFrame(examples).dropna(axis="columns", how="all")
+
+
+def fingerprints(examples: pd.DataFrame) -> list[str]:
+    """A hash of each column. The digest already covers the image's size."""
+    names = [name for name in examples if name not in Content._fields[1:]]
+    return [cache_key(examples[name].tolist()) for name in names]

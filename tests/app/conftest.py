@@ -1,0 +1,92 @@
+"""Small runs made without training."""
+
+import io
+import time
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+from app.exporting.exporter import export_run
+from app.recipes import PRESETS
+from app.runs import Manifest, Run
+from pipelines.settings import DataSettings
+
+CLASSES = ("=1+1", "<b>bold</b>", "röd, 花", "007")
+
+
+@pytest.fixture(scope="session")
+def make_run():
+    """Write a run whose model, random and small, answers differently for different images."""
+
+    def make(folder, *, classes=CLASSES, shape=(12, 16, 3), fit="crop", seed=0, model=None):
+        keras.utils.set_random_seed(seed)
+        model = model or keras.Sequential(
+            [
+                keras.Input(shape),
+                keras.layers.Rescaling(1 / 64, -2),
+                keras.layers.Conv2D(4, 3, activation="relu"),
+                keras.layers.BatchNormalization(moving_mean_initializer="random_normal"),
+                keras.layers.Flatten(),
+                keras.layers.Dropout(0.5),
+                keras.layers.Dense(len(classes), activation="softmax"),
+            ]
+        )
+        manifest = Manifest(
+            recipe=PRESETS["lenet5"],
+            data=DataSettings(fit=fit),
+            fingerprint="none",
+            class_names=tuple(classes),
+            input_shape=model.input_shape[1:],
+            protocols=("seven-scales",),
+            seed=seed,
+            published=False,
+        )
+        run = Run(folder)
+        run.begin(manifest, {"aa", "bb"})
+        model.save(run.model_path)
+        return run
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def colours(make_run, tmp_path_factory):
+    """An exported run: 12x16 colour input, and class names that try to be more than text."""
+    folder = tmp_path_factory.mktemp("colours")
+    run = make_run(folder / "colours")
+    export_run(run, export_to=folder / "saved_models")
+    return run
+
+
+@pytest.fixture(scope="session")
+def picture():
+    """Smooth random pixels, which keep their character when resized."""
+
+    def draw(seed, height=12, width=16):
+        coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), dtype=np.uint8)
+        return np.asarray(Image.fromarray(coarse).resize((width, height)))
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def png():
+    def encode(pixels):
+        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    return encode
+
+
+@pytest.fixture(scope="session")
+def eventually():
+    def wait_for(condition):
+        deadline = time.monotonic() + 120
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "the condition never came true"
+            time.sleep(0.05)
+        return result
+
+    return wait_for
