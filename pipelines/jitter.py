@@ -86,12 +86,19 @@ def jitter(
 
 
 def _backdrops(pixels: Tensor, size: tuple[int, int], roll: Tensor) -> Tensor:
-    """Each image's neighbour, rolled so far that its own subject is cut apart."""
+    """Each image's neighbour at `size`, rolled so far that its own subject is cut apart."""
     backdrops = ops.roll(pixels, 1, axis=0)
+    if tuple(pixels.shape[1:3]) != tuple(size):
+        one, zero = ops.ones((1,)), ops.zeros((1,))
+        rows, columns = (
+            _axis_weights(stored, length, one, zero, zero, zero > 0)[0]
+            for stored, length in zip(pixels.shape[1:3], size, strict=True)
+        )
+        planes = _resampled(ops.transpose(backdrops, (0, 3, 1, 2)), rows, columns)
+        backdrops = ops.transpose(planes, (0, 2, 3, 1))
     for axis, length in enumerate(size):
-        stored = pixels.shape[1 + axis]
-        places = ops.arange(length) - ops.cast(roll[axis] * stored, "int32")
-        backdrops = ops.take(backdrops, ops.mod(places, stored), axis=1 + axis)
+        places = ops.arange(length) - ops.cast(roll[axis] * length, "int32")
+        backdrops = ops.take(backdrops, ops.mod(places, length), axis=1 + axis)
     return backdrops
 
 

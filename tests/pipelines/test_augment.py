@@ -151,3 +151,11 @@ def test_a_share_of_the_images_keeps_its_size():
     images = noise(400, 8, 8, 1)
     result = augmented(images, (8, 8), Augmentation(zoom=(0.5, 0.7), off_centre=1, unzoomed=0.25))
     assert 70 < (np.abs(result - images).max((1, 2, 3)) < 0.01).sum() < 130
+
+
+def test_clutter_shows_the_whole_of_an_image_that_is_stored_larger():
+    images = noise(2, 24, 36, 1)
+    result = augmented(images, (16, 24), Augmentation(zoom=(0.25, 0.25), fills=("clutter",)))
+    whole = resized_by_pillow(images[0], 16, 24)
+    rolls = (np.roll(whole, shift, (0, 1)) for shift in np.ndindex(16, 24))
+    assert min(np.abs(rolled[:6] - result[1, :6]).max() for rolled in rolls) < 0.01
