@@ -5,7 +5,7 @@ step. Here a weight takes one fused update, and its decay. Under `tf.distribute`
 applies the same summed gradients to its own copy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import keras
 import tensorflow as tf
@@ -63,11 +63,17 @@ class Muon:
 
     TYPICAL_ADAM_STEP = 0.2
 
-    def __init__(self, weights: Sequence[keras.Variable], schedule: Schedule) -> None:
+    def __init__(
+        self,
+        weights: Sequence[keras.Variable],
+        schedule: Schedule,
+        groups: Mapping[int, tuple[int, int]] | None = None,
+    ) -> None:
+        """`groups` is from `filter_groups`: filters with no input in common are never mixed."""
         self._weights = weights
         self._momentum = schedule.momentum
         self._decay = schedule.weight_decay
-        # Orthogonalising a depthwise kernel would mix filters that have no input in common.
+        self._groups = groups or {}
         self._totals = {
             index: _state(tf.zeros(weight.shape))
             for index, weight in enumerate(weights)
@@ -82,20 +88,35 @@ class Muon:
         for index, total in self._totals.items():
             weight, gradient, rate = self._weights[index].value, gradients[index], rates[index]
             ahead = gradient + self._momentum * total.assign(gradient + self._momentum * total)
-            matrix = tf.reshape(ahead, (-1, weight.shape[-1]))
-            size = rate * self.TYPICAL_ADAM_STEP * max(matrix.shape) ** 0.5
-            step = tf.reshape(orthogonalised(matrix), weight.shape) * size
+            if groups := self._groups.get(id(self._weights[index])):
+                matrix = tf.transpose(tf.reshape(ahead, (-1, *groups)), (1, 0, 2))
+                direction = tf.transpose(orthogonalised(matrix), (1, 0, 2))
+            else:
+                direction = orthogonalised(matrix := tf.reshape(ahead, (-1, weight.shape[-1])))
+            size = rate * self.TYPICAL_ADAM_STEP * max(matrix.shape[-2:]) ** 0.5
+            step = tf.reshape(direction, weight.shape) * size
             weight.assign(weight * (1 - rate * self._decay) - step)
+
+
+def filter_groups(model: keras.Model) -> dict[int, tuple[int, int]]:
+    """By the id of each grouped or depthwise kernel: its groups, and the filters in one."""
+    groups = {}
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.DepthwiseConv2D | keras.layers.SeparableConv2D):
+            groups[id(layer.weights[0])] = tuple(layer.weights[0].shape[2:])
+        elif isinstance(layer, keras.layers.Conv2D) and layer.groups > 1:
+            groups[id(layer.weights[0])] = (layer.groups, layer.filters // layer.groups)
+    return groups
 
 
 def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
     """Bring the singular values near 1, with three of Jordan's Newton-Schulz steps."""
-    if matrix.shape[0] < matrix.shape[1]:
-        return tf.transpose(orthogonalised(tf.transpose(matrix)))
-    matrix /= tf.norm(matrix) + 1e-12
+    if matrix.shape[-2] < matrix.shape[-1]:
+        return tf.linalg.matrix_transpose(orthogonalised(tf.linalg.matrix_transpose(matrix)))
+    matrix /= tf.norm(matrix, axis=(-2, -1), keepdims=True) + 1e-12
     for _ in range(3):
         gram = tf.matmul(matrix, matrix, transpose_a=True)
-        matrix @= 3.4445 * tf.eye(gram.shape[0]) - 4.7750 * gram + 2.0315 * gram @ gram
+        matrix @= 3.4445 * tf.eye(gram.shape[-1]) - 4.7750 * gram + 2.0315 * gram @ gram
     return matrix
 
 
@@ -119,7 +140,10 @@ class Sgd:
             )
 
 
-OPTIMIZERS: dict[str, type[AdamW | Muon | Sgd]] = {"adamw": AdamW, "muon": Muon, "sgd": Sgd}
+def optimizer_for(model: keras.Model, schedule: Schedule) -> AdamW | Muon | Sgd:
+    if schedule.optimizer == "muon":
+        return Muon(model.trainable_variables, schedule, filter_groups(model))
+    return (AdamW if schedule.optimizer == "adamw" else Sgd)(model.trainable_variables, schedule)
 
 
 class LossScale:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from app.layers.auxiliary import auxiliaries
 from app.layers.base_conv import BaseConv
 from app.recipes import Schedule
-from app.training.optimizers import OPTIMIZERS, Gradients, LossScale, Sgd
+from app.training.optimizers import Gradients, LossScale, Sgd, optimizer_for
 from pipelines.examples import Batch
 
 
@@ -63,7 +63,7 @@ class TrainingStep:
         }
         self._schedule = schedule
         self._class_weights = class_weights
-        self._optimizer = OPTIMIZERS[schedule.optimizer](self._weights, schedule)
+        self._optimizer = optimizer_for(self._network, schedule)
         in_float16 = model.get_layer("logits").compute_dtype == "float16"
         self._loss_scale = LossScale() if in_float16 else None
         self._xla = xla
