@@ -159,7 +159,8 @@ def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
             "be tested here. Point --data at an unchanged copy of its data."
         )
     model = load_trained(earlier.trained_model_path())
-    history = earlier.history().to_dict("records")
+    if len(history := earlier.history().to_dict("records")) != manifest.recipe.schedule.epochs:
+        raise UserError(f"{earlier.history_path} is missing or cut short. Restore it to go on.")
     return Checkpoint(values_of(model.variables), history, stopped=False)
 
 

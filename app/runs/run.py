@@ -1,6 +1,7 @@
 """The run folder: its manifest and its other files."""
 
 import json
+import logging
 import os
 import shutil
 import uuid
@@ -16,9 +17,12 @@ from app.runs.folder import LOCK, Folder, Record
 from pipelines.atomic import write_text
 from pipelines.errors import UserError
 from pipelines.settings import Shape
+from pipelines.wording import first_line
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_log = logging.getLogger(__name__)
 
 
 def _library_versions() -> dict[str, str]:
@@ -85,7 +89,7 @@ class Run(Folder[Manifest]):
         shutil.rmtree(self.checkpoint_folder.rename(self.folder / ".partial-checkpoint"))
 
     def is_finished(self) -> bool:
-        return self.scales_path.is_file() and not self.checkpoint_folder.exists()
+        return self.model_path.is_file() and not self.checkpoint_folder.exists()
 
     def trained_model_path(self) -> Path:
         """`model_path`, for those who need the model to be there."""
@@ -98,10 +102,11 @@ class Run(Folder[Manifest]):
 
     def history(self) -> "pd.DataFrame":
         """Empty if the file is not there, as in an export's copy of the run."""
-        return _table(self.history_path, ("epoch", "loss", "accuracy", "seconds"))
+        return _table(self.history_path, "", "epoch loss accuracy val_loss val_accuracy seconds")
 
     def scales(self) -> "pd.DataFrame":
-        return _table(self.scales_path, ("protocol", "scale", "accuracy"))
+        rates = "accuracy accuracy_low accuracy_high precision recall"
+        return _table(self.scales_path, "protocol scale", f"images {rates}")
 
     def seen_digests(self) -> set[str]:
         """Content hashes of the images that the run trained and validated on."""
@@ -116,14 +121,31 @@ class Run(Folder[Manifest]):
         """The latest export, if it is where it was put or has moved along with the run."""
         if not self._export_record.is_file():
             return None
-        record = json.loads(self._export_record.read_text(encoding="utf-8"))
-        places = (Path(record["path"]), (self.folder / record["relative"]).resolve())
+        try:
+            record = json.loads(self._export_record.read_bytes())
+            places = (Path(record["path"]), (self.folder / record["relative"]).resolve())
+        except (ValueError, KeyError, TypeError):
+            _log.warning(
+                "%s is damaged, so it cannot say where the export is.", self._export_record
+            )
+            return None
         return next((place for place in places if place.is_dir()), None)
 
 
-def _table(path: Path, columns: tuple[str, ...]) -> "pd.DataFrame":
+def _table(path: Path, texts: str, numbers: str) -> "pd.DataFrame":
+    """A CSV file that must have these columns, and a value in each of their cells."""
     import pandas as pd  # too slow for `--help`
 
+    needed = [*texts.split(), *numbers.split()]
     if not path.is_file():
-        return pd.DataFrame(columns=columns)
-    return pd.read_csv(path, dtype={"scale": str})
+        return pd.DataFrame(columns=needed)
+    try:
+        table = pd.read_csv(path, dtype=dict.fromkeys(texts.split(), str))
+        if table[needed].isna().any(axis=None) or table.empty:
+            raise ValueError("it is cut short")
+        return table.assign(**table[numbers.split()].apply(pd.to_numeric))
+    except (ValueError, KeyError) as error:
+        raise UserError(
+            f"{path} is damaged. Restore it, or delete it to go on without it. "
+            f"Cause: {first_line(error)}"
+        ) from error

@@ -16,7 +16,7 @@ def begun(folder, recipe="sfcnn", seed=0, finished=False):
     manifest = Manifest(recipe=PRESETS[recipe], seed=seed, published=False, versions={}, **facts)
     run.begin(manifest, ["b", "a"])
     if finished:
-        run.scales_path.touch()
+        run.model_path.touch()
     return run
 
 
