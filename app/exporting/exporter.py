@@ -1,6 +1,7 @@
 """From a finished run to a published version."""
 
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from app.runs import ExportSettings, Manifest, Run
 from pipelines.errors import UserError
 from pipelines.geometry import fit_images
 from pipelines.settings import Shape
+from pipelines.wording import first_line
 
 TOLERANCE = 1e-4
 """The most that an export's probability or scale may differ from the Keras model's."""
@@ -62,6 +64,9 @@ def export_run(
             version = publish(folder, export_to / (name or unused_name(export_to, run.name)))
     except OSError as error:
         raise UserError(f"Cannot export to {export_to}: {error}.") from error
+    except tf.errors.OpError as error:  # which is how TensorFlow's writers report a full disk
+        cause = re.sub(r"\{\{.*?\}\} ", "", first_line(error))
+        raise UserError(f"Cannot export to {export_to}. Check its free space: {cause}") from error
     try:
         run.record_export(version)
     except OSError as error:  # The version is live by now, so this is no failure to export.

@@ -210,3 +210,16 @@ def test_a_newer_format_and_a_replaced_export_are_refused(run, root, colours):
     card.write_text('{"format_version": 2}')
     with pytest.raises(UserError, match="Upgrade"):
         Predictor.open(version)
+
+
+@pytest.mark.parametrize("room", [10, 2000])
+def test_a_full_disk_is_named_and_leaves_no_version(run, root, room):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        with pytest.raises(UserError, match=r"Cannot export to .*File too large"):
+            export_run(run, export_to=root)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [path.name for path in root.iterdir()] == [".lock"]
