@@ -27,6 +27,7 @@ from app.training.variables import values_of
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
+from pipelines.records import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
 
@@ -45,6 +46,7 @@ def prepare_data(recipe: Recipe, settings: DataSettings) -> PreparedData:
     return _records(source, recipe, settings, _input_shape(source, recipe, settings))
 
 
+@reading_records()
 def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outcome | None:
     """Take a run from wherever it stands to its export. Only a cluster's chief gets the outcome.
 

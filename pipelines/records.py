@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from math import ceil, prod
 from pathlib import Path
@@ -73,6 +73,20 @@ class RecordSet:
         for number, batch in enumerate(needed):
             found |= {at: batch.numpy()[at % size] for at in positions if at // size == number}
         return self.parse(tf.constant([found[at] for at in positions]))["image"].numpy()
+
+
+@contextmanager
+def reading_records() -> Iterator[None]:
+    """Explain records that were deleted or overwritten after they had been checked."""
+    try:
+        yield
+    except (tf.errors.NotFoundError, tf.errors.DataLossError) as error:
+        if isinstance(error, tf.errors.NotFoundError) and ".tfrecord" not in error.message:
+            raise
+        raise OSError(
+            "Records were deleted from the cache, or damaged, while they were in use. Repeat the "
+            "command to rebuild them, with --resume if it trains."
+        ) from error
 
 
 def recorded_fields(examples: pd.DataFrame) -> tuple[str, ...]:

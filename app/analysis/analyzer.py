@@ -8,11 +8,13 @@ from app.analysis.context import Context, Finding
 from app.analysis.settings import AnalysisSettings
 from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
 from app.reporting.page import write_page
+from pipelines.records import reading_records
 from pipelines.settings import Shape
 
 Study = Callable[[Context], Finding]
 
 
+@reading_records()
 def analyze(settings: AnalysisSettings) -> tuple[Path, list[Finding]]:
     """Write `RUN/analysis/`. Returns its page too."""
     context = Context(settings)

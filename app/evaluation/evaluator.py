@@ -26,6 +26,7 @@ from app.runs import Manifest, Run, new_folder
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.protocols import DEFAULT_PROTOCOL
+from pipelines.records import reading_records
 from pipelines.settings import DataSettings
 from pipelines.sources import Source, open_source
 from pipelines.wording import some
@@ -44,6 +45,7 @@ def score_run(
     return results
 
 
+@reading_records()
 def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     """Score the models and write the tables and the report. Returns their folder too."""
     check_destination(settings.out or Path("runs/evaluation"))

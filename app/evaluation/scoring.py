@@ -16,7 +16,7 @@ from app.inference.trained import traced
 from pipelines.batches import ordered_batches
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
-from pipelines.records import RecordSet
+from pipelines.records import RecordSet, reading_records
 
 VOTE = "vote"
 
@@ -53,6 +53,7 @@ def score(
     )
 
 
+@reading_records()
 def mean_accuracy(model: keras.Model, record_sets: dict[int, RecordSet]) -> float:
     """Accuracy over all the scaled copies of a split."""
     classify, correct = traced(model), 0

@@ -25,12 +25,14 @@ from app.training.errors import DivergedError, out_of_memory_explained
 from app.training.incremental import IncrementalTrainer
 from app.training.trainer import Trainer, checked_batch_size
 from pipelines.prepared import PreparedData
+from pipelines.records import reading_records
 
 COLUMNS = ("epoch", "loss", "accuracy", "val_loss", "val_accuracy", "seconds", "images_per_second")
 
 _log = logging.getLogger(__name__)
 
 
+@reading_records()
 def fit(
     model: keras.Model,
     recipe: Recipe,
