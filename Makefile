@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test lint test-backends test-hub bench reproduce race
+.PHONY: train test quick lint test-backends test-hub bench reproduce race
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+quick: lint
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

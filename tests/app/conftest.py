@@ -90,3 +90,16 @@ def eventually():
         return result
 
     return wait_for
+
+
+@pytest.fixture(scope="session")
+def colour_model():
+    """A model whose output i grows with the mean of channel `channels[i]`."""
+
+    def colour_model(channels=(2, 1, 0), shape=(16, 16, 3), gain=0.05, activation="softmax"):
+        dense = keras.layers.Dense(len(channels), activation, use_bias=False)
+        model = keras.Sequential([keras.Input(shape), keras.layers.GlobalAvgPool2D(), dense])
+        dense.set_weights([gain * np.eye(shape[-1])[:, list(channels)]])
+        return keras.Model(model.inputs[0], model.outputs[0])
+
+    return colour_model

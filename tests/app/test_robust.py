@@ -27,6 +27,8 @@ from pipelines.protocols import View
 from pipelines.settings import DataSettings
 from tests.conftest import draw_shapes
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["--recipe", "robust", "--batch-size", "12", "--scout-widths", "8", "8"]
 SMALL += ["--scout-images", "600"]
 IMAGES, LABELS = draw_shapes(5, seed=7)

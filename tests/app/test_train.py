@@ -17,6 +17,8 @@ from app import workflow
 from app.runs import Run
 from app.train import main
 
+pytestmark = pytest.mark.slow
+
 RUN = Path("runs/shapes-sfcnn")
 QUICK = ["--recipe", "lenet5", "--epochs", "1", "--protocol", "center-crops"]
 

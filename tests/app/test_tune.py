@@ -21,6 +21,8 @@ from app.tune import main, parse_flags
 from app.tuning.pool import HOST, NAME, PORT
 from app.tuning.trials import Search
 
+pytestmark = pytest.mark.slow
+
 # Four trials: the paper's pyramid, which is over the cap, and one small stack at three rates.
 NARROWED = shlex.split(
     "--try-factors 4 --try-kernel-sizes 22 --try-filters 2 --try-interpolation nearest "

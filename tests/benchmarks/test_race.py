@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 
 from app.models import Task, build_model
-from app.runs.plans import deciding_flags
 from app.train import parse_flags
 from benchmarks.racing import collection
 from benchmarks.racing.steps import RECIPES, TRACKS, Track, all_steps, flags_of, run_name
@@ -11,7 +10,7 @@ from benchmarks.racing.steps import RECIPES, TRACKS, Track, all_steps, flags_of,
 @pytest.mark.parametrize("data", TRACKS)
 def test_jitter_gets_every_setting_that_robust_gets_and_more_epochs(data):
     jitter, robust = (
-        deciding_flags(parse_flags(flags_of(data, recipe, seed=1).split()).plan)
+        parse_flags(flags_of(data, recipe, seed=1).split()).plan.deciding_flags()
         for recipe in ("jitter", "robust")
     )
     differing = {flag for flag in jitter if jitter[flag] != robust[flag]}

@@ -34,7 +34,7 @@ def pausing(*arguments):
 
 prepared.render = pausing
 flags = settings.DataSettings(sys.argv[1])
-prepared.prepare(sources.open_source(flags), flags, (28, 28, 1)).train
+prepared.PreparedData(sources.open_source(flags), flags, (28, 28, 1)).train
 """
 
 
@@ -121,6 +121,7 @@ def test_a_shard_cut_while_in_use_is_not_read_short(tiny_npz):
         count_read(records)
 
 
+@pytest.mark.slow
 def test_a_killed_build_is_finished_by_the_next(tiny_npz, paused_build, monkeypatch):
     monkeypatch.setattr("pipelines.records.SHARD_BYTES", 40 * 28 * 28)
     paused_build.send_signal(signal.SIGKILL)
@@ -131,6 +132,7 @@ def test_a_killed_build_is_finished_by_the_next(tiny_npz, paused_build, monkeypa
     assert not list(data.folder.glob(".partial-*"))
 
 
+@pytest.mark.slow
 def test_a_second_build_waits_for_the_first_and_uses_it(tiny_npz, paused_build, monkeypatch):
     def let_the_first_finish(*message):
         paused_build.stdin.write(b"\n")

@@ -203,6 +203,7 @@ def test_pixels_are_counted_from_the_header_alone():
     assert pixel_count(png(3_000, 4_000, 8, 2)) == 12_000_000
 
 
+@pytest.mark.slow
 def test_the_largest_allowed_image_decodes_in_silence(tmp_path):
     path = tmp_path / "large.png"
     path.write_bytes(png(20_000, 10_000, 1, 0, [bytes(2_500)] * 10_000))

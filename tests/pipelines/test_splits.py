@@ -102,7 +102,7 @@ def test_copies_across_given_splits_are_reported_and_not_scored(photo_folder, ca
     shutil.copy(root / "train/a/0.png", root / "val/a/copy.png")
     shutil.copy(root / "val/b/0.png", root / "test/b/copy.png")
     Image.open(root / "train/a/1.png").save(root / "test/a/resaved.bmp")
-    names = split(open_source(DataSettings(str(root))), "name")
+    names = split(open_source(DataSettings(str(root))), "source")
     assert [len(names[name]) for name in SPLITS] == [6, 6, 6]
     for name in ("val/a/copy.png", "test/b/copy.png", "test/a/resaved.bmp"):
         assert name in caplog.text

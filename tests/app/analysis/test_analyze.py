@@ -16,6 +16,8 @@ from pipelines.geometry import view_images
 from pipelines.protocols import PROTOCOLS
 from tests.conftest import CLASS_NAMES, draw_shapes
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["<b>$a$", "=down", "block"]
 
 

@@ -67,6 +67,7 @@ def unseen(folder, *runs):
     return set(examples["source"][~examples["digest"].isin(seen)])
 
 
+@pytest.mark.slow
 def test_a_trained_run_remembers_its_data_and_scores_as_it_did(tiny_run, tmp_path):
     command = [sys.executable, "-m", "app.evaluate", tiny_run.folder]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
@@ -92,6 +93,7 @@ def test_a_foreign_model_is_scored_on_every_image(evaluate, their_model, photos,
     assert "Check --pixel-range" not in page
 
 
+@pytest.mark.slow
 def test_a_report_of_unscaled_images_says_nothing_of_other_scales(evaluate, run, tmp_path):
     phrases = ("stays within", "Weakest", "border", "flip soonest")
     for protocol, expected in (("seven-scales", True), ("unscaled", False)):
@@ -154,6 +156,7 @@ def test_a_test_image_that_an_npz_repeats_is_not_scored(evaluate, their_model, c
     assert "'test/0', 'test/1'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_unlike_models_meet_on_the_images_that_neither_saw(evaluate, tmp_path, paint, make_run):
     photos = paint(tmp_path / "photos", counts=(16, 16, 16))
     first, *_ = make_run(tmp_path / "a/run", photos, test_fraction=0.6)
@@ -169,6 +172,7 @@ def test_unlike_models_meet_on_the_images_that_neither_saw(evaluate, tmp_path, p
     assert (predictions["true_class"] == predictions["predicted_class"]).all()
 
 
+@pytest.mark.slow
 def test_a_vote_and_a_comparison_of_a_sample(evaluate, tmp_path, photos, make_run, colour_model):
     good, good_model, data = make_run(tmp_path / "good", photos)
     grey_model = colour_model((0, 0, 0), (16, 16, 1))  # has no opinion, so it always says blue

@@ -12,6 +12,8 @@ from app.models import Task, build_model
 from app.recipes.networks import MaxoutNet, Sfcnn, Sicnn
 from pipelines.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("network", "side"),

@@ -51,7 +51,8 @@ def test_only_an_explicit_name_adds_a_version(run, root, capsys):
 def test_the_export_describes_itself(make_run, tmp_path):
     run = make_run(tmp_path / "run", classes=("a", "b"), shape=(8, 8, 1), fit="pad")
     run.scales_path.write_text(
-        "protocol,scale,accuracy\nseven-scales,50,0.25\nseven-scales,all,1\n"
+        "protocol,scale,images,accuracy,accuracy_low,accuracy_high,precision,recall\n"
+        "seven-scales,50,4,0.25,0,1,0,0\nseven-scales,all,4,1,0,1,0,0\n"
     )
     version = export_run(run, export_to=tmp_path / "exports")
     assert json.loads((version / "assets.extra/model.json").read_text()) == {

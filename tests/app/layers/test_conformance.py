@@ -142,6 +142,7 @@ def test_two_inputs_can_share_a_layer_if_their_channels_agree(kind):
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch.compile takes minutes")
+@pytest.mark.slow
 def test_a_sequential_model_of_all_layers_learns_the_same_when_compiled():
     def trained(jit_compile):
         layers = [*map(make, (StackedFiltersConv, ResponseNormalization, FastConv, Maxout))]
@@ -220,6 +221,7 @@ def test_folding_changes_no_answer(kind, tuned_for):
         assert_close(folded(images), model(images))
 
 
+@pytest.mark.slow
 def test_a_keras_file_opens_in_a_fresh_tensorflow_process(tmp_path):
     """Under `make test-backends` the file also crosses from JAX and PyTorch."""
     model = model_of(*map(make, ARGUMENTS))

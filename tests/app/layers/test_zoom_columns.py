@@ -92,7 +92,7 @@ def test_the_draws_have_the_shares_that_were_asked_for():
     zoom, down, _ = as_numpy(placer(np.ones((2000, 100, 1, 1)), training=True)[1]).T
     assert np.mean(zoom == 1) == pytest.approx(0.3, abs=0.04)
     assert np.median(zoom[zoom < 1]) == pytest.approx(0.125**0.5, abs=0.01)
-    assert np.mean(down[zoom < 1] != 0) == pytest.approx(0.8, abs=0.04)
+    assert np.mean(np.abs(down[zoom < 1]) > 0.006) == pytest.approx(0.8, abs=0.04)
     assert (np.abs(down) <= (1 - zoom) / 2 + 1 / 400).all()  # sizes round to whole pixels
 
 
@@ -131,6 +131,7 @@ def test_a_scout_takes_large_images_without_growing():
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="its eager steps are slow")
+@pytest.mark.slow
 def test_under_fit_a_wrapped_classifier_learns_and_its_scout_finds_the_scale(tmp_path):
     keras.utils.set_random_seed(0)
     labels = np.arange(256) % 2

@@ -202,6 +202,7 @@ def test_a_preset_without_kerashub_names_the_extra(monkeypatch):
         build_model(Pretrained(backbone="no_such_preset"), Task((8, 8, 3), 2))
 
 
+@pytest.mark.slow
 def test_training_tunes_a_users_file_and_its_export_stands_alone(tiny_npz, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     theirs = stacked(extractor(), layers.Flatten(), layers.Dense(9), shape=(28, 28, 3))

@@ -24,6 +24,7 @@ def cnn(tiny_npz, tmp_path_factory):
     return Run(folder)
 
 
+@pytest.mark.slow
 def test_it_gives_the_run_that_training_both_stages_gives(cnn, tiny_npz, tmp_path):
     source = shutil.copytree(cnn.folder, tmp_path / "secret place/cnn")
     started, whole = Run(tmp_path / "started"), Run(tmp_path / "whole")

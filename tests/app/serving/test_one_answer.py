@@ -19,6 +19,8 @@ sys.modules.update(app=None, pipelines=None, keras=None)  # Importing any of the
 import numpy as np
 import tensorflow as tf
 
+pytestmark = pytest.mark.slow
+
 folder, images = sys.argv[1], [image[None] for image in np.load(sys.argv[2]).values()]
 function = tf.saved_model.load(folder).signatures["serving_default"]
 answers = {"python": [{k: v.numpy() for k, v in function(images=x).items()} for x in images]}

@@ -22,6 +22,8 @@ from app.serving.limits import BODY_BYTES, Allowance, RequestError
 from app.serving.settings import ServerSettings
 from pipelines.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 PREDICT = "/v1/models/colours:predict"
 PIXEL = [[[1, 2, 3]]]
 

@@ -112,6 +112,7 @@ def test_callbacks_add_logs_and_their_stop_outlasts_a_resume(data, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.slow
 def test_mixed_precision_trains_a_float32_model_and_resumes(precision, unbroken, data, tmp_path):
     model, history = trained(data, precision=precision)
     assert {layer.dtype_policy.name for layer in model.layers} == {"float32"}
@@ -129,6 +130,7 @@ def test_divergence_gives_advice_and_saves_nothing(data, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_is_its_own_error(data):
     greedy = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: tf.ones([2**28, 2**28]))
     with pytest.raises(OutOfMemoryError, match="--batch-size"):

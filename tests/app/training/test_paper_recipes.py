@@ -11,6 +11,8 @@ from app.training.schedules import learning_rates, momentum
 from app.workflow import prepare_data
 from pipelines.settings import DataSettings
 
+pytestmark = pytest.mark.slow
+
 PAPERS = [name for name in PRESETS if name.endswith("-paper")]
 LEARNED = 0.6
 """Guessing gives a third."""

@@ -84,6 +84,7 @@ def test_a_baseline_outside_the_limits_is_trained_but_cannot_win(sampler_for, li
     assert winner(trials).number == 2
 
 
+@pytest.mark.slow
 def test_bayesian_search_learns_where_the_good_trials_are(capped):
     def late_mean(algorithm):
         return sum(trial.score for trial in play(algorithm(capped.space, 10, 22, seed=0))[12:]) / 10

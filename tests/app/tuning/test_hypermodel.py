@@ -15,6 +15,8 @@ from app.workflow import prepare_data
 from pipelines.batches import ordered_batches
 from pipelines.settings import DataSettings
 
+pytestmark = pytest.mark.slow
+
 
 def short(name, epochs):
     recipe = preset(name)

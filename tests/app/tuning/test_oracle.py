@@ -109,7 +109,9 @@ def test_an_unreadable_record_is_explained(folder, text, message):
 def test_a_repeated_command_finds_its_own_search(tmp_path):
     for name, trials in (("search", 2), ("search-2", 2), ("search-10", 3), ("search-x", 2)):
         (tmp_path / name).mkdir()
-        Search(tmp_path / name).write(replace(RECORD, search=SearchSettings(trials=trials)))
+        Search(tmp_path / name).write_manifest(
+            replace(RECORD, search=SearchSettings(trials=trials))
+        )
     assert Search.find(SearchPlan(search=RECORD.search), tmp_path / "search").name == "search-2"
     other = Search.find(SearchPlan(seed=1, search=SearchSettings(trials=3)), tmp_path / "search")
     with pytest.raises(UserError, match="--seed is 1, but the search has 0"):

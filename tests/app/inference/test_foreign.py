@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
 
-from app.evaluation.settings import EvaluationSettings, ForeignSettings
-from app.inference.loading import load_models
+from app.inference.loading import load_classifier
+from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 1, 1, 3), np.uint8).repeat(6, 1).repeat(8, 2)
@@ -18,7 +18,7 @@ def load(tmp_path):
         path = model
         if isinstance(model, keras.Model):
             model.save(path := tmp_path / "their.keras")
-        return load_models(EvaluationSettings((path,), foreign=ForeignSettings(**flags)))[0]
+        return load_classifier(path, ForeignSettings(**flags))
 
     return load
 
@@ -36,23 +36,25 @@ def saved_model(tmp_path):
 @pytest.mark.parametrize("activation", [None, "softmax", "log_softmax"])
 def test_logits_and_probabilities_give_the_same_answer(load, colour_model, activation):
     model = load(colour_model((0, 1, 2), (6, 8, 3), 0.002, activation))
-    assert (model.shape, model.classes) == ((6, 8, 3), 3)
-    np.testing.assert_allclose(model.classify(IMAGES), softmax(0.002 * MEANS, axis=1), atol=1e-5)
+    assert (model.input_shape, len(model.class_names)) == ((6, 8, 3), 3)
+    np.testing.assert_allclose(
+        model.probabilities(IMAGES), softmax(0.002 * MEANS, axis=1), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("activation", [None, "sigmoid"])
 def test_one_unit_is_the_second_of_two_classes(load, colour_model, activation):
     model = load(colour_model((0,), (6, 8, 3), 0.002, activation))  # its logits look like shares
     second = expit(0.002 * MEANS[:, 0])
-    assert model.classes == 2
-    np.testing.assert_allclose(model.classify(IMAGES), np.c_[1 - second, second], atol=1e-5)
+    assert len(model.class_names) == 2
+    np.testing.assert_allclose(model.probabilities(IMAGES), np.c_[1 - second, second], atol=1e-5)
 
 
 def test_pixels_follow_the_flags(load, colour_model):
     flags = {"pixel_range": (-1, 1), "pixel_mean": (0.1, 0.2, 0.3), "pixel_std": (0.5,)}
     model = load(colour_model((0, 1, 2), (6, 8, 3), 1), **flags)
     expected = softmax((MEANS / 127.5 - 1 - [0.1, 0.2, 0.3]) / 0.5, axis=1)
-    np.testing.assert_allclose(model.classify(IMAGES), expected, atol=1e-5)
+    np.testing.assert_allclose(model.probabilities(IMAGES), expected, atol=1e-5)
 
 
 def test_a_model_that_may_expect_other_pixels_gets_a_warning(load, colour_model, caplog):
@@ -65,13 +67,15 @@ def test_a_model_that_may_expect_other_pixels_gets_a_warning(load, colour_model,
 def test_a_mixed_precision_model_runs_in_float32(load):
     layers = [keras.layers.GlobalAvgPool2D(), keras.layers.Rescaling(0.03, dtype="mixed_bfloat16")]
     model = load(keras.Sequential([keras.Input((6, 8, 3)), *layers]))
-    np.testing.assert_allclose(model.classify(IMAGES), softmax(0.03 * MEANS, axis=1), atol=1e-5)
+    np.testing.assert_allclose(
+        model.probabilities(IMAGES), softmax(0.03 * MEANS, axis=1), atol=1e-5
+    )
 
 
 def test_a_model_of_any_size_needs_one(load, colour_model):
     with pytest.raises(UserError, match="--image-size"):
         load(colour_model(shape=(None, None, 3)))
-    assert load(colour_model(shape=(None, None, 3)), image_size=12).shape == (12, 12, 3)
+    assert load(colour_model(shape=(None, None, 3)), image_size=12).input_shape == (12, 12, 3)
 
 
 @pytest.mark.parametrize(
@@ -85,13 +89,15 @@ def test_a_model_of_any_size_needs_one(load, colour_model):
 )
 def test_saved_models_of_other_layouts(load, saved_model, function, shape, dtype):
     model = load(saved_model(function, shape, dtype))
-    np.testing.assert_allclose(model.classify(IMAGES), softmax(MEANS / 50, axis=1), atol=1e-5)
+    np.testing.assert_allclose(model.probabilities(IMAGES), softmax(MEANS / 50, axis=1), atol=1e-5)
 
 
 def test_a_keras_export_equals_its_model(load, colour_model, tmp_path):
     colour_model((0, 1, 2), (6, 8, 3)).export(tmp_path / "their", verbose=False)
     model = load(tmp_path / "their")
-    np.testing.assert_allclose(model.classify(IMAGES), softmax(0.05 * MEANS, axis=1), atol=1e-5)
+    np.testing.assert_allclose(
+        model.probabilities(IMAGES), softmax(0.05 * MEANS, axis=1), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +111,7 @@ def test_a_keras_export_equals_its_model(load, colour_model, tmp_path):
 )
 def test_what_is_no_classifier_is_refused(load, saved_model, function, shape, message):
     with pytest.raises(UserError, match=message):
-        load(saved_model(function, shape)).classify(IMAGES)
+        load(saved_model(function, shape)).probabilities(IMAGES)
 
 
 def test_code_in_a_file_is_never_run(load, tmp_path):
