@@ -1,7 +1,9 @@
 """Settings for data and augmentation. Commands parse them before TensorFlow is imported."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from tyro.conf import Suppress, arg
 
 from pipelines.errors import UserError
 
@@ -32,6 +34,22 @@ class DataSettings:
     """Share of the images kept for testing, if the data has no such split."""
     skip_unreadable: bool = False
     """List broken images and go on without them."""
+    path_column: str | None = None
+    """A table's column of file names, if its heading is not a usual one."""
+    label_column: str | None = None
+    """Its column of classes."""
+    group_column: str | None = None
+    """Its column of groups, such as patients or videos, each of which stays in one split."""
+    image_root: str | None = None
+    """The folder that a table's paths start from. The default is found beside the table."""
+    group_pattern: Annotated[str | None, arg(metavar="REGEX")] = None
+    """An image's group is this pattern's first capture in its path, as in '(patient\\d+)_'."""
+    label_case: Literal["auto", "ignore", "keep"] = "auto"
+    """Whether labels that differ only in letter case, as Cat and cat, are one class."""
+    near_duplicates: bool = True
+    """Keep copies, bursts and video frames of one scene in one split."""
+    verbatim: Suppress[bool] = False
+    """Read as releases up to 0.4 did, so that their runs keep their classes and splits."""
 
     def __post_init__(self) -> None:
         if self.image_size is not None and self.image_size < 1:
