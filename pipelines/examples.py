@@ -37,6 +37,10 @@ class Example(NamedTuple):
     height: int = 0
     width: int = 0
     channels: int = 0
+    box: tuple[float, float, float, float] | None = None
+    """Left, top, right and bottom of the object, in the upright photo's pixels."""
+    columns: dict[str, str] | None = None
+    """The other cells of its row in the user's table."""
 
 
 RECORDED: dict[str, Recorded] = {
@@ -71,6 +75,6 @@ def as_table(examples: Iterable[Example]) -> pd.DataFrame:
 
 
 def fingerprints(examples: pd.DataFrame) -> list[str]:
-    """A hash of each column. The digest already covers the image's size."""
-    names = [name for name in examples if name not in Content._fields[1:]]
+    """A hash of each column. The digest covers the image's size, and no model reads `columns`."""
+    names = [name for name in examples if name not in (*Content._fields[1:], "columns")]
     return [cache_key(examples[name].tolist()) for name in names]

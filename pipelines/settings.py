@@ -34,6 +34,8 @@ class DataSettings:
     """Share of the images kept for testing, if the data has no such split."""
     skip_unreadable: bool = False
     """List broken images and go on without them."""
+    classes: tuple[str, ...] | None = None
+    """Keep only these classes."""
     path_column: str | None = None
     """A table's column of file names, if its heading is not a usual one."""
     label_column: str | None = None

@@ -15,6 +15,7 @@ def _from_1(stored: Stored) -> None:
         stored |= stored.pop("plan") | {"search": stored.pop("settings")}
     data = stored["data"]
     _fill(data, path_column=None, label_column=None, group_column=None, image_root=None)
+    _fill(data, classes=None)
     _fill(data, group_pattern=None, label_case="keep", near_duplicates=False, verbatim=True)
     recipe = stored["recipe"]
     network = recipe["network"]
