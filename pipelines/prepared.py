@@ -32,7 +32,7 @@ from pipelines.sources.source import SPLITS, Source
 from pipelines.splits import Splits
 from pipelines.tfds_metadata import write_metadata
 
-RECORDS_VERSION = 1
+RECORDS_VERSION = 2
 """Part of the cache key. Raise it when the same source and settings should give other records."""
 
 Selection = Literal["test", "validation", "all"]

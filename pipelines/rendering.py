@@ -11,11 +11,13 @@ from pipelines.batches import untuned
 from pipelines.clutter import backdrop_rows, scene
 from pipelines.errors import UserError
 from pipelines.geometry import view_images
+from pipelines.images import MAX_PIXELS
 from pipelines.protocols import View
 from pipelines.settings import Fit, Shape
 from pipelines.sources.source import DECODERS, Source
 
 _CHUNK_PIXELS = 2**18
+_LARGE_PIXELS = MAX_PIXELS // max(DECODERS, 4)
 
 Size = tuple[int, int]
 
@@ -47,6 +49,21 @@ def _zoomed(size: Size, zoom: float) -> Size:
 def _shown(
     source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
+    """Large photos are shown one at a time, so that they do not add up in memory."""
+
+    def alone(position: int) -> tuple[np.ndarray, ...]:
+        original = tf.constant(source.load(position, shape[2])[None])
+        return tuple(view_images(original, size, fit, view).numpy()[0] for size, view in views)
+
+    is_large = rows["height"] * rows["width"] > _LARGE_PIXELS
+    with closing(_in_parallel(source, rows[~is_large], shape, fit, views)) as others:
+        for position, large in is_large.items():
+            yield alone(position) if large else next(others)
+
+
+def _in_parallel(
+    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
+) -> Generator[tuple[np.ndarray, ...], None, None]:
     height, width, channels = shape
     positions = rows.index.to_numpy()
     bounds = _chunk_bounds(rows, height * width)
@@ -55,7 +72,8 @@ def _shown(
     def load(chunk: int) -> np.ndarray:
         try:
             chosen = positions[bounds[chunk] : bounds[chunk + 1]]
-            return np.stack([source.load(position, channels) for position in chosen])
+            images = [source.load(position, channels) for position in chosen]
+            return images[0][None] if len(images) == 1 else np.stack(images)
         except UserError as error:  # TensorFlow would bury its message in a traceback.
             failures.append(error)
             return np.zeros((1, *shape), np.uint8)

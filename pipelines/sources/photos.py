@@ -6,27 +6,42 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
 from pipelines.atomic import write_text
+from pipelines.budget import Budget
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
-from pipelines.images import UnreadableImageError, decode
+from pipelines.images import MAX_PIXELS, ImageData, UnreadableImageError, pixel_count, with_channels
 from pipelines.progress import track
 from pipelines.settings import DataSettings
+from pipelines.sources.blank import Levels, check_visible
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
 from pipelines.wording import counted, some
 
-CONTENTS_VERSION = 1
+CONTENTS_VERSION = 2
 """Part of the cache key. Raise it when the decoder gives other pixels for the same file."""
 
 _FILES_AT_ONCE = 512
+_PROBLEMS_LISTED = 10
+_NEARLY_WHITE = 240
 _log = logging.getLogger(__name__)
+
+
+class _Checked(NamedTuple):
+    """What decoding a file showed."""
+
+    content: Content
+    levels: Levels
+    damage: str
+    was_refused: bool
+    """Releases up to 0.4 could not read it."""
 
 
 def source_from_files(
@@ -40,14 +55,17 @@ def source_from_files(
     class_names, labels = number_classes(
         [example.label for example in listed], settings.class_names
     )
-    file_hashes, contents, problems = _inspect(location, len(listed), read)
+    file_hashes, checked, problems = _inspect(location, len(listed), read, settings)
     _report([f"{listed[row].source}: {why}" for row, why in problems.items()], location, settings)
 
     examples = as_table(listed).assign(label=labels).drop(index=list(problems))
     if empty := set(range(len(class_names))) - set(examples["label"]):
         names = some((class_names[label] for label in sorted(empty)), 20)
         raise UserError(f"No readable images in class {names}. Add some, or remove the class.")
-    found = pd.DataFrame([contents[file_hashes[row]] for row in examples.index], examples.index)
+    kept = [checked[file_hashes[row]] for row in examples.index]
+    if not settings.verbatim:
+        check_visible([file.levels for file in kept], examples["source"].tolist(), location)
+    found = pd.DataFrame([file.content for file in kept], examples.index)
 
     def load(row: int, channels: int) -> np.ndarray:
         try:
@@ -56,28 +74,34 @@ def source_from_files(
             data = b""
         if _file_hash(data) != file_hashes[row]:
             raise UserError(f"{listed[row].source} changed while in use. Run the command again.")
-        return decode(data, channels)
+        return with_channels(ImageData(data).pixels(), channels)
 
     return Source(title, location, class_names, examples.assign(**found), load, is_photos=True)
 
 
 def _inspect(
-    location: str, count: int, read: Callable[[int], bytes]
-) -> tuple[list[str], dict[str, Content], dict[int, str]]:
-    """Each file's hash, the content for each hash, and what is wrong with the broken files.
+    location: str, count: int, read: Callable[[int], bytes], settings: DataSettings
+) -> tuple[list[str], dict[str, _Checked], dict[int, str]]:
+    """Each file's hash, the findings for each hash, and what is wrong with the broken files.
 
     Every file is read, since sizes and dates can miss a change, but only new ones are decoded.
     """
     memo = cache_root() / "contents" / f"{cache_key(CONTENTS_VERSION, location)}.json"
     remembered = _recall(memo)
-    contents: dict[str, Content] = {}
+    checked: dict[str, _Checked] = {}
+    budget = Budget(MAX_PIXELS // 2)
     problems: dict[int, str] = {}
 
     def inspect(row: int) -> str:
         try:
             data = read(row)
             key = _file_hash(data)
-            contents[key] = remembered.get(key) or Content.of(decode(data))
+            if not (file := remembered.get(key)):
+                with budget.holding(pixel_count(data)):
+                    file = _check(data)
+            checked[key] = file
+            if why := _refusal(file, settings):
+                problems[row] = why
         except OSError as error:
             problems[row] = error.strerror or str(error)
         except UnreadableImageError as error:
@@ -92,15 +116,40 @@ def _inspect(
             for key in pool.map(inspect, range(start, min(start + _FILES_AT_ONCE, count))):
                 file_hashes.append(key)
                 advance(1)
-    if contents != remembered:
+    if checked != remembered:
         with locked(memo.parent):
-            write_text(memo, json.dumps(contents))
-    return file_hashes, contents, dict(sorted(problems.items()))
+            write_text(memo, json.dumps(checked))
+    return file_hashes, checked, dict(sorted(problems.items()))
 
 
-def _recall(memo: Path) -> dict[str, Content]:
+def _check(data: bytes) -> _Checked:
+    image = ImageData(data)
+    # Stored runs know the images that they saw by the digest of the uncorrected pixels.
+    digest, was_refused = "", False
+    if image.is_corrected:
+        uncorrected = image.uncorrected()
+        was_refused = uncorrected is None
+        digest = "" if uncorrected is None else Content.of(uncorrected).digest
+        del uncorrected
+    pixels = image.pixels()
+    content = Content(digest, *pixels.shape) if digest else Content.of(pixels)
+    low, high = int(pixels.min()), int(pixels.max())
+    is_hidden = low >= _NEARLY_WHITE and image.is_partly_transparent
+    return _Checked(content, Levels(low, high, image.is_deep, is_hidden), image.damage, was_refused)
+
+
+def _refusal(file: _Checked, settings: DataSettings) -> str:
+    """A run stored by 0.4 keeps the files that it had, and goes on without those it skipped."""
+    if not settings.verbatim:
+        return file.damage
+    if file.was_refused and settings.skip_unreadable:
+        return file.damage or "the release that began this run could not read it"
+    return file.damage if file.was_refused else ""
+
+
+def _recall(memo: Path) -> dict[str, _Checked]:
     try:
-        return TypeAdapter(dict[str, Content]).validate_json(memo.read_bytes())
+        return TypeAdapter(dict[str, _Checked]).validate_json(memo.read_bytes())
     except (OSError, ValueError):
         return {}
 
@@ -113,7 +162,9 @@ def _report(problems: list[str], location: str, settings: DataSettings) -> None:
     if not problems:
         return
     heading = f"{counted(len(problems), 'image')} of {location}"
-    listing = "".join(f"\n  {problem}" for problem in problems)
+    listing = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_LISTED])
+    if len(problems) > _PROBLEMS_LISTED:
+        listing += f"\n  and {len(problems) - _PROBLEMS_LISTED:,} more"
     if not settings.skip_unreadable:
         raise UserError(
             f"Cannot read {heading}:{listing}\n"

@@ -168,8 +168,8 @@ def test_wrong_layouts_are_explained(photo_folder, counts, message):
 def test_only_new_files_are_decoded_on_opening(photo_folder, save_photo, monkeypatch, own_cache):
     root = photo_folder({"a": 2, "b": 2})
     opened(root)
-    decoded, decode = [], photos.decode
-    monkeypatch.setattr(photos, "decode", lambda data: decoded.append(data) or decode(data))
+    decoded, decode = [], photos.ImageData
+    monkeypatch.setattr(photos, "ImageData", lambda data: decoded.append(data) or decode(data))
     save_photo(root / "a/0.png")
     fingerprint = opened(root).fingerprint
     assert decoded == [(root / "a/0.png").read_bytes()]

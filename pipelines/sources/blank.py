@@ -1,0 +1,73 @@
+"""Stops data that decodes blank or nearly black, and names the cause."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from pipelines.errors import UserError
+from pipelines.wording import counted, some
+
+_DARK = 16
+"""The level of 4,095 in a 16-bit file, which is white to a 12-bit sensor."""
+_NEARLY_ALL = 0.9
+
+
+class Levels(NamedTuple):
+    """The darkest and brightest of an image's 8-bit samples, and what may have squeezed them."""
+
+    low: int
+    high: int
+    is_deep: bool = False
+    """They were scaled down from 16 bits."""
+    is_hidden: bool = False
+    """Its picture is lost on the white that shows through its transparent pixels."""
+
+
+def check_visible(levels: Sequence[Levels], names: Sequence[str], location: str) -> None:
+    """A dark picture has some bright pixels, and a good data set may have some blank frames."""
+    low, high, deep, hidden = np.array(levels).T
+    deep, hidden = deep.astype(bool), hidden.astype(bool)
+    many = min(max(len(levels) / 20, 5), len(levels) / 2)
+
+    def stop(chosen: np.ndarray, fault: str) -> UserError:
+        heading = f"{counted(int(chosen.sum()), 'image')} of {location}"
+        return UserError(f"In {heading} ({some(compress(names, chosen), 3)}), {fault}")
+
+    if hidden.sum() > many:
+        raise stop(
+            hidden,
+            "nothing shows: transparency is shown as white, and what is drawn is white or "
+            "transparent too. Save them on a dark background, without transparency.",
+        )
+    if deep.sum() > many and (narrow := deep & _narrow(low, high, high[deep].max())).any():
+        peak = max(int(high[narrow].max()), 1)
+        bits = (peak * 256 - 1).bit_length()
+        if narrow.sum() >= _NEARLY_ALL * deep.sum():
+            raise stop(
+                narrow,
+                f"the 16-bit samples use only the range 0 to {2**bits - 1:,} ({bits} bits) of 0 to "
+                f"65,535, so they come out nearly black. Multiply them by {2 ** (16 - bits)}, or "
+                "save them with 8 bits.",
+            )
+    if (dark := high < _DARK).mean() >= _NEARLY_ALL:
+        raise stop(
+            dark,
+            f"the pixels use only the range 0 to {high[dark].max()} of 0 to 255, so they are "
+            "blank or nearly black. Save them scaled to the full range.",
+        )
+    for level, count in Counter(low[low == high].tolist()).most_common(1):
+        if count >= _NEARLY_ALL * len(levels):
+            raise stop(
+                (low == level) & (high == level),
+                f"every pixel is {level}, so they are blank. Check how they were saved.",
+            )
+
+
+def _narrow(low: np.ndarray, high: np.ndarray, brightest: int) -> np.ndarray:
+    """Up to 12 bits are dark. 13 or 14 show by ending just at their limit, or by lying flat."""
+    if brightest in (2 * _DARK, 4 * _DARK):
+        return high <= brightest
+    return (high <= _DARK) | ((high - low <= _DARK) & (brightest <= 4 * _DARK))
