@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from pipelines.sources.choosing import with_chosen_classes
 from pipelines.sources.folders import open_folder
 from pipelines.sources.idx import holds_idx, open_idx
 from pipelines.sources.npz import open_npz
@@ -14,6 +15,7 @@ from pipelines.sources.tables import open_table
 
 __all__ = ["Source", "open_source"]
 
+_TABLE_FLAGS = ("path_column", "label_column", "group_column")
 _KINDS = (
     "--data takes tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a "
     ".csv or .tsv file of paths and labels."
@@ -22,11 +24,14 @@ _KINDS = (
 
 def open_source(settings: DataSettings) -> Source:
     """Open what `--data` names, or raise a `UserError` that says what is wrong with it."""
+    if settings.group_column is not None and settings.group_pattern is not None:
+        raise UserError("--group-column and --group-pattern both set the groups. Give one.")
     if settings.data is None:
-        return open_sample(settings.class_names)
+        return _arrays(open_sample(settings.class_names), settings)
     if settings.data.startswith("tfds:"):
         from pipelines.sources.tfds import open_tfds
 
+        _refuse(settings, *_TABLE_FLAGS, "image_root", "group_pattern")
         return open_tfds(settings.data.removeprefix("tfds:"), settings)
     if not settings.data:
         raise UserError(f"--data is empty. {_KINDS}")
@@ -42,11 +47,28 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. {_KINDS}")
     if path.is_dir():
-        return (
-            open_idx(path, settings.class_names) if holds_idx(path) else open_folder(path, settings)
-        )
+        if holds_idx(path):
+            return _arrays(open_idx(path, settings.class_names), settings)
+        _refuse(settings, *_TABLE_FLAGS, "image_root")
+        return open_folder(path, settings)
     if path.suffix.lower() == ".npz":
-        return open_npz(path, settings.class_names)
+        return _arrays(open_npz(path, settings.class_names), settings)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return open_table(path, settings)
     raise UserError(f"{path} is not a kind of file that can be read. {_KINDS}")
+
+
+def _arrays(source: Source, settings: DataSettings) -> Source:
+    _refuse(settings, *_TABLE_FLAGS, "image_root", "group_pattern")
+    return with_chosen_classes(source, settings)
+
+
+def _refuse(settings: DataSettings, *names: str) -> None:
+    """A flag that did nothing would leave the user sure of groups that are not there."""
+    for name in names:
+        if getattr(settings, name) is not None:
+            lacks = "no file names" if name == "group_pattern" else "no table"
+            raise UserError(
+                f"--{name.replace('_', '-')} does nothing for {settings.data or 'the sample'}, "
+                f"which has {lacks}. Leave it out, or give --data a CSV of paths and labels."
+            )

@@ -10,14 +10,19 @@ from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.listing import files_below, images_in, is_image, subfolders
 from pipelines.settings import DataSettings
-from pipelines.sources.photos import source_from_files
+from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.source import SPLIT_WORDS, Source
+from pipelines.sources.spellings import tidy
 from pipelines.wording import counted, some
 
 _NOTE = re.compile(
     r"\.(txt|md|rst|html|csv|tsv|json|xml|ya?ml)$|(^|/)(readme|licen[cs]e)$", re.IGNORECASE
 )
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
+_LIKE_A_SPLIT = re.compile(
+    rf"(?:[a-z]+[-_])?({_SPLIT_WORD.pattern}|eval|evaluation|dev|holdout|unlabell?ed|pred|predict)"
+    r"(?:[\W_]*(?:v?\d+|set|data|dataset|images?|imgs?|photos|files|jpe?g|png|public|private))*"
+)
 _log = logging.getLogger(__name__)
 
 
@@ -44,19 +49,37 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
             f"{root} has no class folders with images. Put each class's images in a folder named "
             "after it, such as cat/1.jpg or train/cat/1.jpg, or give a CSV of paths and labels."
         )
-    filled = {example.label for example in examples}
-    if empty := [folder for folder in class_folders if _as_text(folder.name) not in filled]:
+    classes = {str(example.label) for example in examples}
+    if not settings.verbatim:
+        _check_for_splits(root, classes)
+    filled = {tidy(name).casefold() for name in classes}
+    empty = [f for f in class_folders if tidy(_as_text(f.name)).casefold() not in filled]
+    if empty and settings.classes is None:
         raise UserError(
             f"No images in class {some((f.relative_to(root) for f in empty), 20)} of {root}. "
             "Add some, or remove the folder."
         )
-    return source_from_files(
+    return source_from_chosen_files(
         _as_text(root.name),
         str(root),
         examples,
         lambda row: (root / paths[row]).read_bytes(),
         settings,
     )
+
+
+def _check_for_splits(root: Path, classes: set[str]) -> None:
+    """Kaggle's train/ and test1/ hold their images without classes."""
+    words = {name: match[1] for name in classes if (match := _LIKE_A_SPLIT.fullmatch(name.lower()))}
+    splits = {SPLIT_WORDS.get(word, word) for word in words.values()}
+    if len(splits) > 1 and "train" in splits:
+        raise UserError(
+            f"{some(sorted(words))} in {root} look like splits, not classes, and hold no class "
+            "folders. Sort the images into folders such as train/cat/, or give --data a CSV of "
+            "paths and labels. If they are classes, rename them."
+        )
+    if named := [name for name in words if name.lower() in SPLIT_WORDS]:
+        _log.warning("Taking %s as a class. A split would hold class folders.", some(named))
 
 
 def _class_folders(root: Path) -> dict[Path, str]:
@@ -104,10 +127,6 @@ def _split_folders(folders: list[Path]) -> list[Path]:
         return []
     # Beside bus/ and car/, a train/ that holds images itself is a class.
     if others and all(images_in(folder) or not subfolders(folder) for folder in named):
-        _log.warning(
-            "Taking %s as a class. A split would hold class folders, and no images of its own.",
-            some(folder.name for folder in named),
-        )
         return []
     if others and len(named) == 1:
         raise _ambiguous(named[0], others)

@@ -27,21 +27,20 @@ def number_classes(
     class_names = [str(label) for label in classes]
     if names is not None:
         classes, class_names = _apply_names(classes, [_composed(name) for name in names])
-    looks = Counter(map(_look, class_names))
-    if alike := [name for name in class_names if looks[_look(name)] > 1]:
-        _log.warning("These look like spellings of one class, but stay apart: %s.", some(alike))
     position = {label: number for number, label in enumerate(classes)}
     return tuple(class_names), np.array([position[spelled[label]] for label in labels], np.int64)
 
 
+def warn_of_lookalikes(names: Sequence[str]) -> None:
+    """7, 007 and 7.0 may or may not be one class."""
+    looks = [re.sub(r"^0*(\d+)(\.0+)?$", r"\1", name) for name in names]
+    counts = Counter(looks)
+    if alike := [name for name, look in zip(names, looks, strict=True) if counts[look] > 1]:
+        _log.warning("These look like spellings of one class, but stay apart: %s.", some(alike))
+
+
 def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
-
-
-def _look(name: str) -> str:
-    """The same for Cat and cat, or 7, 007 and 7.0, which may or may not be one class."""
-    plain = unicodedata.normalize("NFKC", name).casefold().strip().replace("\u200b", "")
-    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)
 
 
 def _apply_names(classes: list, names: list[str]) -> tuple[list, list[str]]:

@@ -17,7 +17,7 @@ from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.progress import track
 from pipelines.settings import DataSettings
-from pipelines.sources.photos import source_from_files
+from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spool import Spool
 from pipelines.wording import counted, first_line
@@ -42,7 +42,7 @@ def open_tfds(name: str, settings: DataSettings) -> Source:
     if not examples:
         raise UserError(f"tfds:{name} has no labelled split named train, validation or test.")
     names = settings.class_names or tuple(builder.info.features[label_key].names)
-    source = source_from_files(
+    source = source_from_chosen_files(
         name, f"tfds:{name}", examples, files.__getitem__, replace(settings, class_names=names)
     )
     return replace(source, is_published=True, is_photos=source.native_size is None)

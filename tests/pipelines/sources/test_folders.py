@@ -153,6 +153,9 @@ def test_a_class_with_only_broken_images_is_named(photo_folder):
         ({"cat": 2, "dog": 0}, "No images in class 'dog'"),
         ({".": 2}, "no class folders with images"),
         ({"train": 2, "test": 2}, "no class folders with images"),
+        ({"train": 2, "test1": 2}, "'test1', 'train' .* look like splits"),
+        ({"train_images": 2, "test": 2, "extra": 1}, "look like splits"),
+        ({"train/train": 2, "test/test": 2}, "look like splits"),
         ({"train/a": 1, "eval/a": 1}, "train is a split or a class.*'eval'"),
         (
             {f"{split}_set/{label}": 1 for split in ("training", "test") for label in "ab"},

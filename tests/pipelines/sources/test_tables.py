@@ -56,12 +56,50 @@ def test_tables_as_people_save_them_read_the_same(open_table, text):
     assert open_table(text).fingerprint == open_table(CLEAN).fingerprint
 
 
-def test_a_column_that_is_not_read_is_named(open_table, caplog):
-    caplog.set_level("INFO")
-    open_table(CLEAN.replace("\n", ",,\n"))
-    assert "column" not in caplog.text
-    open_table(CLEAN.replace("group", "patient"))
-    assert "column 'patient'" in caplog.text
+def test_other_columns_are_kept_and_named_only_if_they_look_like_groups(open_table, caplog):
+    assert "columns" not in open_table(CLEAN.replace("\n", ",,\n")).examples
+    source = open_table(CLEAN.replace("group", "Camera"))
+    assert source.examples["columns"].tolist() == [{"Camera": cell} for cell in ("g", "", "h", "g")]
+    assert "Camera" not in caplog.text
+    open_table(CLEAN.replace("group", "patient_id"))
+    assert "'patient_id' in one split, pass it as --group-column" in caplog.text
+
+
+def test_flags_name_the_columns(open_table):
+    text = CLEAN.replace("path,label,split,group", "Bild,Tier,split,label")
+    source = open_table(text, path_column="Bild", label_column="tier", group_column="label")
+    assert source.fingerprint == open_table(CLEAN).fingerprint
+    with pytest.raises(UserError, match=r"no column 'Hof' for --group-column.*'Bild', 'Tier'"):
+        open_table(text, path_column="Bild", group_column="Hof")
+
+
+@pytest.mark.parametrize("extension", [".png", ""])
+@pytest.mark.parametrize("layout", ["{path},{label},{note}", "{note},{path},{label}"])
+@pytest.mark.parametrize(
+    "notes",
+    [('"', '"', "", ""), ('"big', "", "", ""), ('"big', "", '5"', ""), ('"a', '"b, c"', "", "")],
+)
+def test_a_stray_quote_swallows_no_row(open_table, extension, layout, notes):
+    rows = [layout.format(path=f"in/{n}{extension}", label="a", note=notes[n]) for n in range(4)]
+    with pytest.raises(UserError, match="Line 2 "):
+        open_table("\n".join([layout.replace("{", "").replace("}", ""), *rows]))
+
+
+@pytest.mark.parametrize("extension", [".png", ""])
+@pytest.mark.parametrize("layout", ["{path},{label},{note}", "{note},{path},{label}"])
+def test_quoted_cells_may_span_lines(open_table, extension, layout):
+    notes = ["dark, blurred\nsmall, far\n\nsee 1.png", '5" nail', "one\ntwo", '"']
+    quoted = ['"{}"'.format(note.replace('"', '""')) for note in notes]
+    rows = [layout.format(path=f"in/{n}{extension}", label="a", note=quoted[n]) for n in range(4)]
+    source = open_table("\n".join([layout.replace("{", "").replace("}", ""), *rows]))
+    assert source.examples["columns"].tolist() == [{"note": note} for note in notes]
+
+
+def test_a_run_of_an_earlier_release_reads_its_table_as_it_did(open_table):
+    text = 'path,label,group,note\nin/0.png,Cat,01,"\nin/1.png,a,,"\nin/2.png,cat,1.0,'
+    source = open_table(text, verbatim=True)
+    assert source.class_names == ("Cat", "cat")
+    assert source.examples["group"].tolist() == ["01", "1.0"]
 
 
 def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_photo, tmp_path):
@@ -72,8 +110,8 @@ def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_p
 def test_labels_that_look_the_same_are_one_class_or_are_reported(open_table, caplog):
     labels = ["red fox", "red\xa0fox", "Red fox", "می\u200cرود", "1", "1.0"]
     source = open_table("path,label\n" + "".join(f"in/0.png,{label}\n" for label in labels))
-    assert source.class_names == ("1", "1.0", "Red fox", "red fox", labels[3])
-    assert "'1', '1.0', 'Red fox', 'red fox'." in caplog.text
+    assert source.class_names == ("1", "1.0", "red fox", labels[3])
+    assert "'1', '1.0'." in caplog.text
 
 
 def test_missing_files_are_listed_with_the_broken_ones(open_table):
@@ -86,15 +124,18 @@ def test_missing_files_are_listed_with_the_broken_ones(open_table):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no header row"),
-        ("in/0.png,a\nin/1.png,b\n", "no header row.*starts with 'in/0.png,a'"),
+        ("", "It is empty"),
+        ("path,kind\nin/0.png,a\n", "no label column.*'path', 'kind'.*--label-column"),
+        ("Title\nscan;label\n", "no path column.*'scan', 'label'.*--path-column"),
+        ("in/0.png,a\npath,label\nin/1.png,b\n", "Line 1 .* above the header"),
+        ("in/0.png,a\nin/1.png,b\n", "no path column and no label column"),
         ("path,label\n", "no rows below its header"),
         ("path,label,Label\nin/0.png,a,b\n", "two label columns"),
         ("path,label\n\nin/0.png,\n", "Line 3 .* has no label"),
         ("path,label\nin/0.png,red, large\n", "Line 2 .* more cells than the header"),
-        ('path,label\nin/0.png,"a\nin/1.png,b\n', "Line 2 .* has the label"),
+        ('path,label\nin/0.png,"a\nin/1.png,b\n', "Line 2 .* opens a quote"),
         (CLEAN.replace("test", "tset"), "Line 4 .* has the split 'tset'"),
-        (CLEAN.replace("in/", ""), "None of the files .* the table's folder"),
+        (CLEAN.replace(".png", ".jpg"), "None of the files .* --image-root"),
     ],
 )
 def test_wrong_tables_are_explained(open_table, text, message):
