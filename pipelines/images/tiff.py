@@ -33,6 +33,7 @@ def unusual_page(data: bytes) -> TiffPage | None:
         or (page.samplesperpixel > 1 and (page.planarconfig == 2 or page.photometric in _GREY))
         or (page.photometric == PHOTOMETRIC.RGB and page.bitspersample not in (8, 16))
         or len(page.extrasamples) > 1
+        or (page.parent.byteorder == ">" and (page.parent.is_bigtiff or page.bitspersample > 8))
     )
     if not is_unusual or page.photometric not in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.SEPARATED):
         return None

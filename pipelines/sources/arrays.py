@@ -13,6 +13,7 @@ import numpy as np
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.images import with_channels
+from pipelines.sources.blank import Levels, check_visible
 from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import SPLITS, Source, Split
@@ -20,6 +21,7 @@ from pipelines.sources.spool import Spool
 from pipelines.wording import some
 
 _CHUNK_BYTES = 4 * 2**20
+_FROM_16_BITS = 255 / 65535
 _log = logging.getLogger(__name__)
 
 
@@ -56,22 +58,28 @@ def source_from_arrays(
     class_names: Sequence[str] | None,
     *,
     is_published: bool = False,
+    verbatim: bool = False,
 ) -> Source:
     """Check each split's (images, labels), and bring the pixels to 8 bits, channels last."""
     spool = Spool()
     listed: list[Example] = []
+    levels: list[Levels] = []
     for split in (split for split in SPLITS if split in splits):
         images, stored_labels = splits[split]
         split_labels = _labels(stored_labels)
         if listed and type(listed[0].label) is not type(split_labels[0]):
             raise UserError(f"{stored_labels.name} and the other labels mix text with numbers.")
         contents = []
-        for chunk in _pixels(images, len(split_labels), stored_labels.name):
+        for chunk, is_deep in _pixels(images, len(split_labels), stored_labels.name):
+            ranges = zip(chunk.min((1, 2, 3)).tolist(), chunk.max((1, 2, 3)).tolist(), strict=True)
+            levels += [Levels(low, high, is_deep) for low, high in ranges]
             spool.extend([image.tobytes() for image in chunk])
             contents += [Content.of(image) for image in chunk]
         for number, (label, content) in enumerate(zip(split_labels, contents, strict=True)):
             listed.append(Example(f"{split}/{number}", label, split, "", *content))
     examples, labels = as_table(listed), [example.label for example in listed]
+    if not verbatim:
+        check_visible(levels, examples["source"].tolist(), location or title)
     pairs, is_test = list(zip(examples["digest"], labels, strict=True)), examples["split"] == "test"
     known, is_whole = recognise(compress(pairs, is_test), compress(pairs, ~is_test))
     if class_names is None and known is None:
@@ -86,7 +94,8 @@ def source_from_arrays(
     return Source(title, location, names_in_order, examples, load, is_published=published)
 
 
-def _pixels(images: StoredArray, count: int, labels_name: str) -> Iterator[np.ndarray]:
+def _pixels(images: StoredArray, count: int, labels_name: str) -> Iterator[tuple[np.ndarray, bool]]:
+    """Chunks of uint8 (n, height, width, channels), and whether they were 16 bits deep."""
     shape = images.shape
     grey = len(shape) == 3
     channels_last = len(shape) == 4 and shape[3] in (1, 3)
@@ -105,7 +114,8 @@ def _pixels(images: StoredArray, count: int, labels_name: str) -> Iterator[np.nd
     for chunk in images.chunks():
         if chunk.dtype != np.uint8:
             chunk = np.rint(chunk.astype(np.float32) * factor).clip(0, 255).astype(np.uint8)
-        yield chunk[..., None] if grey else chunk if channels_last else np.moveaxis(chunk, 1, 3)
+        chunk = chunk[..., None] if grey else chunk if channels_last else np.moveaxis(chunk, 1, 3)
+        yield chunk, factor == _FROM_16_BITS
 
 
 def _factor_to_8_bits(images: StoredArray) -> float:
@@ -123,7 +133,7 @@ def _factor_to_8_bits(images: StoredArray) -> float:
     if low >= -0.5 and high <= 255.5 and (high >= 16 or images.dtype.kind != "f"):
         return 1
     if images.dtype.kind == "u" and images.dtype.itemsize == 2:
-        return 255 / 65535
+        return _FROM_16_BITS
     raise UserError(
         f"{images.name} has pixels from {low:g} to {high:g}. Save them from 0 to 255 or from "
         "0 to 1, without normalising: the model does that itself."
