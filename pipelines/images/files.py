@@ -44,6 +44,8 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+# glibc keeps freed blocks of up to 32 MB for their thread, so each would keep a photo's worth.
+Image.core.set_block_size(64 * 2**20)
 
 
 class ImageData:
