@@ -4,7 +4,7 @@ Unlike `tf.saved_model.load`, it gives each model a graph of its own, so that a 
 memory back when it drops a version.
 """
 
-import glob
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,11 +61,13 @@ class ModelSession:
 
 @contextmanager
 def _literal(folder: Path) -> Iterator[str]:
-    """TensorFlow reads a checkpoint's path as a pattern, so `models [old]` needs another name."""
-    if not glob.has_magic(str(folder)):
+    """TensorFlow reads a checkpoint's path first as a pattern and then as it is written, so
+    `models [old]` cannot be escaped. It is copied, since Windows may forbid a link.
+    """
+    if not set(folder.as_posix()) & set("*?[\\"):
         yield str(folder)
         return
     with TemporaryDirectory() as scratch:
-        link = Path(scratch, "model")
-        link.symlink_to(folder.resolve())
-        yield str(link)
+        shutil.copyfile(folder / "saved_model.pb", Path(scratch, "saved_model.pb"))
+        shutil.copytree(folder / "variables", Path(scratch, "variables"))
+        yield scratch
