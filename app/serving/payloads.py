@@ -1,7 +1,7 @@
 """Reading the body of a `:predict` request: TensorFlow Serving's JSON, or uploaded files.
 
-Pixels never become Python objects. As nested lists, a 32 MB body would take a gigabyte, and a
-small one would cost more than the model does.
+Pixels never become Python lists: msgspec and `np.array` take two to three times the CPU time, and
+twice the memory.
 """
 
 import base64
@@ -11,13 +11,15 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 from msgspec import Raw
-from python_multipart import create_form_parser
-from python_multipart.multipart import Field, File
+from python_multipart import FormParser
+from python_multipart.multipart import Field, File, parse_options_header
 
 from app.serving.limits import BODY_BYTES, IMAGES_PER_REQUEST, RequestError, check_image_count
 
 Instance = np.ndarray | bytes
 """uint8 pixels (height, width, channels), or an image file."""
+
+_UPLOAD_ADVICE = "With curl, write -F image=@photo.jpg."
 
 
 @dataclass(frozen=True)
@@ -140,29 +142,42 @@ def _list_of(item: bytes, count: int) -> bytes:
 
 
 def _parse_upload(body: bytes, content_type: str) -> Payload:
-    files: list[File] = []
-    fields: list[Field] = []
+    """Answers are matched to files by their order, so no part may be passed over."""
+    parts: list[File | Field] = []
+    ended: list[bool] = []
 
-    def add(parts: list, part: File | Field) -> None:
+    def add(part: File | Field) -> None:
         parts.append(part)
-        check_image_count(len(parts))
+        check_image_count(len(parts) - 1)  # One may be `signature_name`.
 
     try:
-        parser = create_form_parser(
-            {"Content-Type": content_type.encode("latin-1")},
-            on_field=lambda field: add(fields, field),
-            on_file=lambda file: add(files, file),
+        # Starlette's `request.form()` does not say whether the last part was whole.
+        parser = FormParser(
+            "multipart/form-data",
+            on_field=add,
+            on_file=add,
+            on_end=lambda: ended.append(True),
+            boundary=parse_options_header(content_type)[1].get(b"boundary"),
             config={"MAX_MEMORY_FILE_SIZE": BODY_BYTES},
         )
         parser.write(body)
-        parser.finalize()
     except ValueError as error:
         raise RequestError(f"The upload is malformed: {str(error)[:200]}") from None
+    if not ended:
+        raise RequestError("The upload is cut short: it has no closing boundary. Send it again.")
+    files: list[Instance] = []
+    signature_name = ""
+    for index, part in enumerate(parts):
+        if isinstance(part, File):
+            files.append(_content(part))
+        elif part.field_name == b"signature_name":
+            signature_name = (part.value or b"").decode(errors="replace")
+        else:
+            raise RequestError(f"Part {index} of the upload has no file name. {_UPLOAD_ADVICE}")
     if not files:
-        raise RequestError("The upload holds no file. With curl, write -F image=@photo.jpg.")
-    named = {field.field_name: field.value or b"" for field in fields}
-    signature_name = named.get(b"signature_name", b"").decode(errors="replace")
-    return Payload([_content(file) for file in files], signature_name=signature_name)
+        raise RequestError(f"The upload holds no file. {_UPLOAD_ADVICE}")
+    check_image_count(len(files))
+    return Payload(files, signature_name=signature_name)
 
 
 def _content(file: File) -> bytes:

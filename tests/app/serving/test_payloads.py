@@ -66,3 +66,35 @@ def test_a_refused_body_takes_a_few_times_its_size(body):
         assert tracemalloc.get_traced_memory()[1] < 10 * len(body)
     finally:
         tracemalloc.stop()
+
+
+FORM = "multipart/form-data; boundary=edge"
+
+
+def form(*parts):
+    head = b"--edge\r\nContent-Disposition: form-data%b\r\n\r\n%b\r\n"
+    return b"".join(head % part for part in parts) + b"--edge--"
+
+
+def file(content):
+    return b'; name="image"; filename="a.png"', content
+
+
+def test_an_upload_that_is_cut_anywhere_is_refused():
+    body = form(file(b"one"), (b'; name="signature_name"', b"serving_default"), file(b"two"))
+    payload = parse(body, FORM)
+    assert (payload.instances, payload.signature_name) == ([b"one", b"two"], "serving_default")
+    for length in range(len(body)):
+        with pytest.raises(RequestError):
+            parse(body[:length], FORM)
+
+
+@pytest.mark.parametrize("names", [b"", b'; name="image"', b'; name=""'])
+def test_a_part_that_is_no_file_cannot_shift_the_answers(names):
+    with pytest.raises(RequestError, match="name"):
+        parse(form(file(b"one"), (names, b"two"), file(b"three")), FORM)
+
+
+def test_a_file_with_an_empty_name_keeps_its_place():
+    body = form(file(b"one"), (b'; name="image"; filename=""', b"two"), file(b""))
+    assert parse(body, FORM).instances == [b"one", b"two", b""]
