@@ -7,17 +7,17 @@ neither add up nor hold back ordinary requests.
 
 import asyncio
 import os
-import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
 import numpy as np
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from app.inference.predictor import Predictor
 from app.serving import limits, metrics, payloads
+from app.serving.bodies import BodyQueue, unzipped
 from app.serving.limits import MEGABYTE, Allowance, RequestError
 from app.serving.payloads import Instance, Payload
 from pipelines.images import ImageTooLargeError, UnreadableImageError, decode, pixel_count
@@ -31,7 +31,7 @@ _HEAVY_PIXELS = 25_000_000
 
 class Admission:
     def __init__(self, queue_size: int) -> None:
-        self._bytes = Allowance(limits.QUEUED_BYTES)
+        self._bytes = BodyQueue(limits.QUEUED_BYTES)
         self._images = Allowance(queue_size)
         self._light = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "decode")
         self._heavy = ThreadPoolExecutor(1, "decode-large")
@@ -41,9 +41,14 @@ class Admission:
     @asynccontextmanager
     async def admit(self, request: Request, copies: int = 1) -> AsyncIterator[Payload]:
         """Read the request, and hold room for `copies` of each image until the block ends."""
-        body = await self._body(request)
+        body = await self._bytes.receive(request)
         size, count = len(body), 0
         try:
+            # Only a whole body is unzipped: a few stalled kilobytes could otherwise fill the queue.
+            if "gzip" in request.headers.get("content-encoding", "").lower():
+                body = await self._unzipped(body)
+                self._bytes.take(len(body) - size)
+                size = len(body)
             content_type = request.headers.get("content-type", "")
             if size <= _INLINE_BYTES:
                 payload = payloads.parse(body, content_type)
@@ -80,48 +85,11 @@ class Admission:
         threads = self._heavy if heavy else self._light
         return await asyncio.get_running_loop().run_in_executor(threads, function, *args)
 
-    async def _body(self, request: Request) -> bytes:
-        """The whole body, counted against the queue as it arrives."""
-        _check_body_size(int(request.headers.get("content-length", 0)))
-        zipped = "gzip" in request.headers.get("content-encoding", "")
-        unzip = zlib.decompressobj(wbits=31) if zipped else None
-        body = bytearray()
-        received = 0
-        try:
-            with _transfer_errors():
-                async with asyncio.timeout(limits.BODY_SECONDS):
-                    async for chunk in request.stream():
-                        received += len(chunk)
-                        if unzip:
-                            chunk = unzip.decompress(chunk, limits.BODY_BYTES + 1 - len(body))
-                        _check_body_size(max(received, len(body) + len(chunk)))
-                        self._bytes.take(len(chunk))
-                        body += chunk
-        except BaseException:
-            self._bytes.give_back(len(body))
-            raise
-        return bytes(body)
-
-
-def _check_body_size(size: int) -> None:
-    if size > limits.BODY_BYTES:
-        raise RequestError(
-            f"The body is larger than {limits.BODY_BYTES // MEGABYTE} MB. "
-            "Send fewer or smaller images, as files rather than pixels.",
-            413,
-        )
-
-
-@contextmanager
-def _transfer_errors() -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError:
-        raise RequestError(f"The body took more than {limits.BODY_SECONDS} s.", 408) from None
-    except ClientDisconnect:
-        raise RequestError("The connection closed before the body ended.") from None
-    except zlib.error as error:
-        raise RequestError(f"The body is not valid gzip: {error}") from None
+    async def _unzipped(self, body: bytes) -> bytes:
+        content = await self._work(False, unzipped, body, _HEAVY_BYTES)
+        if content is None:
+            content = await self._work(True, unzipped, body, limits.BODY_BYTES)
+        return content or b""
 
 
 @contextmanager

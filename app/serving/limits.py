@@ -4,7 +4,9 @@ MEGABYTE = 2**20
 
 BODY_BYTES = 32 * MEGABYTE
 BODY_SECONDS = 60
+CONNECTIONS = 4096
 HEAD_BYTES = 64 * 1024
+HEAD_SECONDS = 10
 IMAGES_PER_REQUEST = 1024
 IMAGE_SIDE = 65_535  # As in JPEG. Resizing takes memory by the length of a side, not the area.
 PIXELS_PER_REQUEST = 1_000_000_000
@@ -26,9 +28,12 @@ class Allowance:
         self.limit = limit
         self.used = 0
 
-    def take(self, amount: int) -> None:
+    def fits(self, amount: int) -> bool:
         # A request that is alone always fits, or it could be told to retry for ever.
-        if self.used and self.used + amount > self.limit:
+        return not self.used or self.used + amount <= self.limit
+
+    def take(self, amount: int) -> None:
+        if not self.fits(amount):
             raise RequestError("The server's queue is full. Try again shortly.", 503)
         self.used += amount
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from tyro.conf import FlagCreatePairsOff, Positional, arg
 from pipelines.errors import UserError
 
 KEY_VARIABLE = "SCALEPROOF_API_KEY"
+_HOST_NAME = re.compile(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*|[\da-fA-F]*(:[\da-fA-F]*){2,7}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class ServerSettings:
     """Key that clients must send. Prefer SCALEPROOF_API_KEY: other users can read flags."""
     allow_no_key: FlagCreatePairsOff[bool] = False
     """Listen on any address without a key, as behind a proxy that checks its own."""
+    allowed_hosts: Annotated[tuple[str, ...], arg(metavar="NAME [NAME ...]")] = ()
+    """Names by which clients reach a server without a key, such as a container's or a proxy's.
+    `*.example.com` covers a domain."""
     batching: bool = True
     """Run concurrent requests as one batch."""
     queue_size: int = 2048
@@ -41,6 +46,12 @@ class ServerSettings:
         for flag, value in (("queue-size", self.queue_size), ("keep-versions", self.keep_versions)):
             if value < 1:
                 raise UserError(f"--{flag} must be at least 1, not {value}.")
+        for name in self.allowed_hosts:
+            if not _HOST_NAME.fullmatch(name):
+                raise UserError(
+                    f"--allowed-hosts takes names such as models.example.com, not {name!r}. "
+                    "Leave out the scheme and the port, and put spaces between names."
+                )
         if self.key and not (self.key.isascii() and self.key.isprintable()):
             raise UserError("The API key travels in a header, so it must be printable ASCII.")
 

@@ -35,11 +35,15 @@ def start_server(colours, tmp_path_factory, eventually):
     """Run `python -m app.serve` on a folder that holds `colours`."""
 
     @contextmanager
-    def start(*flags, key=""):
+    def start(*flags, key="", empty=False, open_files=None):
         root = tmp_path_factory.mktemp("served") / "models"
-        shutil.copytree(colours.export_path(), root / "colours/1")
+        root.mkdir()
+        if not empty:
+            shutil.copytree(colours.export_path(), root / "colours/1")
         log = root.with_name("log")
         command = [sys.executable, "-m", "app.serve", root, "--port", "0", *flags]
+        if open_files:
+            command = ["sh", "-c", f'ulimit -n {open_files} && exec "$@"', "sh", *command]
         environment = os.environ | {"SCALEPROOF_API_KEY": key}
         with log.open("w") as stderr:
             process = subprocess.Popen(command, stderr=stderr, env=environment)
@@ -58,6 +62,8 @@ def start_server(colours, tmp_path_factory, eventually):
 
 @pytest.fixture(scope="session")
 def server(start_server):
-    with start_server() as running:
+    """With the common limit of 1,024 open files, which it may not raise."""
+    open_files = 1024 if os.name == "posix" else None
+    with start_server("--allowed-hosts", "models", open_files=open_files) as running:
         yield running
     assert "Traceback" not in running.log.read_text()

@@ -85,6 +85,15 @@ def test_json_may_be_zipped_or_sent_as_curl_does(server, picture, expected):
         np.testing.assert_allclose(probabilities(answer), [expected(picture(0))], atol=1e-5)
 
 
+@pytest.mark.parametrize("padding", [0, 9 * 2**20])
+def test_gzip_must_be_whole(server, padding):
+    body = gzip.compress(b'{"instances": [[[[1,2,3]]]]}' + b" " * padding)
+    for content, status in ((body, 200), (body[:-4], 400), (body[1:], 400), (b"", 400)):
+        answer = server.http.post(PREDICT, content=content, headers={"Content-Encoding": "gzip"})
+        assert answer.status_code == status
+    assert server.metric("scaleproof_queued_bytes") == 0
+
+
 def test_a_client_that_offers_http2_is_answered_in_http1(server, picture, png, expected):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
     file = png(picture(0)) + b"\r\nUpgrade: h2c\r\n" * 40_000  # A body is never rewritten.
@@ -118,6 +127,16 @@ def test_a_bad_body_gets_400_and_its_cause(server, body, message):
     answer = server.http.post(PREDICT, content=body)
     assert (answer.status_code, list(answer.json())) == (400, ["error"])
     assert message in answer.json()["error"]
+
+
+def test_a_server_without_a_key_refuses_other_sites(server):
+    for headers, status in (
+        ({"Host": "models:8501"}, 200),  # by --allowed-hosts
+        ({"Host": "other.example"}, 403),
+        ({"Origin": "https://other.example"}, 403),
+    ):
+        answer = server.http.post(PREDICT, json={"instances": [[[[1, 2, 3]]]]}, headers=headers)
+        assert answer.status_code == status
 
 
 def test_an_upload_without_a_file_says_how_to_send_one(server):

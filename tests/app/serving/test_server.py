@@ -3,10 +3,13 @@
 import base64
 import gzip
 import json
+import select
 import shutil
 import signal
 import socket
 import struct
+import subprocess
+import sys
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +21,7 @@ import pytest
 
 from app import serve
 from app.exporting.exporter import export_run
+from app.serving.connections import reserve_open_files
 from app.serving.limits import BODY_BYTES, Allowance, RequestError
 from app.serving.settings import ServerSettings
 from pipelines.errors import UserError
@@ -64,6 +68,68 @@ def test_a_header_without_end_is_cut_off(server):
         assert connection.recv(12) == b"HTTP/1.1 400"
 
 
+@pytest.mark.parametrize("count", [1, 60])
+def test_headers_may_hold_64_kb_even_if_they_come_at_once(server, count):
+    def post(size):
+        headers = {f"X-{index}": "x" * (size // count) for index in range(count)}
+        return server.http.post(PREDICT, json={"instances": [PIXEL]}, headers=headers)
+
+    refusal = post(65_600)
+    assert (refusal.status_code, "64 KB" in refusal.text) == (400, True)
+    assert post(64_000).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"",
+        b"GET / HTTP/1.1\r\nUnfinished: ",
+        f"POST {PREDICT} HTTP/1.1\r\nContent-Length: 9\r\n\r\n{{".encode(),
+    ],
+    ids=["silent", "in the headers", "in the body"],
+)
+def test_a_client_gets_past_more_stalled_connections_than_the_server_has_files(server, start):
+    reserve_open_files()  # This process needs as many.
+    with ExitStack() as stalled:
+        for _ in range(1100):
+            connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+            stalled.enter_context(connection).sendall(start)
+        body = json.dumps({"instances": [PIXEL]}).encode()
+        with closing(begin_request(server, len(body), body)) as client:
+            assert client.getresponse().status == 200
+        connection.setblocking(False)
+        with pytest.raises(BlockingIOError):  # Still open: the client did not wait for a timeout.
+            connection.recv(1)
+
+
+def test_headers_that_trickle_or_never_come_are_given_up_on(server, eventually):
+    def is_closed(connection, more=b""):
+        try:
+            connection.send(more)
+            return not connection.recv(2**16)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            return True
+
+    body = json.dumps({"instances": [PIXEL]}).encode()
+    with ExitStack() as stack:
+        slow_body = stack.enter_context(closing(begin_request(server, len(body), body[:5])))
+        address = ("127.0.0.1", server.port)
+        silent, first, second = (
+            stack.enter_context(socket.create_connection(address)) for _ in range(3)
+        )
+        second.sendall(b"HEAD /healthz HTTP/1.1\r\n\r\n")
+        assert second.recv(2**16).startswith(b"HTTP/1.1 200")
+        for connection in (first, second):
+            connection.sendall(b"GET / HTTP/1.1\r\nSlow: ")
+        for connection in (silent, first, second):
+            connection.setblocking(False)
+        eventually(lambda: is_closed(first, b"x") & is_closed(second, b"x") & is_closed(silent))
+        slow_body.send(body[5:])  # A body has longer.
+        assert slow_body.getresponse().status == 200
+
+
 def test_a_batch_may_hold_1024_images(server, picture, png):
     assert (
         len(server.predict({"inputs": [picture(0).tolist()] * 1024}).json()["outputs"]["label"])
@@ -89,25 +155,38 @@ def test_an_absurdly_long_image_is_refused(server, png):
     assert server.http.post(PREDICT, files={"image": thread}).status_code == 413
 
 
-def test_a_full_queue_gets_503_until_it_drains(server, eventually):
+def test_stalled_gzip_bodies_hold_only_what_they_sent(server, eventually):
+    start, zipped = gzip.compress(bytes(BODY_BYTES))[:-8], {"Content-Encoding": "gzip"}
     with ExitStack() as uploads:
         for _ in range(8):
-            uploads.enter_context(closing(begin_request(server, BODY_BYTES, bytes(BODY_BYTES - 1))))
-        eventually(lambda: server.metric("scaleproof_queued_bytes") == 8 * (BODY_BYTES - 1))
-        refusal = server.predict({"instances": [PIXEL]})
-        assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
-        assert server.http.get("/healthz").status_code == 200
+            uploads.enter_context(closing(begin_request(server, len(start) + 8, start, zipped)))
+        eventually(lambda: server.metric("scaleproof_queued_bytes") == 8 * len(start))
+        assert server.predict({"instances": [PIXEL]}).status_code == 200
     eventually(lambda: server.metric("scaleproof_queued_bytes") == 0)
-    assert server.predict({"instances": [PIXEL]}).status_code == 200
+
+
+def test_a_stalled_body_gives_way_when_the_queue_is_full(server, eventually):
+    with ExitStack() as stack:
+        uploads = [
+            stack.enter_context(closing(begin_request(server, BODY_BYTES, bytes(BODY_BYTES - 1))))
+            for _ in range(8)
+        ]
+        eventually(lambda: server.metric("scaleproof_queued_bytes") == 8 * (BODY_BYTES - 1))
+        eventually(lambda: server.predict({"instances": [PIXEL]}).status_code == 200)
+        [dropped], _, _ = select.select([upload.sock for upload in uploads], [], [], 30)
+        assert dropped.recv(12) == b"HTTP/1.1 408"
+        assert server.metric("scaleproof_queued_bytes") == 7 * (BODY_BYTES - 1)
+    eventually(lambda: server.metric("scaleproof_queued_bytes") == 0)
 
 
 def test_too_many_images_at_once_get_503_and_the_rest_their_answers(server, eventually):
     def statuses():
         with ThreadPoolExecutor(6) as pool:
             bodies = [{"instances": [PIXEL] * 700}] * 6
-            return {answer.status_code for answer in pool.map(server.predict, bodies)}
+            answers = pool.map(server.predict, bodies)
+            return {(answer.status_code, answer.headers.get("Retry-After")) for answer in answers}
 
-    eventually(lambda: statuses() == {200, 503})
+    eventually(lambda: statuses() == {(200, None), (503, "1")})
     assert server.metric("scaleproof_queued_images") == 0
 
 
@@ -169,9 +248,12 @@ def test_versions_change_under_load_with_no_request_dropped(
     eventually(lambda: not states())
 
 
-def test_the_key_guards_the_models_and_sigterm_finishes_open_requests(start_server, eventually):
+def test_a_server_with_a_key_from_an_empty_folder_to_sigterm(start_server, colours, eventually):
     body, key = json.dumps({"instances": [PIXEL]}).encode(), {"Authorization": "Bearer secret"}
-    with start_server(key="secret") as server:
+    with start_server(key="secret", empty=True) as server:
+        assert [server.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+        shutil.copytree(colours.export_path(), server.root / "colours/1")
+        eventually(lambda: server.http.head("/readyz").status_code == 200)
         for path in ("/v1/models/colours", "/models", "/metrics"):
             assert server.http.get(path).status_code == 401
             assert server.http.get(path, headers={"Authorization": "Bearer no"}).status_code == 401
@@ -204,6 +286,16 @@ def test_other_addresses_need_a_key_or_the_flag(monkeypatch):
         ServerSettings(host=address, allow_no_key=True).check_exposure(address)
 
 
+def test_a_folder_whose_every_export_is_broken_is_refused(colours, tmp_path):
+    for name, file in (("a/1", "saved_model.pb"), ("b/2", "assets.extra/model.json")):
+        (shutil.copytree(colours.export_path(), tmp_path / name) / file).write_text("damaged")
+    command = [sys.executable, "-m", "app.serve", tmp_path, "--port", "0"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert ended.returncode == 2
+    for message in ("Version 1 of a did not load", "Version 2 of b did not load", "No export in"):
+        assert message in ended.stderr
+
+
 def test_mistakes_at_the_start_are_named(server, tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("SCALEPROOF_API_KEY", raising=False)
     busy = ["--port", server.port]  # So that a check that fails to refuse opens nothing.
@@ -211,6 +303,7 @@ def test_mistakes_at_the_start_are_named(server, tmp_path, capsys, monkeypatch):
         ([tmp_path / "missing", *busy], "is not a folder"),
         ([server.root / "colours", *busy], "is one model"),
         ([tmp_path, *busy], "Choose another --host or --port"),
+        ([tmp_path, *busy, "--allowed-hosts", "http://models:80"], "Leave out the scheme"),
         ([tmp_path, *busy, "--host", "0.0.0.0"], "needs an API key"),
     ):
         with pytest.raises(SystemExit, match="2"):
