@@ -5,7 +5,10 @@ from pathlib import Path
 
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from pipelines.sources.boxes import read_boxes
+from pipelines.sources.boxes.annotations import source_from_boxes
 from pipelines.sources.choosing import with_chosen_classes
+from pipelines.sources.flags import TABLE_FLAGS, refuse_flags
 from pipelines.sources.folders import open_folder
 from pipelines.sources.idx import holds_idx, open_idx
 from pipelines.sources.npz import open_npz
@@ -15,10 +18,9 @@ from pipelines.sources.tables import open_table
 
 __all__ = ["Source", "open_source"]
 
-_TABLE_FLAGS = ("path_column", "label_column", "group_column")
 _KINDS = (
-    "--data takes tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a "
-    ".csv or .tsv file of paths and labels."
+    "--data takes tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, a "
+    ".csv or .tsv file of paths and labels, or boxes in COCO's, YOLO's or Pascal VOC's format."
 )
 
 
@@ -31,7 +33,7 @@ def open_source(settings: DataSettings) -> Source:
     if settings.data.startswith("tfds:"):
         from pipelines.sources.tfds import open_tfds
 
-        _refuse(settings, *_TABLE_FLAGS, "image_root", "group_pattern")
+        refuse_flags(settings, *TABLE_FLAGS, "image_root", "group_pattern")
         return open_tfds(settings.data.removeprefix("tfds:"), settings)
     if not settings.data:
         raise UserError(f"--data is empty. {_KINDS}")
@@ -46,10 +48,12 @@ def open_source(settings: DataSettings) -> Source:
 def _open_path(path: Path, settings: DataSettings) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. {_KINDS}")
+    if path.is_dir() and holds_idx(path):
+        return _arrays(open_idx(path, settings.class_names), settings)
+    if not settings.verbatim and (boxes := read_boxes(path, settings)):
+        return source_from_boxes(path, boxes, settings)
     if path.is_dir():
-        if holds_idx(path):
-            return _arrays(open_idx(path, settings.class_names), settings)
-        _refuse(settings, *_TABLE_FLAGS, "image_root")
+        refuse_flags(settings, *TABLE_FLAGS, "image_root")
         return open_folder(path, settings)
     if path.suffix.lower() == ".npz":
         return _arrays(open_npz(path, settings.class_names), settings)
@@ -59,16 +63,5 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
 
 
 def _arrays(source: Source, settings: DataSettings) -> Source:
-    _refuse(settings, *_TABLE_FLAGS, "image_root", "group_pattern")
+    refuse_flags(settings, *TABLE_FLAGS, "image_root", "group_pattern")
     return with_chosen_classes(source, settings)
-
-
-def _refuse(settings: DataSettings, *names: str) -> None:
-    """A flag that did nothing would leave the user sure of groups that are not there."""
-    for name in names:
-        if getattr(settings, name) is not None:
-            lacks = "no file names" if name == "group_pattern" else "no table"
-            raise UserError(
-                f"--{name.replace('_', '-')} does nothing for {settings.data or 'the sample'}, "
-                f"which has {lacks}. Leave it out, or give --data a CSV of paths and labels."
-            )

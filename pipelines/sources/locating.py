@@ -19,7 +19,7 @@ from pipelines.wording import some
 Matches = list[tuple[str, str]]
 """The files that a name may mean, each as the folder that the name starts from and its path."""
 
-_FROM_ELSEWHERE = re.compile(r"/|[A-Za-z]:/|\w+://")
+_FROM_ELSEWHERE = re.compile(r"/|[A-Za-z]:/|\w+://|\.\./\.\./")
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio adds it to each name.
 _log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _ending_in(files: list[str], ends: set[str]) -> dict[str, Matches]:
 
 def _may_replace(folder: str, name: str, dropped: list[str]) -> bool:
     """Another machine's folders may have any name here, but `a/1.jpg` never means `b/1.jpg`."""
-    if not (folder and dropped):
+    if not (folder and dropped) or "/".join([*dropped, ""]).startswith(f"{folder}/"):
         return True
     splits = {split_named_in(folder), split_named_in("/".join(dropped))} - {""}
     return bool(_FROM_ELSEWHERE.match(name)) and len(splits) < 2

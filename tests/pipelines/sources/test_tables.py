@@ -124,7 +124,7 @@ def test_missing_files_are_listed_with_the_broken_ones(open_table):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "It is empty"),
+        ("", "is empty"),
         ("path,kind\nin/0.png,a\n", "no label column.*'path', 'kind'.*--label-column"),
         ("Title\nscan;label\n", "no path column.*'scan', 'label'.*--path-column"),
         ("in/0.png,a\npath,label\nin/1.png,b\n", "Line 1 .* above the header"),

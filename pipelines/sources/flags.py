@@ -1,0 +1,17 @@
+"""Flags that only some kinds of source can follow."""
+
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+
+TABLE_FLAGS = ("path_column", "label_column", "group_column")
+
+
+def refuse_flags(settings: DataSettings, *names: str) -> None:
+    """A flag that did nothing would leave the user sure of groups that are not there."""
+    for name in names:
+        if getattr(settings, name) is not None:
+            lacks = "no file names" if name == "group_pattern" else "no table"
+            raise UserError(
+                f"--{name.replace('_', '-')} does nothing for {settings.data or 'the sample'}, "
+                f"which has {lacks}. Leave it out, or give --data a CSV of paths and labels."
+            )
