@@ -44,13 +44,14 @@ class Box(NamedTuple):
 @dataclass
 class Annotations:
     root: Path
-    """Photos are named from this folder."""
+    """Files are named from this folder, unless they lie far from it."""
     boxes: list[Box] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     def name(self, file: Path) -> str:
         relative = Path(os.path.relpath(file, self.root)).as_posix()
-        return os.fsencode(relative).decode(errors="backslashreplace")
+        name = file.as_posix() if relative.startswith("../../") else relative
+        return os.fsencode(name).decode(errors="backslashreplace")
 
     def in_annotated_folders(self, photos: list[Path], annotated: Iterable[Path]) -> list[Path]:
         """Other folders may hold plots or samples, so they are only reported."""
