@@ -11,8 +11,10 @@ from benchmarks.reproduction.steps import all_steps
 
 @dataclass(frozen=True)
 class Flags(ExperimentFlags):
-    """Run every experiment that has not finished, and rewrite the results from all of them."""
+    """Run every experiment that has not finished, and rewrite its results."""
 
+    only: tuple[str, ...] = ()
+    """Run the steps with one of these words in their name. The others keep their results."""
     runs: Path = Path("runs/reproduce")
     """Folder for the runs and their logs."""
 
@@ -21,7 +23,9 @@ class Flags(ExperimentFlags):
 def main() -> None:
     flags = parse(Flags, None, prog="python -m benchmarks.reproduce")
     sources = {"cifar10": flags.cifar10, "fashion": flags.fashion}
-    done = run_steps(all_steps(sources, flags.runs), flags.runs / "logs", flags.jobs)
+    steps = all_steps(sources, flags.runs)
+    steps = [step for step in steps if any(word in step.name for word in flags.only or [""])]
+    done = run_steps(steps, flags.runs / "logs", flags.jobs)
 
     from benchmarks.reproduction.collection import collect
     from benchmarks.results_page import rewrite

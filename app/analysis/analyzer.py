@@ -29,7 +29,7 @@ def analyze(settings: AnalysisSettings) -> tuple[Path, list[Finding]]:
 def studies_for(network: Network, shape: Shape) -> list[Study]:
     studies: list[Study] = []
     if isinstance(network, Sfcnn):
-        studies += [stacks.filters, stacks.maps, stacks.ablation]
+        studies += [stacks.filters, stacks.maps, stacks.activity, stacks.ablation]
     if invariance.applies_to(network, shape):
         studies += [invariance.study, feature_maps.study]
     if isinstance(network, Sicnn) and network.has_tied_columns:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from app.analysis.context import Context, Finding
+from app.analysis.context import Context, Finding, in_batches
 from app.evaluation.scoring import Candidate, score
-from app.inference.trained import from_run
+from app.inference.trained import from_run, traced
 from app.layers import StackedFiltersConv
 from app.reporting.pictures import as_pixels, show, show_signed
 from app.reporting.plots import plot_by_scale
@@ -17,6 +17,7 @@ from app.reporting.style import WIDTH, figure
 from app.reporting.tables import ALL, percent, with_interval, write_csv
 
 _MOST_SHOWN = 8
+_LIVE = 0.01
 _WHOLE = "all stacks"
 
 
@@ -63,6 +64,25 @@ def maps(context: Context) -> Finding:
         "Each stack's maps, before and after upscaling",
         "The maps of one random image. Red is above zero and blue below.",
         path,
+    )
+
+
+def activity(context: Context) -> Finding:
+    model, pyramid = context.own.model, _pyramid(context)
+    outputs = traced(keras.Model(model.input, pyramid.output))
+
+    def positive(images: np.ndarray) -> np.ndarray:
+        return (outputs(images) > 0).mean((1, 2))
+
+    shares = in_batches(positive, context.enlarged[:, :1]).mean((0, 1)).reshape(-1, pyramid.filters)
+    table = pd.DataFrame({"stack": _names(pyramid), "positive": shares.mean(1)})
+    table["live_filters"] = (shares >= _LIVE).sum(1)
+    write_csv(table, context.folder / "stack-activity.csv")
+    return Finding(
+        "Which stacks are alive",
+        f"The share of each stack's outputs that is above zero, over {len(context.sample)} images. "
+        f"A filter counts as alive from {_LIVE:.0%}. Behind a ReLU, the others pass on nothing.",
+        table=table.assign(positive=table["positive"].map("{:.2%}".format)),
     )
 
 

@@ -17,6 +17,7 @@ def features(pixels: keras.KerasTensor, network: Sfcnn, task: Task) -> keras.Ker
         network.kernel_sizes,
         gradient=network.gradient,
         interpolation=network.interpolation,
+        activation="relu" if network.relu else None,
         name="pyramid",
         **lenet5.first_weights(network),
     )

@@ -42,6 +42,9 @@ class Sfcnn:
     """How the stacks' maps are upscaled."""
     gradient: Literal["signed_max", "max", "exact"] = "signed_max"
     """How a gradient passes back through the upscaling."""
+    relu: bool = False
+    """Put a ReLU after the pyramid. Without it, --gradient max drives the large stacks' maps down
+    for ever."""
     pytorch_defaults: bool = False
     """Take pixels from -1 to 1 and PyTorch's first weights, which the published rates need."""
 

@@ -20,13 +20,15 @@ DEFAULT_RECIPE = "sfcnn"
 
 _LENET_SIZES = Sizes(smallest=24, default=32, native_up_to=64, largest=224)
 _LENET_SCHEDULE = Schedule(epochs=15, batch_size=64, learning_rate=2e-3, label_smoothing=0.1)
+# Of the readings that the paper allows, `benchmarks.sfcnn_readings` found this the most accurate.
+_SFCNN_PAPER = Sfcnn(gradient="max", relu=True, pytorch_defaults=True)
 _LENET_PAPER_SCHEDULE = Schedule(
     epochs=100,
     batch_size=8,
     optimizer="sgd",
     learning_rate=1e-2,
     weight_decay=1e-4,
-    warmup=0,
+    warmup=0.04,
     rate_drops=(0.04, 0.5),
 )
 
@@ -144,7 +146,7 @@ PRESETS = {
         Recipe("lenet5", LeNet5(), _LENET_SIZES, _LENET_SCHEDULE),
         Recipe("sfcnn", Sfcnn(), _LENET_SIZES, _LENET_SCHEDULE),
         Recipe("lenet5-paper", LeNet5(pytorch_defaults=True), _LENET_SIZES, _LENET_PAPER_SCHEDULE),
-        Recipe("sfcnn-paper", Sfcnn(pytorch_defaults=True), _LENET_SIZES, _LENET_PAPER_SCHEDULE),
+        Recipe("sfcnn-paper", _SFCNN_PAPER, _LENET_SIZES, _LENET_PAPER_SCHEDULE),
         # Xu, Xiao, Zhang, Yang and Zhang 2014
         *_column_family(_SICNN, Refitting()),
         *_maxout_family(_MAXOUT),

@@ -24,8 +24,10 @@ def _from_1(stored: Stored) -> None:
     _fill(recipe["augmentation"], off_centre=0.0, unzoomed=0.0)
     _fill(recipe["hints"], smallest_batch=1)
     match network["architecture"]:
-        case "lenet5" | "sfcnn":
+        case "lenet5":
             _fill(network, pytorch_defaults=False)
+        case "sfcnn":
+            _fill(network, pytorch_defaults=False, relu=False)
         case "sicnn":
             _fill(network, tied=True, raw_pixels=False)
         case "robust":

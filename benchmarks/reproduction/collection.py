@@ -1,7 +1,7 @@
 """From the finished runs to the CSV files and pictures that are committed."""
 
 import shutil
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ PAIRS = (
     ("cifar10-lenet5-paper", "cifar10-sfcnn-paper"),
     *(("cifar10-sfcnn-0", f"cifar10-sfcnn-{rule}") for rule in ("max", "exact")),
     *(("cifar10-cnn", f"cifar10-{name}") for name in COLUMN_RECIPES[1:]),
+    *((f"cifar10-cnn-{seed}", f"cifar10-sicnn-{seed}") for seed in SEEDS[1:]),
     *(("cifar10-maxout", run) for run in ("cifar10-maxout-sicnn", VOTE)),
 )
 """Each comparison's baseline, and the run that is compared with it."""
@@ -43,13 +44,10 @@ _COLUMN_TABLES = ("invariance", "feature-maps", "favourites", "responses")
 
 
 def collect(runs: Path, done: Set[str], results: Path) -> None:
-    """Write the results of the steps that are `done`, which must include the analyses."""
-    if missing := [run for run in ANALYSES if f"{run}-analysis" not in done]:
-        raise UserError(
-            f"The results need the analysis of {missing[0]}. Run with --jobs 1 or more."
-        )
+    """Replace the results of the steps that are `done`, and keep the others'."""
     trainings = [each for each in TRAININGS if each.name in done]
-    results.mkdir(parents=True, exist_ok=True)
+    if not trainings:
+        raise UserError(f"No run in {runs} has finished. Run with --jobs 1 or more.")
     answers = {each.name: stored_answers(runs / each.name, each.data) for each in trainings}
     if VOTE in done:
         answers[VOTE] = stored_answers(runs / VOTE, "cifar10", model="vote")
@@ -60,28 +58,44 @@ def collect(runs: Path, done: Set[str], results: Path) -> None:
         for sample in ("all", PAPERS_SAMPLE)
     ]
     tables = {
-        "runs": pd.DataFrame(_describe(each, Run(runs / each.name)) for each in trainings),
-        "scales": pd.concat(map(scale_table, answers.values())),
-        "classes": pd.concat(map(class_table, answers.values())),
-        "differences": pd.concat(
+        "runs": [pd.DataFrame(_describe(each, Run(runs / each.name)) for each in trainings)],
+        "scales": [*map(scale_table, answers.values())],
+        "classes": [*map(class_table, answers.values())],
+        "differences": [
             found.differences.assign(baseline=baseline)
             for baseline, sample, found in compared
             if sample == "all"
-        ),
-        "hit-rates": pd.concat(
+        ],
+        "hit-rates": [
             found.hit_rates.assign(baseline=baseline, images_per_class=sample)
             for baseline, sample, found in compared
-        ),
+        ],
     }
+    analysed = {run: runs / run / "analysis" for run in ANALYSES if f"{run}-analysis" in done}
+    pyramids = {run: folder for run, folder in analysed.items() if "sfcnn" in run}
+    for name in ("stack-ablation", "stack-activity"):
+        tables[name] = [pd.read_csv(at / f"{name}.csv").assign(run=r) for r, at in pyramids.items()]
     if SICNN_SCALES in done:
-        tables["sicnn-scales"] = pd.read_csv(runs / SICNN_SCALES / "scales.csv")
-    for name, table in tables.items():
-        write_csv(table.rename(columns={"model": "run"}), results / f"{name}.csv")
-    for name, table in _analysis_tables(runs):
-        write_csv(table, results / f"{name}.csv")
-    for run, names in _PICTURES.items():
-        for name in names:
-            shutil.copyfile(runs / run / "analysis" / f"{name}.png", results / f"{name}.png")
+        tables["sicnn-scales"] = [pd.read_csv(runs / SICNN_SCALES / "scales.csv")]
+    for name, parts in tables.items():
+        if parts:
+            _replace_runs(
+                results / f"{name}.csv", pd.concat(parts).rename(columns={"model": "run"})
+            )
+    if columns := analysed.get("cifar10-sicnn"):
+        for name in _COLUMN_TABLES:
+            shutil.copyfile(columns / f"{name}.csv", results / f"{name}.csv")
+        by_size = pd.read_csv(columns / "probabilities.csv").rename(columns={"model": "run"})
+        means = by_size.groupby(["run", "scale"], as_index=False)["probability"].mean()
+        write_csv(means, results / "probabilities.csv")
+    for run, folder in analysed.items():
+        for name in _PICTURES.get(run, ()):
+            shutil.copyfile(folder / f"{name}.png", results / f"{name}.png")
+
+
+def _replace_runs(path: Path, rows: pd.DataFrame) -> None:
+    stored = pd.read_csv(path, dtype={"scale": str}) if path.exists() else rows
+    write_csv(pd.concat([stored[~stored["run"].isin(rows["run"])], rows]), path)
 
 
 def stored_answers(folder: Path, data: str, model: str | None = None) -> pd.DataFrame:
@@ -115,18 +129,3 @@ def _describe(training: Training, run: Run) -> dict[str, object]:
         "train_seconds": round(history["seconds"].sum(), 1),
         "median_epoch_seconds": round(history["seconds"].median(), 1),
     }
-
-
-def _analysis_tables(runs: Path) -> Iterator[tuple[str, pd.DataFrame]]:
-    def read(run: str, name: str) -> pd.DataFrame:
-        return pd.read_csv(runs / run / "analysis" / f"{name}.csv")
-
-    for name in _COLUMN_TABLES:
-        yield name, read("cifar10-sicnn", name)
-    by_size = read("cifar10-sicnn", "probabilities").groupby(["model", "scale"], as_index=False)
-    yield "probabilities", by_size["probability"].mean().rename(columns={"model": "run"})
-    pyramids = (run for run in ANALYSES if "sfcnn" in run)
-    yield (
-        "stack-ablation",
-        pd.concat(read(run, "stack-ablation").assign(run=run) for run in pyramids),
-    )

@@ -22,7 +22,7 @@ class Training:
     """The recipe, with any setting that tells two runs of it apart."""
     flags: str
     seed: int | None = None
-    """Only where there are several."""
+    """Only where it is part of the name."""
     start_from: str | None = None
 
     @property
@@ -41,6 +41,11 @@ TRAININGS = (
             start_from="cifar10-cnn" if name == "sicnn-inc2" else None,
         )
         for name in (*COLUMN_RECIPES, *MAXOUT_RECIPES)
+    ),
+    *(
+        Training("cifar10", name, f"--recipe {name} --protocol center-crops --seed {seed}", seed)
+        for name in ("sicnn", "cnn")
+        for seed in SEEDS[1:]
     ),
     *(
         Training("cifar10", f"sfcnn-{rule}", f"--recipe sfcnn --gradient {rule}")

@@ -52,12 +52,12 @@ def test_differences_pool_the_seeds_and_keep_the_rivals_apart(tmp_path, monkeypa
     for recipe, seeds in right.items():
         for seed, counts in enumerate(seeds):
             rows = [
-                ("seven-scales", scale, "a", "a" if image < count else "b")
+                ("seven-scales", scale, image, "a", "a" if image < count else "b")
                 for scale, count in zip((100, 50), counts, strict=True)
                 for image in range(4)
             ]
             (folder := tmp_path / run_name("flowers", recipe, seed)).mkdir()
-            columns = ["protocol", "scale", "true_class", "predicted_class"]
+            columns = ["protocol", "scale", "source", "true_class", "predicted_class"]
             pd.DataFrame(rows, columns=columns).to_csv(folder / "predictions.csv")
     rows = collection.differences(tmp_path, "flowers").to_dict("records")
     assert {(row["rival"], row["scale"]): 16 * row["difference"] for row in rows} == {
