@@ -97,6 +97,11 @@ def print_table(frame: "pd.DataFrame", title: str) -> None:
     stdout.print(_text(title, "bold"), drawn(frame), "", sep="\n")
 
 
+def print_headlines(sentences: Sequence[str]) -> None:
+    for sentence in sentences:
+        print(_text(sentence).plain, end="\n\n")
+
+
 def print_paths(paths: Mapping[str, Path | None]) -> None:
     """Say on standard output where results lie, relative to here if they are below it."""
     for label, path in paths.items():

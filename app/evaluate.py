@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.console import command, load_tensorflow, parse, print_headlines, print_paths, print_table
 from app.evaluation.settings import EvaluationSettings
 
 
@@ -15,6 +15,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from app.evaluation.report import REPORT
 
     folder, results = evaluate(settings)
+    print_headlines(results.headlines)
     for title, table in for_display(results).items():
         print_table(table, title)
     print_paths({"Report": folder / REPORT})

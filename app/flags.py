@@ -29,6 +29,7 @@ def parse_twice(
     parser.add_argument("--start-from", type=Path)
     parser.add_argument("--out", type=Path)
     parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--mirror", action=argparse.BooleanOptionalAction)
     early, _ = parser.parse_known_args(argv)
     stored = kind(early.out) if early.out and early.resume and kind(early.out).exists() else None
     plan = default.of(stored.manifest()) if stored else default
@@ -36,5 +37,8 @@ def parse_twice(
         plan = replace(plan, recipe=preset(early.recipe or plan.recipe.name, early.backbone))
     if early.start_from and hasattr(flags, "start_from"):
         plan = starting_from(early.start_from, plan)
+    if early.mirror is not None:
+        forced = replace(plan.recipe.augmentation, check_mirror=False)
+        plan = replace(plan, recipe=replace(plan.recipe, augmentation=forced))
     make: Any = flags
     return parse(flags, argv, prog=prog, default=make(plan, plan.recipe.name))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from tyro.conf import AvoidSubcommands
 
-from app.console import command, load_tensorflow, print_paths, print_table
+from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
 from app.flags import UNNAMED, RecipeFlag, parse_twice
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
@@ -48,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     outcome = train(flags.plan, flags.out, resume=flags.resume)
     if outcome is not None:
         run = outcome.run
+        print_headlines(outcome.headlines)
         print_table(scales_for_display(run.scales()), f"Accuracy by scale: {run.name}")
         print_paths({"Run": run.folder, "Report": run.report_path, "Export": outcome.export})
 

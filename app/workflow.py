@@ -1,6 +1,5 @@
 """The main flow, shared by `train` and `tune`: records, fit, evaluate, export."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,15 +9,19 @@ from typing import Any
 
 import keras
 
-from app.evaluation.evaluator import score_run
+from app.evaluation.evaluator import score_run, stored_headlines
+from app.evaluation.selection import related
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
 from app.models.loading import load_trained
 from app.recipes import Recipe
+from app.recipes.networks import Pretrained, trunk_of
 from app.runs import ExportSettings, Manifest, Plan, Run
+from app.runs.run import seen_by_model
 from app.runs.warm_start import first_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
+from app.training.building import decided
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
@@ -38,6 +41,7 @@ _log = logging.getLogger(__name__)
 class Outcome:
     run: Run
     export: Path | None
+    headlines: list[str]
 
 
 def prepare_data(recipe: Recipe, settings: DataSettings) -> PreparedData:
@@ -64,7 +68,7 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
         if run is not None and finished:
             _log.info("%s has already finished training.", run.folder)
-            return Outcome(run, export_once(run, manifest.export))
+            return Outcome(run, export_once(run, manifest.export), stored_headlines(run))
 
         with cluster.together():
             model = _checked_model(manifest, data, cluster)
@@ -86,7 +90,7 @@ def _follow(plan: Plan, cluster: Cluster) -> None:
         return
     manifest = Manifest.from_json(sent.decode())
     with cluster.together():
-        settings = dataclasses.replace(manifest.data, data=plan.data.data or manifest.data.data)
+        settings = manifest.data.at(plan.data.data or manifest.data.data, plan.data.image_root)
         source = open_source(settings)
         manifest.check_same_data(source)
         data = _records(source, manifest.recipe, settings, manifest.input_shape)
@@ -103,36 +107,38 @@ def _settle(
     Run.check_out(plan, out, resume)
     source = open_source(plan.data)
     reopened = Run.reopen(plan, source, out, held) if resume else None
-    run, manifest = reopened or (None, _new_manifest(plan, source))
-    check_target(manifest.export, source.class_names, source.channels)
-    if run is not None and manifest != run.manifest():
-        run.write_manifest(manifest)
-    if source.is_photos and not manifest.recipe.hints.suits_photos:
+    run, asked = reopened or (None, plan)
+    check_target(asked.export, source.class_names, source.channels)
+    if source.is_photos and not asked.recipe.hints.suits_photos:
         _log.info(
             "%s is a paper's small network. For photos, install the hub extra and try "
             "--recipe robust --backbone hf://timm/resnet18.a1_in1k",
-            manifest.recipe.name,
+            asked.recipe.name,
         )
-    return run, manifest, _records(source, manifest.recipe, manifest.data, manifest.input_shape)
-
-
-def settled(plan: Plan, source: Source) -> dict[str, Any]:
-    """The fields of the plan's `Record`: its precision chosen, and paths that hold anywhere."""
-    return vars(plan) | {
-        "data": dataclasses.replace(plan.data, data=source.location),
-        "export": plan.export.absolute(),
-        "precision": choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
-        "fingerprint": source.fingerprint,
-    }
-
-
-def _new_manifest(plan: Plan, source: Source) -> Manifest:
-    return Manifest(
-        **settled(plan, source),
-        class_names=tuple(source.class_names),
-        input_shape=_input_shape(source, plan.recipe, plan.data),
+    if reopened:
+        run, manifest = reopened
+        if manifest != run.manifest():
+            run.write_manifest(manifest)
+        return run, manifest, _records(source, manifest.recipe, manifest.data, manifest.input_shape)
+    data = _records(source, plan.recipe, plan.data, _input_shape(source, plan.recipe, plan.data))
+    manifest = Manifest(
+        **settled(plan, data),
+        class_names=source.class_names,
+        input_shape=data.shape,
         published=source.is_published,
     )
+    return None, manifest, data
+
+
+def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
+    """The fields of the plan's `Record`: its choices made, and paths that hold anywhere."""
+    return vars(plan) | {
+        "recipe": decided(plan.recipe, data),
+        "data": plan.data.at(data.source.location),
+        "export": plan.export.absolute(),
+        "precision": choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
+        "fingerprint": data.source.fingerprint,
+    }
 
 
 def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:
@@ -166,8 +172,24 @@ def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
     return Checkpoint(values_of(model.variables), history, stopped=False)
 
 
+def _seen_by_backbone(manifest: Manifest, data: PreparedData) -> dict[str, str]:
+    """What an earlier run showed the backbone, and the images here that repeat any of that."""
+    trunk = trunk_of(manifest.recipe.network)
+    if not (isinstance(trunk, Pretrained) and trunk.is_file):
+        return {}
+    if not (seen := seen_by_model(Path(trunk.backbone))):
+        return {}
+    repeats = related(seen, data.source, near=manifest.data.near_duplicates)
+    if data.rows("test")["digest"].isin(repeats).all():
+        raise UserError(
+            f"{trunk.backbone} has already learned from every test image, so a score would mean "
+            "nothing. Add new images, or give the --split-seed of the run that it comes from."
+        )
+    return dict.fromkeys(repeats, "") | seen
+
+
 def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:
-    seen = data.seen_digests()
+    seen = _seen_by_backbone(manifest, data) | dict(data.seen())
     run = Run.create(manifest, data.source, out, held)
     run.begin(manifest, seen)
     return run
@@ -199,10 +221,11 @@ def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData
     """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
-    score_run(run, model, data, manifest.protocols)
+        run.stamp(scratch)
+    results = score_run(run, model, data, manifest.protocols)
     export = export_once(run, manifest.export)
     run.finish()
-    return Outcome(run, export)
+    return Outcome(run, export, results.headlines)
 
 
 def export_once(run: Run, settings: ExportSettings) -> Path | None:

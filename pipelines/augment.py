@@ -1,6 +1,6 @@
 """Random mirroring, shifting and zooming of training batches, as a function of a seed."""
 
-from dataclasses import asdict
+from typing import Any
 
 import tensorflow as tf
 
@@ -21,8 +21,8 @@ def augment(
     would in that batch, except that clutter comes from the images at hand.
     """
     pixels = tf.cast(images, tf.float32)
-    moves = settings.mirror or settings.shift > 0 or settings.zoom != (1, 1)
-    if not moves and pixels.shape[1:3] == size:
+    changes = settings.mirror or settings.shift > 0 or settings.zoom != (1, 1)
+    if not changes and pixels.shape[1:3] == size:
         return pixels, tf.tile([[1.0, 0.0, 0.0]], (tf.shape(pixels)[0], 1))
 
     count = tf.shape(pixels if share is None else share)[0]
@@ -33,5 +33,10 @@ def augment(
     named = Draws(*tf.unstack(draws[:5]), *tf.unstack(places))
     roll = tf.random.stateless_uniform((2,), tf.random.fold_in(seed, 2), 0.25, 0.75)
     colours = 255 * tf.transpose(draws[5:])
-    result, placements = jitter(pixels, size, named, colours, roll, **asdict(settings))
+    result, placements = jitter(pixels, size, named, colours, roll, **moves(settings))
     return tf.clip_by_value(result, 0, 255), placements
+
+
+def moves(settings: Augmentation) -> dict[str, Any]:
+    names = ("zoom", "fills", "off_centre", "unzoomed", "shift", "mirror")
+    return {name: getattr(settings, name) for name in names}

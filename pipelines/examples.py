@@ -37,6 +37,8 @@ class Example(NamedTuple):
     height: int = 0
     width: int = 0
     channels: int = 0
+    signature: bytes | None = None
+    """What it looks like, for finding near duplicates. Published sets have none."""
     box: tuple[float, float, float, float] | None = None
     """Left, top, right and bottom of the object, in the upright photo's pixels."""
     columns: dict[str, str] | None = None
@@ -75,6 +77,7 @@ def as_table(examples: Iterable[Example]) -> pd.DataFrame:
 
 
 def fingerprints(examples: pd.DataFrame) -> list[str]:
-    """A hash of each column. The digest covers the image's size, and no model reads `columns`."""
-    names = [name for name in examples if name not in (*Content._fields[1:], "columns")]
+    """A hash a column. The digest covers all that the pixels give; no model reads `columns`."""
+    implied = (*Content._fields[1:], "signature", "columns")
+    names = [name for name in examples if name not in implied]
     return [cache_key(examples[name].tolist()) for name in names]

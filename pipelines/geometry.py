@@ -11,7 +11,7 @@ from pipelines.settings import Fit
 
 
 def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:
-    """Bring uint8 (n, H, W, c) to (n, *size, c), keeping the aspect ratio.
+    """Bring uint8 (n, H, W, c) to (n, *size, c).
 
     Images of the right size come back untouched.
     """
@@ -24,7 +24,7 @@ def view_images(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) 
     batch, channels = images.shape[0], images.shape[3]
     original = tf.cast(tf.shape(images)[1:3], tf.float64)
     target = tf.constant(size, tf.float64)
-    choose = tf.reduce_max if fit == "crop" else tf.reduce_min
+    choose = {"crop": tf.reduce_max, "pad": tf.reduce_min, "stretch": tf.identity}[fit]
     factor = choose(target / original) / view.keep
 
     # Cropping first keeps the work bounded, however long and thin the image is.

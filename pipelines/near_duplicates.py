@@ -21,7 +21,7 @@ _CROWD = 4
 _FLAT, _ALWAYS, _SHARE = (12, 36), (42, 0), (0.72, 0.42)
 _NEXT, _SEQUENCE = 3, 40
 """Files this close in a folder may be consecutive frames, and may belong to one video."""
-_TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 8, 512, 3, 4096
+_TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 12, 512, 2, 4096
 
 
 def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ def _on_one_stage(families: np.ndarray, labels: np.ndarray) -> np.ndarray:
     pairs, counts = np.unique(np.c_[families, labels][known], axis=0, return_counts=True)
     sizes = np.bincount(labels[known])
     dominant = pairs[(counts > sizes[pairs[:, 1]] / 2) & (counts >= 10), 0]
-    one_each = len(set(dominant)) == np.count_nonzero(sizes)
+    one_each = len(set(dominant)) == np.count_nonzero(sizes) > 1
     return np.isin(families, [] if one_each else dominant)
 
 
@@ -126,8 +126,10 @@ def _candidates(found: np.ndarray, places: np.ndarray) -> np.ndarray:
 def _leaves(signs: np.ndarray, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
     if len(rows) <= _LEAF:
         return [rows]
-    # The difference of two members points where this part of the data varies.
-    direction = np.subtract(*signs[random.choice(rows, 2)]) + 0.01 * random.random(signs.shape[1], np.float32)
+    # The difference of two members points where this part of the data varies. Noise breaks ties.
+    direction = np.subtract(*signs[random.choice(rows, 2)]) + 0.01 * random.random(
+        signs.shape[1], np.float32
+    )
     halves = np.array_split(rows[np.argpartition(signs[rows] @ direction, len(rows) // 2)], 2)
     return [leaf for half in halves for leaf in _leaves(signs, half, random)]
 

@@ -15,7 +15,9 @@ from pipelines.batches import ordered_batches
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
 from pipelines.examples import Batch
+from pipelines.families import Seen
 from pipelines.geometry import fit_images
+from pipelines.mirroring import mirrored_classes
 from pipelines.progress import track
 from pipelines.protocols import PROTOCOLS, View
 from pipelines.records import (
@@ -35,8 +37,8 @@ from pipelines.tfds_metadata import write_metadata
 RECORDS_VERSION = 2
 """Part of the cache key. Raise it when the same source and settings should give other records."""
 
-Selection = Literal["test", "validation", "all"]
-"""The images to score: a split, or every image of the source."""
+Selection = Literal["train", "validation", "test", "all"]
+"""A split, or every image of the source."""
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -62,10 +64,18 @@ class PreparedData:
         self.folder = self._folder(shape)
 
     @cached_property
-    def train(self) -> RecordSet:
-        """Stored in random order, so that batches are well mixed even when they are streamed."""
+    def shuffled_train(self) -> pd.DataFrame:
+        """The records' order, which mixes batches well even when they are streamed."""
         rows = self._splits.rows("train")
-        rows = rows.iloc[np.random.default_rng(self._settings.split_seed).permutation(len(rows))]
+        return rows.iloc[np.random.default_rng(self._settings.split_seed).permutation(len(rows))]
+
+    @property
+    def near_duplicates(self) -> pd.DataFrame:
+        return self._splits.near_duplicates
+
+    @cached_property
+    def train(self) -> RecordSet:
+        rows = self.shuffled_train
         return self._records("training", rows, {"train": View()}, self._stored_shape(rows))[0]
 
     @cached_property
@@ -75,7 +85,7 @@ class PreparedData:
 
     def rows(self, split: Selection) -> pd.DataFrame:
         """The split's examples, in the order of its scaled records."""
-        return self.source.examples if split == "all" else self._splits.rows(split)
+        return self._splits.examples if split == "all" else self._splits.rows(split)
 
     def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
         """The split's images at each of the protocol's scales."""
@@ -126,9 +136,23 @@ class PreparedData:
         variance = mean_square.mean((0, 1)) - mean.mean((0, 1)) ** 2
         return mean.astype(np.float32), np.sqrt(np.maximum(variance, 1)).astype(np.float32)
 
-    def seen_digests(self) -> set[str]:
-        """Content hashes of the training and validation images."""
-        return {*self._splits.rows("train")["digest"], *self._splits.rows("validation")["digest"]}
+    @cached_property
+    def mirrored_classes(self) -> tuple[str, str] | None:
+        """Two classes that mirroring the training images would merge, if any."""
+        images = (batch["image"] for batch in self.fitted_train(64))
+        pair = mirrored_classes(self.shuffled_train, images, self.class_names)
+        if pair:
+            _log.info("Not mirroring images: that would confuse %r with %r.", *pair)
+        else:
+            _log.info("Mirroring images, which keeps the classes apart.")
+        return pair
+
+    def seen(self) -> Seen:
+        """The training and validation images."""
+        rows = self.source.examples
+        texts = self.source.kinship.abridged if self.source.has_signatures else ""
+        used = self.rows("train").index.union(self.rows("validation").index)
+        return dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
 
     def _class_counts(self, rows: pd.DataFrame) -> tuple[int, ...]:
         return tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
@@ -143,7 +167,12 @@ class PreparedData:
 
     def _folder(self, shape: Shape) -> Path:
         settings = self._settings
-        splitting = (settings.split_seed, settings.validation_fraction, settings.test_fraction)
+        splitting: tuple = (
+            settings.split_seed,
+            settings.validation_fraction,
+            settings.test_fraction,
+        )
+        splitting += (settings.near_duplicates,)
         key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
         return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
 

@@ -1,39 +1,22 @@
 """Settings for data and augmentation. Commands parse them before TensorFlow is imported."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from tyro.conf import Suppress, arg
 
 from pipelines.errors import UserError
 
-Fit = Literal["crop", "pad"]
+Fit = Literal["stretch", "crop", "pad"]
 Shape = tuple[int, int, int]
 """Height, width and channels."""
 
 
-@dataclass(frozen=True)
-class DataSettings:
-    """Which images to use, and how to split and size them."""
+@dataclass(frozen=True, kw_only=True)
+class ReadingSettings:
+    """How to read classes and groups, where the defaults cannot."""
 
-    data: str | None = None
-    """tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a CSV of
-    paths and labels. The default is a built-in sample of Fashion-MNIST."""
-    image_size: int | None = None
-    """Side of the model's square input. The default is the images' own size if they are small
-    enough, and otherwise the recipe's."""
-    fit: Fit = "crop"
-    """How an image of another shape meets the input size: crop its centre, or pad with black."""
-    class_names: tuple[str, ...] | None = None
-    """Names for numbered labels, in order from label 0."""
-    split_seed: int = 0
-    """Seed for the splits that the data does not bring."""
-    validation_fraction: float = 0.1
-    """Share of the training images kept for validation, if the data has no such split."""
-    test_fraction: float = 0.2
-    """Share of the images kept for testing, if the data has no such split."""
-    skip_unreadable: bool = False
-    """List broken images and go on without them."""
     classes: tuple[str, ...] | None = None
     """Keep only these classes."""
     path_column: str | None = None
@@ -48,6 +31,31 @@ class DataSettings:
     """An image's group is this pattern's first capture in its path, as in '(patient\\d+)_'."""
     label_case: Literal["auto", "ignore", "keep"] = "auto"
     """Whether labels that differ only in letter case, as Cat and cat, are one class."""
+
+
+@dataclass(frozen=True)
+class DataSettings(ReadingSettings):
+    """Which images to use, and how to split and size them."""
+
+    data: str | None = None
+    """tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a CSV of
+    paths and labels. The default is a built-in sample of Fashion-MNIST."""
+    image_size: int | None = None
+    """Side of the model's square input. The default is the images' own size if they are small
+    enough, and otherwise the recipe's."""
+    fit: Fit = "stretch"
+    """How an image of another shape meets the input: stretch all of it, crop its centre, or pad it
+    with black."""
+    class_names: tuple[str, ...] | None = None
+    """Names for numbered labels, in order from label 0."""
+    split_seed: int = 0
+    """Seed for the splits that the data does not bring."""
+    validation_fraction: float = 0.1
+    """Share of the training images kept for validation, if the data has no such split."""
+    test_fraction: float = 0.2
+    """Share of the images kept for testing, if the data has no such split."""
+    skip_unreadable: bool = False
+    """List broken images and go on without them."""
     near_duplicates: bool = True
     """Keep copies, bursts and video frames of one scene in one split."""
     verbatim: Suppress[bool] = False
@@ -62,13 +70,21 @@ class DataSettings:
             if not 0 < share < 1:
                 raise UserError(f"--{flag}-fraction must lie between 0 and 1, not {share}.")
 
+    def at(self, location: str | None, image_root: str | None = None) -> Self:
+        """The same settings for data in this place, from any working directory."""
+        root = image_root or self.image_root
+        return replace(
+            self, data=location, image_root=root and str(Path(root).expanduser().absolute())
+        )
+
 
 @dataclass(frozen=True)
 class Augmentation:
     """Random changes to training images."""
 
     mirror: bool = False
-    """Mirror half of the training images. Turn it off if left and right matter, as in text."""
+    """Mirror half of the training images. Without either flag, a recipe that mirrors does so only
+    if that keeps the classes apart."""
     shift: float = 0.0
     """Move each training image by up to this share of its size."""
     zoom: tuple[float, float] = (1.0, 1.0)
@@ -84,6 +100,8 @@ class Augmentation:
     """Share of the rescaled images that lie anywhere in the frame, not at its centre."""
     unzoomed: float = 0.0
     """Share of the training images that --zoom leaves at their own size."""
+    check_mirror: Suppress[bool] = False
+    """The training images have yet to decide whether `mirror` stays on."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.shift <= 0.5:

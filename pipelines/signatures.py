@@ -7,8 +7,9 @@ map's cosine spectrum, and its hash the signs of the lowest 16 x 16 terms.
 Runs store these hashes: they must stay the same in every release.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import islice
 
 import numpy as np
 from PIL import Image
@@ -24,7 +25,8 @@ _ZOOMS, _SHIFTS = (0.94, 1.0, 1.06), (-0.035, 0.0, 0.035)
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """uint8 (SIDE, SIDE) from uint8 (height, width, 1 or 3)."""
     step = max(min(pixels.shape[:2]) // (32 * SIDE), 1)  # spares a huge photo a whole copy
-    image = Image.fromarray(pixels[::step, ::step, 0] if pixels.shape[2] == 1 else pixels[::step, ::step])
+    kept = pixels[::step, ::step]
+    image = Image.fromarray(kept[..., 0] if kept.shape[2] == 1 else kept)
     return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
@@ -40,6 +42,30 @@ def signatures(thumbnails: Sequence[np.ndarray]) -> list[bytes]:
     steps = np.abs(np.diff(grey, axis=1))[:, :, 1:] + np.abs(np.diff(grey, axis=2))[:, 1:]
     found["flat"] = 100 * (steps <= 1).mean((1, 2))
     return [each.tobytes() for each in found]
+
+
+def signatures_of(images: Iterable[np.ndarray]) -> list[bytes]:
+    thumbnails, found = map(thumbnail, images), []
+    while some := list(islice(thumbnails, 256)):
+        found += signatures(some)
+    return found
+
+
+def as_array(found: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(found), SIGNATURE)
+
+
+def abridged(found: np.ndarray) -> list[str]:
+    """The hash and the flatness as text, which is all that a run stores of an image's looks."""
+    return [row.tobytes().hex() for row in np.column_stack([hashes(found), found["flat"]])]
+
+
+def from_abridged(texts: Sequence[str]) -> np.ndarray:
+    rows = np.frombuffer(bytes.fromhex("".join(texts)), np.uint8).reshape(-1, HASH_BYTES + 1)
+    found = np.zeros(len(rows), SIGNATURE)
+    bits = np.unpackbits(rows[:, :-1], axis=1).reshape(-1, HASHED, HASHED)
+    found["spectrum"][:, :HASHED, :HASHED], found["flat"] = np.where(bits, 64, -64), rows[:, -1]
+    return found
 
 
 def hashes(found: np.ndarray) -> np.ndarray:

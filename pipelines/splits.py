@@ -1,8 +1,7 @@
 """Training, validation and test splits that share no image.
 
-Images that are identical, or in one group, form a family, and a family is never divided. Missing
-splits are drawn class by class in the order of a seeded hash of each family, so the draw does not
-depend on names or order, and a new image moves few others.
+A family is never divided. Missing splits are drawn class by class in the order of a seeded hash of
+each family, so a new image moves few others.
 """
 
 import hashlib
@@ -12,15 +11,19 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pipelines.errors import UserError
+from pipelines.families import families_of
 from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.wording import counted, some
 
 _log = logging.getLogger(__name__)
+
+_ALIKE = (
+    " Copies, bursts and frames of one video count as one image. If yours only look alike, add "
+    "--no-near-duplicates."
+)
 
 Families = dict[int, dict[int, int]]
 """For each family, its number of images by label."""
@@ -40,13 +43,36 @@ class Splits:
         return examples[examples["split"] == split]
 
     @cached_property
+    def examples(self) -> pd.DataFrame:
+        """Every example, with the number of its `family`."""
+        source, near = self._source, None
+        if self._settings.near_duplicates and source.has_signatures:
+            near = source.kinship.near
+        return source.examples.assign(family=families_of(source.examples, near))
+
+    @cached_property
+    def near_duplicates(self) -> pd.DataFrame:
+        """The different images of each `scene` that has several, the largest scene first."""
+        if not (self._settings.near_duplicates and self._source.has_signatures):
+            return pd.DataFrame()
+        images = self._source.examples.assign(scene=self._source.kinship.near)
+        images = images.drop_duplicates("digest")
+        sizes = images.groupby("scene")["scene"].transform("size")
+        return images.assign(size=sizes)[sizes > 1].sort_values(
+            "size", ascending=False, kind="stable"
+        )
+
+    @cached_property
     def _given(self) -> pd.DataFrame:
         """The source's own splits without leaks. Images that have none count as training."""
-        examples = self._source.examples.assign(family=_families(self._source.examples))
+        examples = self.examples
         if self._source.is_published:
             _report_published_repeats(examples)
             return examples.assign(split=examples["split"].replace("", "train"))
         _report_conflicting_labels(examples)
+        if len(near := self.near_duplicates):
+            scenes = counted(near["scene"].nunique(), "family", "families")
+            _log.info(f"Found {scenes} of near duplicates, with {len(near):,} images in all.")
         rank = examples["split"].map({split: rank for rank, split in enumerate(SPLITS)})
         family_rank = rank.groupby(examples["family"]).transform("min").fillna(0)
         rank = rank.fillna(family_rank)
@@ -75,7 +101,7 @@ class Splits:
                     f"Too few images to split in class {some(too_small, 20)}. Each class needs "
                     f"at least {len(missing) + 1} different images, or groups if there are any: "
                     f"one for each of {', '.join(missing)} and training. Add images or remove "
-                    "the class."
+                    f"the class.{_ALIKE if len(self.near_duplicates) else ''}"
                 )
         return examples
 
@@ -100,16 +126,6 @@ class Splits:
     def _absent(self, examples: pd.DataFrame, split: str) -> list[str]:
         present = set(examples["label"][examples["split"] == split].unique())
         return [name for label, name in enumerate(self._source.class_names) if label not in present]
-
-
-def _families(examples: pd.DataFrame) -> np.ndarray:
-    """Number the connected parts of the graph that joins each content to its groups."""
-    contents, distinct = pd.factorize(examples["digest"])
-    grouped = (examples["group"] != "").to_numpy()
-    groups = pd.factorize(examples["group"][grouped])[0] + len(distinct)
-    nodes = len(distinct) + len(groups)
-    edges = coo_array((np.ones(len(groups)), (contents[grouped], groups)), shape=(nodes, nodes))
-    return connected_components(edges, directed=False)[1][contents]
 
 
 def _in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
@@ -158,11 +174,11 @@ def _report_leaks(examples: pd.DataFrame, split: str, leaked: pd.Series) -> None
     if not leaked.any():
         return
     earlier = "training" if split == "validation" else "training or validation"
-    relation = "identical to, or in a group with," if examples["group"].any() else "identical to"
+    relation = "identical to, nearly identical to or in a group with"
     if leaked.sum() == (examples["split"] == split).sum():
         raise UserError(
             f"Every {split} image is {relation} a {earlier} image, so a score on them would mean "
-            f"nothing. Give other {split} images, or none to have them drawn."
+            f"nothing. Give other {split} images, or none to have them drawn.{_ALIKE}"
         )
     _log.warning(
         "Leaving %s out of the score, as %s %s images: %s.",
@@ -184,7 +200,9 @@ def _report_published_repeats(examples: pd.DataFrame) -> None:
 
 
 def _report_conflicting_labels(examples: pd.DataFrame) -> None:
-    conflicts = examples[examples.groupby("digest")["label"].transform("nunique") > 1]
+    conflicts = examples[
+        examples.groupby(["digest", *{"box"} & set(examples)])["label"].transform("nunique") > 1
+    ]
     if len(conflicts):
         _log.warning(
             "Identical images have different labels, so some of these are wrong: %s.",

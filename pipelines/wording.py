@@ -10,9 +10,9 @@ def some(items: Iterable[object], limit: int = 5) -> str:
     return ", ".join(quoted[:limit]) + more
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str, plural: str = "") -> str:
     """'1 image', '2 images'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def first_line(error: BaseException) -> str:

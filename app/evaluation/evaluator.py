@@ -3,19 +3,20 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 
 from app.evaluation.classes import are_numbers, check_count, output_order, read_class_order
 from app.evaluation.destination import check_destination, earlier_files
-from app.evaluation.metrics import is_guesswork
-from app.evaluation.predictions import by_model
+from app.evaluation.predictions import read_predictions
 from app.evaluation.report import write_report
 from app.evaluation.results import Results
 from app.evaluation.scoring import VOTE, Candidate, score
-from app.evaluation.selection import Images, choose_images
+from app.evaluation.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
 from app.inference.classifier import Classifier
 from app.inference.exports import LOCAL_DATA
@@ -27,10 +28,11 @@ from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.protocols import DEFAULT_PROTOCOL
 from pipelines.records import reading_records
-from pipelines.settings import DataSettings
+from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
 from pipelines.wording import some
 
+_UNSET: dict[str, Any] = {"data": None, "class_names": None, "skip_unreadable": False}
 _log = logging.getLogger(__name__)
 
 
@@ -38,11 +40,21 @@ def score_run(
     run: Run, model: keras.Model, data: PreparedData, protocols: Sequence[str]
 ) -> Results:
     """Score the test split, and write the run's tables and report."""
-    candidates, images = [Candidate(from_run(run, model), data)], Images.whole(data, "test")
+    candidates = [Candidate(from_run(run, model), data)]
+    images, notes = choose_images(data, [run])
+    for note in notes:
+        _log.info("%s", note)
     results = score(candidates, images, protocols)
     results.write(run.folder, named=False)
-    write_report(run.folder, candidates, images, results)
+    write_report(run.folder, candidates, images, results, notes)
     return results
+
+
+def stored_headlines(run: Run) -> list[str]:
+    """What a finished run said first, if its table can still be read."""
+    with suppress(OSError, ValueError, KeyError, IndexError):
+        return Results(read_predictions(run.folder).assign(model=run.name)).headlines
+    return []
 
 
 @reading_records()
@@ -67,11 +79,10 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     for note in notes:
         _log.info("%s", note)
     results = score(candidates, images, protocols, settings.vote)
-    for model, (_, rows) in zip(models, by_model(results.predictions), strict=False):
-        if not model.run and is_guesswork(rows):
+    for model in models:
+        if not model.run and model.name in results.guesswork:
             notes.append(
-                f"{model.name} does no better than always naming the largest class. "
-                "Check --pixel-range and --class-order."
+                f"If {model.name} should do better, check --pixel-range and --class-order."
             )
             _log.warning("%s", notes[-1])
 
@@ -93,19 +104,22 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
             "An export does not record where its images lie. Give them with --data; those that it "
             "trained or validated on are still left out."
         )
-    if settings.data not in (None, data.data):
-        data = replace(data, data=settings.data, class_names=None, skip_unreadable=False)
-    data = replace(
-        data,
-        class_names=settings.class_names or data.class_names,
-        skip_unreadable=settings.skip_unreadable or data.skip_unreadable,
-    )
+    given = {
+        name: value
+        for name, default in (vars(ReadingSettings()) | _UNSET).items()
+        if (value := getattr(settings, name)) != default
+    }
+    is_other = settings.data not in (None, data.data)
+    data = replace(data, **(_UNSET if is_other else {}) | given)
     try:
         source = open_source(data)
     except UserError as error:
         if run and settings.data is None:
             error.add_note("That is the run's own data. If it has moved, give it with --data.")
-        raise
+        plain = replace(data, **vars(ReadingSettings(label_case=data.label_case)) | given)
+        if not is_other or plain == data:
+            raise
+        source = open_source(data := plain)  # other data need not be laid out as the run's was
     unnamed = are_numbers(source.class_names)
     names = run.class_names if run else ()
     if unnamed and len(names) == len(source.class_names) and not are_numbers(names):

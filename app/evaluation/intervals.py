@@ -1,28 +1,35 @@
-"""95% intervals. The unit is always the source image: its scaled copies tend to fail together."""
+"""95% intervals. The unit is a group of related images, or else the image with its scaled copies,
+since the answers within one tend to fail together."""
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 from app.evaluation.predictions import is_correct
 
-_TAILS = (0.025, 0.975)
 _RESAMPLES = 10_000
 
 
-def accuracy_interval(predictions: pd.DataFrame) -> tuple[float, float]:
-    """Wilson's interval at the effective size.
+def effective_size(predictions: pd.DataFrame) -> float:
+    """The number of independent answers that would vary as much as the units' own scores do.
 
-    That is the number of independent answers that would vary as much as the units' own scores do
-    (Kish's design effect). It runs from one a unit, if its answers all agree, to one an answer.
+    It runs from one a unit, if its answers all agree, to one an answer (Kish's design effect).
     """
     hits, answers = _by_unit(predictions).to_numpy(float).T
     total = answers.sum()
     share = hits.sum() / total
     variance = np.square(hits - share * answers).sum() / total**2
     fewest = total**2 / np.square(answers).sum()
-    size = np.clip(share * (1 - share) / variance, fewest, total) if variance > 1e-20 else fewest
-    z = ndtri(_TAILS[1])
+    return np.clip(share * (1 - share) / variance, fewest, total) if variance > 1e-20 else fewest
+
+
+def accuracy_interval(predictions: pd.DataFrame) -> tuple[float, float]:
+    """Wilson's interval at the effective size."""
+    share, size, z = (
+        is_correct(predictions).mean(),
+        effective_size(predictions),
+        _reach(predictions),
+    )
     centre = share + z**2 / (2 * size)
     margin = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2))
     low, high = np.array([centre - margin, centre + margin]) / (1 + z**2 / size)
@@ -45,11 +52,20 @@ def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, fl
         random.multinomial(len(ours), counts / len(ours), 500) for _ in range(_RESAMPLES // 500)
     )
     gained, answers = np.concatenate([each @ kinds for each in draws]).T
-    low, high = np.quantile(gained / answers, _TAILS)
+    low, high = np.quantile(gained / answers, ndtr(np.array([-1, 1]) * _reach(own)).round(9))
     difference = gains.sum() / len(own)
     return {"difference": difference, "difference_low": low, "difference_high": high}
 
 
+def _reach(predictions: pd.DataFrame) -> float:
+    """Standard errors on each side. With few groups, their spread is uncertain too."""
+    if "group" not in predictions:
+        return ndtri(0.975)
+    groups = max(predictions["group"].nunique(), 2)
+    return stdtrit(groups - 1, 0.975) * np.sqrt(groups / (groups - 1))
+
+
 def _by_unit(predictions: pd.DataFrame) -> pd.DataFrame:
     """The number of right answers, and of all."""
-    return is_correct(predictions).groupby(predictions["source"], sort=False).agg(["sum", "size"])
+    units = predictions["group" if "group" in predictions else "source"].to_numpy()
+    return is_correct(predictions).groupby(units, sort=False).agg(["sum", "size"])

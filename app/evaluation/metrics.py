@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from app.evaluation.intervals import accuracy_interval
+from app.evaluation.intervals import accuracy_interval, effective_size
 from app.evaluation.predictions import (
     by_model,
     by_scale,
@@ -14,6 +14,7 @@ from app.evaluation.predictions import (
     labels_of,
     least_scaled,
 )
+from pipelines.wording import counted
 
 STEADY_MARGIN = 0.02
 
@@ -63,10 +64,25 @@ def is_uneven(labels: np.ndarray) -> bool:
     return bool(counts.max() > max(1.25 * counts.min(), counts.min() + 1))
 
 
-def is_guesswork(predictions: pd.DataFrame) -> bool:
-    """Whether always naming the largest class would do as well on the unscaled images."""
-    images, _, hits = _counts(least_scaled(predictions))
-    return bool(hits.sum() <= images.max())
+def guesswork(predictions: pd.DataFrame) -> str:
+    """A sentence if the model has learned nothing that shows on the unscaled images, or else ""."""
+    rows = least_scaled(predictions)
+    images, claimed, hits = (each / len(rows) for each in _counts(rows))
+    accuracy, largest = hits.sum(), int(images.argmax())
+    said = f"{rows['model'].iloc[0]} is no better than guessing: it is right on {accuracy:.1%} of"
+    if is_correct(rows).all():
+        return ""
+    if accuracy <= images[largest] + 1e-9:
+        name = class_names_of(rows)[largest]
+        return (
+            f"{said} the unscaled images, and always answering {name!r} gets {images[largest]:.1%}."
+        )
+    # How far the same answers would get if they were dealt out at random (Cohen's kappa).
+    chance = images @ claimed
+    variance = chance + chance**2 - (images * claimed) @ (images + claimed)
+    if accuracy - chance <= 1.645 * np.sqrt(variance / effective_size(rows)):
+        return f"{said} {counted(len(rows), 'unscaled image')}, which luck alone could give."
+    return ""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 A row is one answer: `model`, `protocol`, `scale`, the example's `source`, its `true_class`, the
 `predicted_class` and that one's `probability`. Both classes are categories in the data's order.
+Where images are related, `group` names each one's family.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,9 @@ def prediction_rows(
         "predicted_class": pd.Categorical.from_codes(predicted, dtype=classes),
         "probability": probability,
     }
+    if "family" in examples and examples["family"].duplicated().any():
+        names = examples["group"].mask(examples["group"] == "", examples["source"])
+        columns["group"] = names.groupby(examples["family"]).transform("first").to_numpy()
     return pd.DataFrame(keys | columns)
 
 

@@ -13,7 +13,7 @@ from app.evaluation.predictions import by_model, least_scaled
 from app.evaluation.results import Results
 from app.evaluation.scoring import Candidate
 from app.evaluation.selection import Images
-from app.evaluation.strips import cut_strips, first_of_each_class, plot_strips
+from app.evaluation.strips import cut_strips, first_of_each_class, picture_families, plot_strips
 from app.reporting.page import write_page
 from app.reporting.plots import plot_by_scale, plot_training
 from app.reporting.style import series
@@ -46,6 +46,9 @@ def write_report(
         uneven=metrics.is_uneven(images.examples["label"].to_numpy()),
         many_classes=len(candidates[0].data.class_names) > MOST_NAMED,
         notes=notes,
+        headlines=results.headlines,
+        near_duplicates=candidates[0].data.near_duplicates,
+        pictured=picture_families(candidates[0].data),
         sections=[
             _section(folder, candidates, images, results, name)
             for name in results.predictions["protocol"].unique()
@@ -80,7 +83,7 @@ def _section(
             {
                 "name": name,
                 "colour": series(number)["color"],
-                "steady": metrics.steady_range(own),
+                "steady": None if name in results.guesswork else metrics.steady_range(own),
                 "scales": rows(results.scales, name, "scale"),
                 "classes": list(rows(results.classes, name, "class").values()),
                 "differences": rows(results.differences, name, "scale"),
@@ -93,7 +96,7 @@ def _section(
     baseline, data, compared = answers[results.models[0]], candidates[0].data, len(models) > 1
     samples = cut_strips(baseline, data, images, first_of_each_class(images.examples, _SAMPLES))
     plot_strips(samples, png("samples"))
-    steady = None if compared else (models[0]["steady"].low, models[0]["steady"].high)
+    steady = None if compared else models[0]["steady"]
     scales, tested = here(results.scales), sorted(baseline["scale"].unique().tolist())
     sensitivity = here(results.classes)["sensitivity"].head(len(data.class_names))
     return {
@@ -104,7 +107,9 @@ def _section(
         "models": models,
         "samples": samples,
         "class_numbers": _listed_classes(sensitivity),
-        "accuracy_plot": plot_by_scale(scales, png("accuracy"), steady=steady),
+        "accuracy_plot": plot_by_scale(
+            scales, png("accuracy"), steady=steady and (steady.low, steady.high)
+        ),
         "precision_plot": compared and plot_by_scale(scales, png("precision"), "precision"),
     }
 

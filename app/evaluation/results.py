@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from app.evaluation import comparison, metrics
+from app.evaluation.predictions import by_model
 from app.reporting.tables import write_csv
 
 
@@ -42,6 +43,20 @@ class Results:
     @cached_property
     def hit_rates(self) -> pd.DataFrame:
         return _by_protocol(comparison.hit_rate_table, self.scales, self.classes)
+
+    @cached_property
+    def guesswork(self) -> dict[str, str]:
+        """What to say first of each model that is no better than guessing."""
+        first = self.predictions[
+            self.predictions["protocol"] == self.predictions["protocol"].iloc[0]
+        ]
+        said = {keys["model"]: metrics.guesswork(rows) for keys, rows in by_model(first)}
+        return {model: sentence for model, sentence in said.items() if sentence}
+
+    @property
+    def headlines(self) -> list[str]:
+        """The sentences with which the terminal and the report open."""
+        return list(self.guesswork.values())
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""

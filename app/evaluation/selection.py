@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from app.runs import Run
 from pipelines.errors import UserError
+from pipelines.families import Seen, families_of, kinship
 from pipelines.prepared import PreparedData, Selection
 from pipelines.sources import Source
 from pipelines.wording import counted, some
@@ -23,10 +23,6 @@ class Images:
     chosen: np.ndarray
     examples: pd.DataFrame
 
-    @classmethod
-    def whole(cls, data: PreparedData, split: Selection) -> Self:
-        return cls(split, np.ones(len(data.rows(split)), bool), data.rows(split))
-
 
 def choose_images(
     data: PreparedData, runs: Sequence[Run], per_class: int | None = None, seed: int = 0
@@ -35,9 +31,7 @@ def choose_images(
     split = split_to_score(data.source, runs)
     listing = data.rows(split)
     chosen = ~listing["digest"].isin(seen_by(runs, data.source)).to_numpy()
-    seen = "trained or validated on"
-    if (data.source.examples["group"] != "").any():
-        seen += ", or that share a group with those"
+    seen = "trained or validated on, or near copies or group mates of those"
     if not chosen.any():
         raise UserError(
             f"All {len(chosen):,} images are ones that a run has {seen}, so a score on them would "
@@ -51,7 +45,12 @@ def choose_images(
     if split == "all" and (vanished := count_vanished(runs, data.source)):
         notes.append(
             f"The data no longer has {counted(vanished, 'image')} that a run has seen. If they "
-            "were resized or saved anew, they pass for new images and the score is too high."
+            "were much changed, they pass for new images and the score is too high."
+        )
+    if split == "test" and (copies := _kept_copies(runs, data.source, listing[chosen])):
+        notes.append(
+            "A run from before version 0.5 keeps its own split, which has near copies of "
+            f"{counted(copies, 'test image')} in training. Train it again for an honest score."
         )
     labels = listing["label"].to_numpy()
     if per_class:
@@ -76,20 +75,42 @@ def split_to_score(source: Source, runs: Sequence[Run]) -> Selection:
 
 
 def seen_by(runs: Sequence[Run], source: Source) -> set[str]:
-    """Hashes of the images that the runs trained or validated on, and of those in their groups."""
-    seen = set().union(*(run.seen_digests() for run in runs))
-    digests, groups = source.examples["digest"], source.examples["group"]
+    """The digests that these runs must not be scored on. On its own data, a run's split stands."""
+    found: set[str] = set()
+    for run in runs:
+        stored = run.manifest()
+        is_lenient = not (stored.data.near_duplicates or stored.data.verbatim)
+        is_own = stored.fingerprint == source.fingerprint
+        found |= related(run.seen(), source, near=not (is_own or is_lenient))
+    return found
+
+
+def related(seen: Seen, source: Source, *, near: bool) -> set[str]:
+    """The digests of the source's images that were seen, or are of one family with such images."""
+    examples, scenes = source.examples, None
+    is_seen = examples["digest"].isin(seen.keys()).to_numpy()
     if source.is_published and "test" in source.own_splits:
         # Its test split stays whole, even where it repeats one of its own training images.
-        seen -= set(digests[source.examples["split"] != "test"])
-    seen_groups = set(groups[digests.isin(seen)]) - {""}
-    return seen | set(digests[groups.isin(seen_groups)])
+        is_seen = is_seen & ~examples["digest"].isin(
+            examples["digest"][examples["split"] != "test"]
+        )
+    if near and source.has_signatures:
+        kin = kinship(examples, seen)
+        scenes, is_seen = kin.near, is_seen | kin.resembles_seen
+    families = families_of(examples, scenes)
+    return set(examples["digest"][np.isin(families, families[is_seen])])
+
+
+def _kept_copies(runs: Sequence[Run], source: Source, scored: pd.DataFrame) -> int:
+    earlier = [run.seen() for run in runs if run.manifest().data.verbatim]
+    copies = set().union(*(related(seen, source, near=True) for seen in earlier))
+    return int(scored["digest"].isin(copies).sum())
 
 
 def count_vanished(runs: Sequence[Run], source: Source) -> int:
     """Images that runs saw in this very place and that are gone, perhaps saved anew."""
     own = [run for run in runs if run.manifest().data.data == source.location]
-    return len(set().union(*(run.seen_digests() for run in own)) - set(source.examples["digest"]))
+    return len(set().union(*(run.seen().keys() for run in own)) - set(source.examples["digest"]))
 
 
 def sample_by_class(labels: np.ndarray, among: np.ndarray, count: int, seed: int) -> np.ndarray:

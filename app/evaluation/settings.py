@@ -9,10 +9,11 @@ from tyro.conf import Positional, arg
 from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
 from pipelines.protocols import ProtocolName
+from pipelines.settings import ReadingSettings
 
 
 @dataclass(frozen=True)
-class EvaluationSettings:
+class EvaluationSettings(ReadingSettings):
     """Score runs, exports, .keras files or SavedModels by scale, on the same images."""
 
     models: Annotated[Positional[tuple[Path, ...]], arg(metavar="MODEL [MODEL ...]")]

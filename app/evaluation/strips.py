@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -18,22 +19,33 @@ _COARSE = 64
 
 
 @dataclass(frozen=True)
-class Copy:
-    scale: int
-    picture: Image.Image
-    predicted: str
-    probability: float
-    correct: bool
+class Picture:
+    image: Image.Image
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> Self:
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        image.thumbnail(_THUMBNAIL)
+        return cls(image)
 
     @property
     def is_coarse(self) -> bool:
         """Small enough that its single pixels are worth seeing."""
-        return max(self.picture.size) <= _COARSE
+        return max(self.image.size) <= _COARSE
 
     def webp(self) -> bytes:
         file = io.BytesIO()
-        self.picture.save(file, "webp", lossless=self.is_coarse, method=0)
+        self.image.save(file, "webp", lossless=self.is_coarse, method=0)
         return file.getvalue()
+
+
+@dataclass(frozen=True)
+class Copy:
+    scale: int
+    picture: Picture
+    predicted: str
+    probability: float
+    correct: bool
 
 
 @dataclass(frozen=True)
@@ -63,13 +75,26 @@ def cut_strips(
     strips = {row.source: Strip(row.source, row.true_class, []) for row in answers.values()}
     for scale, records in sorted(data.scaled(images.split, rows["protocol"].iloc[0]).items()):
         for source, pixels in zip(sources, records.images_at(positions), strict=True):
-            picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-            picture.thumbnail(_THUMBNAIL)
             row = answers[source, scale]
             correct = row.predicted_class == row.true_class
-            copy = Copy(scale, picture, row.predicted_class, row.probability, correct)
+            copy = Copy(scale, Picture.of(pixels), row.predicted_class, row.probability, correct)
             strips[source].copies.append(copy)
     return [strips[source] for source in sources]
+
+
+def picture_families(data: PreparedData) -> list[dict[str, Picture]]:
+    """A few images, by name, of four families of near duplicates from large to small."""
+    if data.near_duplicates.empty:
+        return []
+    scenes, source = data.near_duplicates["scene"].unique(), data.source
+    pictured = []
+    for scene in dict.fromkeys(scenes[np.linspace(0, len(scenes) - 1, 4).astype(int)]):
+        rows = data.near_duplicates[data.near_duplicates["scene"] == scene]
+        names = rows["source"].iloc[:: -(-len(rows) // 6)]
+        pictured.append(
+            {n: Picture.of(source.load(at, source.channels)) for at, n in names.items()}
+        )
+    return pictured
 
 
 def plot_strips(strips: Sequence[Strip], path: Path) -> Path:
@@ -79,9 +104,11 @@ def plot_strips(strips: Sequence[Strip], path: Path) -> Path:
         axes = drawing.subplots()
         for row, strip in enumerate(strips):
             for column, copy in enumerate(strip.copies):
-                across, down = 0.45 * np.array(copy.picture.size) / max(copy.picture.size)
+                across, down = (
+                    0.45 * np.array(copy.picture.image.size) / max(copy.picture.image.size)
+                )
                 left, right, bottom, top = column - across, column + across, row + down, row - down
-                pixels = np.asarray(copy.picture.convert("RGB"))
+                pixels = np.asarray(copy.picture.image.convert("RGB"))
                 axes.imshow(pixels, extent=(left, right, bottom, top))
                 if not copy.correct:
                     corners = [left, right, right, left], [top, top, bottom, bottom]

@@ -54,7 +54,7 @@ def export_run(
     try:
         with draft(export_to) as folder:
             write_saved_model(model, folder, card.class_names, card.fit)
-            Run(folder / RUN_FOLDER).begin(_without_paths(run.manifest()), run.seen_digests())
+            Run(folder / RUN_FOLDER).begin(_without_paths(run.manifest()), run.seen())
             (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
             _compare("SavedModel", Predictor(folder).forward, model, card, any_size=True)
             if converter:
@@ -78,7 +78,7 @@ def _without_paths(manifest: Manifest) -> Manifest:
     """The run's settings, less all that names a folder of the machine that trained it."""
     data, recipe = manifest.data, manifest.recipe
     if data.data is not None and not data.data.startswith("tfds:"):
-        data = replace(data, data=LOCAL_DATA)
+        data = replace(data, data=LOCAL_DATA, image_root=None)
     trunk = trunk_of(recipe.network)
     if isinstance(trunk, Pretrained) and "://" not in trunk.backbone:
         trunk = replace(trunk, backbone=Path(trunk.backbone).name)

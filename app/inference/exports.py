@@ -12,7 +12,7 @@ from pipelines.settings import Fit, Shape
 
 Format = Literal["saved_model", "onnx", "litert"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_FILE = "assets.extra/model.json"
 RUN_FOLDER = "assets.extra/run"
 """Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""

@@ -21,8 +21,9 @@ class ForeignSettings(PixelScaling):
     """What the model returns."""
     image_size: int | None = None
     """Side of the input, for a model that takes any size."""
-    fit: Fit = "crop"
-    """How an image of another shape meets the input: crop its centre, or pad with black."""
+    fit: Fit = "stretch"
+    """How an image of another shape meets the input: stretch all of it, crop its centre, or pad it
+    with black."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -97,7 +97,7 @@ _PLAIN = Recipe(
         weight_decay=0.06,
         label_smoothing=0.1,
     ),
-    Augmentation(mirror=True, shift=0.0625),
+    Augmentation(mirror=True, shift=0.0625, check_mirror=True),
     Hints(bfloat16_on_cpu=True, smallest_batch=2, suits_photos=True),
 )
 _JITTER = replace(

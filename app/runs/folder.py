@@ -130,7 +130,7 @@ class Folder(Generic[Stored]):
         stored = found.manifest()
         stored.check_same_data(source, cls.noun)
         export = stored.export if plan.export == ExportSettings() else plan.export.absolute()
-        data = replace(stored.data, data=source.location)
+        data = stored.data.at(source.location, plan.data.image_root)
         return found, replace(stored, data=data, export=export)
 
     @classmethod
@@ -168,7 +168,7 @@ class Folder(Generic[Stored]):
             )
         check_writable(self.folder)
         names = {path.name for path in self.folder.glob("*") if not path.match(_SCRATCH)}
-        if names - {LOCK} and names != {LOCK, *self.written_first}:
+        if names - {LOCK, *self.written_first} or (names and LOCK not in names):
             raise UserError(f"{self.folder} holds other files. Give --out a new or empty folder.")
 
     @contextmanager

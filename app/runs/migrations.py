@@ -21,7 +21,7 @@ def _from_1(stored: Stored) -> None:
     network = recipe["network"]
     _fill(recipe, incremental=None)
     _fill(recipe["schedule"], linear_decay=None, momentum_rise=None, convolution_rate=1.0)
-    _fill(recipe["augmentation"], off_centre=0.0, unzoomed=0.0)
+    _fill(recipe["augmentation"], off_centre=0.0, unzoomed=0.0, check_mirror=False)
     _fill(recipe["hints"], smallest_batch=1)
     match network["architecture"]:
         case "lenet5":

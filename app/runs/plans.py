@@ -70,7 +70,7 @@ class Plan:
         flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
         for group in (self.data, recipe.schedule, recipe.augmentation, recipe.incremental):
             flags |= dataclasses.asdict(group) if group else {}
-        del flags["data"]
+        del flags["data"], flags["image_root"]
         return flags
 
     def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
@@ -78,6 +78,8 @@ class Plan:
         asked = self.deciding_flags()
         if self.precision == "auto":
             del asked["precision"]
+        if asked.pop("check_mirror") and asked["mirror"]:
+            del asked["mirror"]
         if self.recipe.name != stored.recipe.name:
             asked = {"recipe": self.recipe.name}
         return differences(asked, stored.deciding_flags(), holder)

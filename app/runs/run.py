@@ -5,7 +5,8 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -22,6 +23,7 @@ from pipelines.wording import first_line
 if TYPE_CHECKING:
     import pandas as pd
 
+_SEEN_IN_MODEL = "scaleproof/seen.json"
 _log = logging.getLogger(__name__)
 
 
@@ -52,7 +54,7 @@ def is_run(folder: Path) -> bool:
 class Run(Folder[Manifest]):
     noun, command = "run", "train"
     manifest_file, manifest_type = "recipe.json", Manifest
-    written_first = ("seen.txt",)
+    written_first = ("seen.txt", "seen-hashes.json")
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -61,6 +63,7 @@ class Run(Folder[Manifest]):
         self.scales_path = self.folder / "scales.csv"
         self.checkpoint_folder = self.folder / "checkpoint"
         self._seen_path = self.folder / "seen.txt"
+        self._hashes_path = self.folder / "seen-hashes.json"
         self._export_record = self.folder / "export.json"
 
     @classmethod
@@ -71,15 +74,16 @@ class Run(Folder[Manifest]):
             raise UserError(f"{folder} is not a run: {cause}. Give a folder that `train` wrote.")
         return run
 
-    def begin(self, manifest: Manifest, seen_digests: Iterable[str]) -> None:
+    def begin(self, manifest: Manifest, seen: Mapping[str, str]) -> None:
         """Make the folder a run. The manifest comes last, so a run always knows its images."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_text(self._seen_path, "".join(f"{digest}\n" for digest in sorted(seen_digests)))
+        write_text(self._seen_path, "".join(f"{digest}\n" for digest in sorted(seen)))
+        write_text(self._hashes_path, json.dumps({key: text for key, text in seen.items() if text}))
         self.write_manifest(manifest)
 
     def abandon(self) -> None:
         """Undo `begin`. The folder goes too, unless something else has been put in it."""
-        for path in (self.manifest_path, self._seen_path, self.folder / LOCK):
+        for path in (self.manifest_path, self._seen_path, self._hashes_path, self.folder / LOCK):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()
@@ -108,9 +112,20 @@ class Run(Folder[Manifest]):
         rates = "accuracy accuracy_low accuracy_high precision recall"
         return _table(self.scales_path, "protocol scale", f"images {rates}")
 
-    def seen_digests(self) -> set[str]:
-        """Content hashes of the images that the run trained and validated on."""
-        return set(self._seen_path.read_text(encoding="utf-8").split())
+    def seen(self) -> dict[str, str]:
+        """`pipelines.families.Seen`: what it, and any run that it builds on, learned from."""
+        try:
+            digests = self._seen_path.read_text(encoding="utf-8").split()
+            has_hashes = self._hashes_path.is_file()  # releases up to 0.4 stored none
+            hashes = json.loads(self._hashes_path.read_bytes()) if has_hashes else {}
+            return dict.fromkeys(digests, "") | hashes
+        except (ValueError, TypeError) as error:
+            raise UserError(f"A seen file in {self.folder} is damaged. Restore it.") from error
+
+    def stamp(self, model_file: Path) -> None:
+        """Put `seen` into a `.keras` archive, so that a copy of the file carries it along."""
+        with zipfile.ZipFile(model_file, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_SEEN_IN_MODEL, json.dumps(self.seen()))
 
     def record_export(self, version_folder: Path) -> None:
         target = version_folder.resolve()
@@ -130,6 +145,15 @@ class Run(Folder[Manifest]):
             )
             return None
         return next((place for place in places if place.is_dir()), None)
+
+
+def seen_by_model(model_file: Path) -> dict[str, str]:
+    """What a `.keras` file has seen, if a run wrote it."""
+    run = Run(model_file.resolve().parent)
+    if run.exists() and run.model_path == model_file.resolve():
+        return run.seen()
+    stamp = zipfile.Path(model_file, _SEEN_IN_MODEL)
+    return json.loads(stamp.read_bytes()) if stamp.exists() else {}
 
 
 def _table(path: Path, texts: str, numbers: str) -> "pd.DataFrame":

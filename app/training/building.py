@@ -21,6 +21,15 @@ _WHITENING_BATCH, _WHITENING_BATCHES = 2500, 20
 _log = logging.getLogger(__name__)
 
 
+def decided(recipe: Recipe, data: PreparedData) -> Recipe:
+    """The recipe with what it leaves to the training images settled."""
+    moves = recipe.augmentation
+    if not moves.check_mirror:
+        return recipe
+    mirror = moves.mirror and data.mirrored_classes is None
+    return replace(recipe, augmentation=replace(moves, mirror=mirror, check_mirror=False))
+
+
 def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
     """The recipe's untrained network, in float32 and on one device."""
     model = build(recipe, data, seed)
@@ -38,7 +47,7 @@ def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
 
 def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32") -> keras.Model:
     """The network with random weights, under one of Keras's dtype policies."""
-    moves = recipe.augmentation
+    moves = decided(recipe, data).augmentation
     task = Task(data.shape, len(data.class_names), *data.statistics, moves.mirror, moves.shift)
     keras.utils.set_random_seed(seed)
     with _dtype_policy(policy), out_of_memory_explained():

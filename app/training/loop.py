@@ -18,6 +18,7 @@ from app.layers import convolution_forms
 from app.recipes import Recipe
 from app.recipes.settings import Precision
 from app.reporting.tables import write_csv
+from app.training.building import decided
 from app.training.checkpoints import Checkpoint, History, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
@@ -61,7 +62,7 @@ def fit(
     Raises:
         DivergedError, OutOfMemoryError: Both are `UserError`s.
     """
-    cluster = join_cluster()
+    cluster, recipe = join_cluster(), decided(recipe, data)
     hardware = find_hardware()
     execution = choose_execution(hardware, recipe.hints, precision)
     epochs = recipe.total_epochs

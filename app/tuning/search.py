@@ -51,7 +51,7 @@ def tune(
     with ExitStack() as held:
         search, record = (resume and Search.reopen(plan, data.source, out, held)) or (
             Search.create(plan, data.source, out, held),
-            SearchRecord(**workflow.settled(plan, data.source)),
+            SearchRecord(**workflow.settled(plan, data)),
         )
         search.write_manifest(record)
         held.enter_context(search.resumable())
@@ -115,7 +115,9 @@ def _finish(
         recipe = replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
         _log.info("Retraining trial %d as %s.", trial.number, out)
         plan = replace(Plan.of(record), recipe=recipe, export=ExportSettings(export=False))
-        workflow.train(plan, out, resume=is_run(out))
+        outcome = workflow.train(plan, out, resume=is_run(out))
+        for sentence in outcome.headlines if outcome else ():
+            _log.warning("%s", sentence)
         return Run(out)
 
     baseline, best, trials = record.trials[0], winner(record.trials), search.folder / "trials.csv"

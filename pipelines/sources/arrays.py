@@ -13,6 +13,7 @@ import numpy as np
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.images import with_channels
+from pipelines.signatures import signatures_of
 from pipelines.sources.blank import Levels, check_visible
 from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
@@ -90,7 +91,8 @@ def source_from_arrays(
     def load(row: int, channels: int) -> np.ndarray:
         return with_channels(np.frombuffer(spool[row], np.uint8).reshape(shapes[row]), channels)
 
-    published = is_published or is_whole
+    if not (published := is_published or is_whole):
+        examples["signature"] = signatures_of(load(row, 1) for row in examples.index)
     return Source(title, location, names_in_order, examples, load, is_published=published)
 
 

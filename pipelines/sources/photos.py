@@ -1,18 +1,17 @@
 """Image files as a source: each is checked once, and decoded again when records need it."""
 
 import hashlib
-import json
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter
 
-from pipelines.atomic import write_text
+from pipelines.atomic import atomic_file
 from pipelines.budget import Budget
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
@@ -20,12 +19,13 @@ from pipelines.examples import Content, Example, as_table
 from pipelines.images import MAX_PIXELS, ImageData, UnreadableImageError, pixel_count, with_channels
 from pipelines.progress import track
 from pipelines.settings import DataSettings
+from pipelines.signatures import signatures, thumbnail
 from pipelines.sources.blank import Levels, check_visible
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
 from pipelines.wording import counted, some
 
-CONTENTS_VERSION = 2
+CONTENTS_VERSION = 3
 """Part of the cache key. Raise it when the decoder gives other pixels for the same file."""
 
 _FILES_AT_ONCE = 512
@@ -42,6 +42,7 @@ class _Checked(NamedTuple):
     damage: str
     was_refused: bool
     """Releases up to 0.4 could not read it."""
+    signature: bytes
 
 
 def source_from_files(
@@ -66,6 +67,7 @@ def source_from_files(
     if not settings.verbatim:
         check_visible([file.levels for file in kept], examples["source"].tolist(), location)
     found = pd.DataFrame([file.content for file in kept], examples.index)
+    found["signature"] = [file.signature for file in kept]
 
     def load(row: int, channels: int) -> np.ndarray:
         try:
@@ -86,7 +88,7 @@ def _inspect(
 
     Every file is read, since sizes and dates can miss a change, but only new ones are decoded.
     """
-    memo = cache_root() / "contents" / f"{cache_key(CONTENTS_VERSION, location)}.json"
+    memo = cache_root() / "contents" / f"{cache_key(CONTENTS_VERSION, location)}.msgpack"
     remembered = _recall(memo)
     checked: dict[str, _Checked] = {}
     budget = Budget(MAX_PIXELS // 2)
@@ -117,8 +119,8 @@ def _inspect(
                 file_hashes.append(key)
                 advance(1)
     if checked != remembered:
-        with locked(memo.parent):
-            write_text(memo, json.dumps(checked))
+        with locked(memo.parent), atomic_file(memo) as scratch:
+            scratch.write_bytes(msgspec.msgpack.encode(checked))
     return file_hashes, checked, dict(sorted(problems.items()))
 
 
@@ -135,7 +137,8 @@ def _check(data: bytes) -> _Checked:
     content = Content(digest, *pixels.shape) if digest else Content.of(pixels)
     low, high = int(pixels.min()), int(pixels.max())
     is_hidden = low >= _NEARLY_WHITE and image.is_partly_transparent
-    return _Checked(content, Levels(low, high, image.is_deep, is_hidden), image.damage, was_refused)
+    levels = Levels(low, high, image.is_deep, is_hidden)
+    return _Checked(content, levels, image.damage, was_refused, *signatures([thumbnail(pixels)]))
 
 
 def _refusal(file: _Checked, settings: DataSettings) -> str:
@@ -149,8 +152,8 @@ def _refusal(file: _Checked, settings: DataSettings) -> str:
 
 def _recall(memo: Path) -> dict[str, _Checked]:
     try:
-        return TypeAdapter(dict[str, _Checked]).validate_json(memo.read_bytes())
-    except (OSError, ValueError):
+        return msgspec.msgpack.decode(memo.read_bytes(), type=dict[str, _Checked])
+    except (OSError, msgspec.DecodeError):
         return {}
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from pipelines.cache import cache_key
 from pipelines.examples import fingerprints
+from pipelines.families import Kinship, kinship
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -64,6 +65,14 @@ class Source:
     def own_splits(self) -> frozenset[str]:
         """The splits that come with the data. Empty for an unsplit folder or table."""
         return frozenset(self.examples["split"].unique()) - {""}
+
+    @property
+    def has_signatures(self) -> bool:
+        return "signature" in self.examples and not self.is_published
+
+    @cached_property
+    def kinship(self) -> Kinship:
+        return kinship(self.examples)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -44,7 +44,7 @@ def make_run():
             published=False,
         )
         run = Run(folder)
-        run.begin(manifest, {"aa", "bb"})
+        run.begin(manifest, {"aa": "", "bb": ""})
         model.save(run.model_path)
         return run
 

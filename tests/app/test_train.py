@@ -50,7 +50,7 @@ def test_one_command_trains_scores_reports_and_exports(tiny_training, tiny_run, 
     assert tiny_run.report_path.is_file()
     assert tiny_run.is_finished()
     assert tiny_run.export_path() == tiny_export
-    assert len(tiny_run.seen_digests()) == 120
+    assert len(tiny_run.seen()) == 120
 
     results, notes = ((tiny_training / name).read_text() for name in ("stdout", "stderr"))
     assert results.startswith("Accuracy by scale")

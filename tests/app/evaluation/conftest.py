@@ -50,7 +50,7 @@ def make_run(colour_model):
             seed=0,
             published=source.is_published,
         )
-        run.begin(manifest, prepared.seen_digests())
+        run.begin(manifest, prepared.seen())
         model.save(run.model_path)
         run.history_path.write_text(
             "epoch,loss,accuracy,val_loss,val_accuracy,seconds,images_per_second\n"

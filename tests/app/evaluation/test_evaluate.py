@@ -63,7 +63,7 @@ def refusal(tmp_path, monkeypatch, capsys):
 
 def unseen(folder, *runs):
     examples = open_source(DataSettings(str(folder))).examples
-    seen = set().union(*(run.seen_digests() for run in runs))
+    seen = set().union(*(run.seen() for run in runs))
     return set(examples["source"][~examples["digest"].isin(seen)])
 
 

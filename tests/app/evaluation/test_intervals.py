@@ -80,3 +80,20 @@ def test_three_copies_of_a_run_do_not_differ_from_one():
     thrice = np.tile(correct, (3, 1))
     assert paired_interval(thrice, correct) == pytest.approx((0, 0))
     assert paired_interval(correct, thrice) == pytest.approx((0, 0))
+
+
+def test_intervals_over_few_long_tracks_cover_the_truth():
+    random, covered, naive, paired = np.random.default_rng(0), [], [], []
+    for _ in range(100):
+        own, rival = (
+            marked((random.random((29, 30)) < random.beta(0.6, 0.2, (29, 1))).reshape(1, -1))
+            for _ in range(2)
+        )
+        groups = np.arange(len(own)) // 30
+        for found, rows in ((naive, own), (covered, own.assign(group=groups))):
+            low, high = intervals.accuracy_interval(rows)
+            found.append(low <= 0.75 <= high)
+        gain = intervals.paired_difference(own.assign(group=groups), rival.assign(group=groups))
+        paired.append(gain["difference_low"] <= 0 <= gain["difference_high"])
+    assert min(np.mean(covered), np.mean(paired)) >= 0.9
+    assert np.mean(naive) < 0.6

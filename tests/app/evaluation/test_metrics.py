@@ -93,3 +93,18 @@ def test_images_need_not_meet_at_the_same_scales_and_none_need_be_unscaled():
     assert table["accuracy"].tolist() == pytest.approx([2 / 3, 1 / 2, 3 / 5])
     assert metrics.steady_range(answers).best_scale == 70
     assert metrics.soonest_flips(answers, 5) == []
+
+
+@pytest.mark.parametrize(
+    ("labels", "predicted", "said"),
+    [
+        ([0] * 28 + [1] * 2, [0] * 30, "always answering 'c0' gets 93.3%"),
+        ([0, 1] * 50, [0, 0, 1, 1] * 24 + [0, 1] * 2, "luck alone"),
+        ([0, 1] * 50, [0, 0, 1, 1] * 15 + [0, 1] * 20, None),
+        ([0] * 28 + [1] * 2, [0] * 29 + [1], None),
+        ([0, 1], [0, 1], None),
+    ],
+)
+def test_a_model_that_guesses_is_said_to(labels, predicted, said):
+    sentence = metrics.guesswork(answers_of(labels, [predicted], scales=(100,)))
+    assert said in sentence if said else not sentence

@@ -42,7 +42,7 @@ def test_a_new_photo_of_a_seen_group_counts_as_seen(tmp_path, paint, make_run):
     paint(tmp_path, seed=1)  # a second photo in every group
     write_table()
     grown = open_source(run.manifest().data)
-    assert len(seen_by([run], grown)) == 2 * len(run.seen_digests())
+    assert len(seen_by([run], grown)) == 2 * len(run.seen())
     assert count_vanished([run], grown) == 0
 
 

@@ -64,7 +64,7 @@ def test_the_export_describes_itself(make_run, tmp_path):
         "run_id": run.manifest().run_id,
         "accuracy_by_scale": {"seven-scales": {"50": 0.25, "all": 1.0}},
     }
-    assert Run(version / exports.RUN_FOLDER).seen_digests() == {"aa", "bb"}
+    assert Run(version / exports.RUN_FOLDER).seen().keys() == {"aa", "bb"}
 
     wide = np.full((1, 8, 4, 1), 200, np.uint8)
     padded = np.pad(wide, ((0, 0), (0, 0), (2, 2), (0, 0)))

@@ -14,7 +14,7 @@ def begun(folder, recipe="sfcnn", seed=0, finished=False):
     run = Run(folder)
     facts = {"fingerprint": "", "class_names": ("=1+1", "猫"), "input_shape": (28, 28, 1)}
     manifest = Manifest(recipe=PRESETS[recipe], seed=seed, published=False, versions={}, **facts)
-    run.begin(manifest, ["b", "a"])
+    run.begin(manifest, {"b": "", "a": "0f"})
     if finished:
         run.model_path.touch()
     return run
@@ -25,7 +25,7 @@ def test_every_recipe_is_read_back_as_it_was(recipe, tmp_path):
     run = Run.open(begun(tmp_path, recipe).folder)
     assert run.manifest().recipe == PRESETS[recipe]
     assert run.manifest().class_names == ("=1+1", "猫")
-    assert run.seen_digests() == {"a", "b"}
+    assert run.seen() == {"a": "0f", "b": ""}
 
 
 def test_a_missing_damaged_or_newer_run_is_explained(tmp_path):

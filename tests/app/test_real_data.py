@@ -1,0 +1,87 @@
+"""`train` and `evaluate` with no flag that a newcomer would not know, on data as people have it."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from app import evaluate, train
+from app.runs import Run
+from app.train import parse_flags
+from benchmarks.near_duplicates import CHANGES, arrow
+from pipelines.geometry import fit_images
+from pipelines.settings import DataSettings
+from tests.scenery import photo, save_classes
+
+pytestmark = pytest.mark.slow
+SMALL = ["--recipe", "plain", "--image-size", "16", "--protocol", "unscaled", "--no-export"]
+SMALL += ["--batch-size", "16", "--precision", "float32"]
+
+
+def burst(seed):
+    return [CHANGES["3% cut off"](photo(seed), np.random.default_rng(shot)) for shot in range(3)]
+
+
+@pytest.fixture(scope="module")
+def bursts(tmp_path_factory):
+    """A run on bursts whose classes have nothing to tell them apart."""
+    folder = tmp_path_factory.mktemp("bursts")
+    save_classes(folder / "photos", burst, count=20)
+    flags = ["--data", str(folder / "photos"), "--out", str(folder / "run"), "--epochs", "10"]
+    train.main([*SMALL, *flags, "--widths", "16"])
+    return folder
+
+
+def scored(folder):
+    return pd.read_csv(folder / "predictions.csv")
+
+
+def test_bursts_earn_no_score_and_the_run_says_so_first(bursts, capsys):
+    assert scored(bursts / "run").groupby("group").size().tolist() == [3] * 8
+    page = Run(bursts / "run").report_path.read_text()
+    assert page.index("no better than guessing") < page.index('class="cards"')
+    assert "120 images form 40 families" in page
+    train.main(["--out", str(bursts / "run"), "--resume"])
+    assert capsys.readouterr().out.startswith("run is no better than guessing")
+
+
+def test_evaluate_knows_a_near_copy_of_a_training_image_without_the_original(bursts, tmp_path):
+    save_classes(tmp_path / "copies", lambda seed: [photo(seed).reduce(2)], count=22)
+    flags = ["--data", str(tmp_path / "copies"), "--protocol", "center-crops"]
+    evaluate.main([str(bursts / "run"), *flags, "--out", str(tmp_path / "out")])
+    new = {f"{name}/{scene}-0.png" for name in "ab" for scene in (20, 21)}
+    tested = {source[:-5] + "0.png" for source in scored(bursts / "run")["source"]}
+    assert set(scored(tmp_path / "out")["source"]) == new | tested
+
+
+def test_a_run_inherits_what_its_backbone_saw_even_from_a_copied_file(bursts, tmp_path):
+    earlier = Run(bursts / "run")
+    shutil.copy(earlier.model_path, tmp_path / "copy.keras")
+    flags = ["--data", str(bursts / "photos"), "--backbone", str(tmp_path / "copy.keras")]
+    train.main([*SMALL, *flags, "--split-seed", "1", "--epochs", "1", "--out", str(tmp_path / "r")])
+    assert set() < set(scored(tmp_path / "r")["source"]) < set(scored(earlier.folder)["source"])
+    assert Run(tmp_path / "r").seen().keys() > earlier.seen().keys()
+
+
+def test_left_and_right_arrows_are_learned_and_the_choice_is_stored(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    save_classes(tmp_path / "in", lambda seed: [arrow(random, 180 * (seed // 1000))], count=80)
+    flags = [*SMALL, "--data", str(tmp_path / "in"), "--widths", "8", "16", "--epochs", "5"]
+    train.main([*flags, "--out", str(tmp_path / "run")])
+    run = Run(tmp_path / "run")
+    assert "Not mirroring images: that would confuse 'a' with 'b'" in capsys.readouterr().err
+    assert run.scales()["accuracy"].min() > 0.95
+    assert not run.manifest().recipe.augmentation.mirror
+    assert not parse_flags(flags).plan.conflicts(run.manifest())
+    forced = parse_flags([*flags, "--mirror"]).plan
+    assert forced.conflicts(run.manifest()) == ["--mirror is True, but the run has False"]
+
+
+def test_by_default_the_edges_of_a_wide_frame_reach_the_model():
+    frame = np.zeros((1, 36, 64, 1), np.uint8)
+    frame[:, :, [0, 1, -2, -1]] = 255
+    fitted = fit_images(frame, (32, 32), DataSettings().fit).numpy()[0, ..., 0]
+    expected = Image.fromarray(frame[0, ..., 0]).resize((32, 32), Image.BICUBIC)
+    np.testing.assert_allclose(fitted, expected, atol=1)
