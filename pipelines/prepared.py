@@ -160,7 +160,7 @@ class PreparedData:
     def _stored_shape(self, rows: pd.DataFrame) -> Shape:
         """The input shape with as much of the headroom as the median image has pixels for."""
         height, width, channels = self.shape
-        limit = np.minimum if self._settings.fit == "crop" else np.maximum
+        limit = np.maximum if self._settings.fit == "pad" else np.minimum
         available = np.median(limit(rows["height"] / height, rows["width"] / width))
         factor = max(min(self._headroom, float(available)), 1.0)
         return round(height * factor), round(width * factor), channels

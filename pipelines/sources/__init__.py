@@ -49,14 +49,14 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. {_KINDS}")
     if path.is_dir() and holds_idx(path):
-        return _arrays(open_idx(path, settings.class_names), settings)
+        return _arrays(open_idx(path, settings.class_names, settings.verbatim), settings)
     if not settings.verbatim and (boxes := read_boxes(path, settings)):
         return source_from_boxes(path, boxes, settings)
     if path.is_dir():
         refuse_flags(settings, *TABLE_FLAGS, "image_root")
         return open_folder(path, settings)
     if path.suffix.lower() == ".npz":
-        return _arrays(open_npz(path, settings.class_names), settings)
+        return _arrays(open_npz(path, settings.class_names, settings.verbatim), settings)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return open_table(path, settings)
     raise UserError(f"{path} is not a kind of file that can be read. {_KINDS}")

@@ -27,7 +27,7 @@ def holds_idx(folder: Path) -> bool:
     return any(_FILE_NAME.fullmatch(path.name) and path.is_file() for path in folder.iterdir())
 
 
-def open_idx(folder: Path, class_names: Sequence[str] | None) -> Source:
+def open_idx(folder: Path, class_names: Sequence[str] | None, verbatim: bool = False) -> Source:
     files = _files(folder)
     splits = {}
     for split in {split for split, _ in files}:
@@ -35,7 +35,9 @@ def open_idx(folder: Path, class_names: Sequence[str] | None) -> Source:
             if (split, kind) not in files:
                 raise UserError(f"{folder} lacks the IDX file of {split} {kind}. Add it.")
         splits[split] = (_stored(files[split, "images"]), _stored(files[split, "labels"]))
-    return source_from_arrays(folder.name, str(folder), splits, class_names, is_published=True)
+    return source_from_arrays(
+        folder.name, str(folder), splits, class_names, is_published=True, verbatim=verbatim
+    )
 
 
 def _files(folder: Path) -> dict[tuple[Split, str], Path]:

@@ -15,10 +15,12 @@ from pipelines.sources.source import SPLIT_WORDS, Source, Split
 from pipelines.wording import some
 
 
-def open_npz(path: Path, class_names: Sequence[str] | None) -> Source:
+def open_npz(path: Path, class_names: Sequence[str] | None, verbatim: bool = False) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
-            return source_from_arrays(path.stem, str(path), _splits(archive), class_names)
+            return source_from_arrays(
+                path.stem, str(path), _splits(archive), class_names, verbatim=verbatim
+            )
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"Cannot read {path} as an .npz file: {error}. Save it again with numpy.savez."

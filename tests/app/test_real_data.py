@@ -59,9 +59,14 @@ def test_evaluate_knows_a_near_copy_of_a_training_image_without_the_original(bur
 def test_a_run_inherits_what_its_backbone_saw_even_from_a_copied_file(bursts, tmp_path):
     earlier = Run(bursts / "run")
     shutil.copy(earlier.model_path, tmp_path / "copy.keras")
-    flags = ["--data", str(bursts / "photos"), "--backbone", str(tmp_path / "copy.keras")]
+    grown = save_classes(tmp_path / "grown", lambda seed: [photo(seed)], count=40)
+    flags = ["--data", str(grown), "--backbone", str(tmp_path / "copy.keras")]
     train.main([*SMALL, *flags, "--split-seed", "1", "--epochs", "1", "--out", str(tmp_path / "r")])
-    assert set() < set(scored(tmp_path / "r")["source"]) < set(scored(earlier.folder)["source"])
+    unseen = {source[:-5] + "0.png" for source in scored(earlier.folder)["source"]}
+    unseen |= {f"{name}/{scene}-0.png" for name in "ab" for scene in range(20, 40)}
+    tested = set(scored(tmp_path / "r")["source"])
+    assert tested < unseen
+    assert 0 < len(tested) < 16  # the size of the test split
     assert Run(tmp_path / "r").seen().keys() > earlier.seen().keys()
 
 

@@ -37,7 +37,7 @@ def test_records_hold_the_sources_images_and_labels(tiny_npz):
     assert sorted(rows) == list(range(120))
     np.testing.assert_array_equal(seen["image"][..., 0], arrays["x_train"][rows])
     np.testing.assert_array_equal(seen["label"], arrays["y_train"][rows])
-    assert data.seen() == {digest.decode() for digest in seen["digest"]}
+    assert data.seen().keys() == {digest.decode() for digest in seen["digest"]}
 
 
 def test_scaled_validation_has_the_same_images_in_the_same_order(tiny_npz):
