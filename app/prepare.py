@@ -8,7 +8,7 @@ import tyro
 
 from app.console import command, load_tensorflow, parse, print_paths, print_table
 from app.recipes import DEFAULT_RECIPE, preset
-from pipelines.protocols import DEFAULT_PROTOCOL, ProtocolName
+from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings
 
 
@@ -17,10 +17,8 @@ class Flags:
     """Build the TFRecords for a data set. The other commands do this when they need to."""
 
     data: DataSettings = field(default_factory=DataSettings)
-    protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = (
-        DEFAULT_PROTOCOL,
-    )
-    """Sets of scaled test images to build."""
+    protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = ()
+    """Sets of scaled test images to build. The default is `train`'s."""
     recipe: Annotated[str, tyro.conf.arg(metavar="NAME")] = DEFAULT_RECIPE
     """The recipe that will train on the records, which decides their default size."""
     backbone: str | None = None

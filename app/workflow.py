@@ -22,6 +22,7 @@ from app.runs.run import seen_by_model
 from app.runs.warm_start import first_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
+from app.training.calibration import calibrated
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
@@ -133,6 +134,7 @@ def _settle(
 def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
     """The fields of the plan's `Record`: its choices made, and paths that hold anywhere."""
     return vars(plan) | {
+        "protocols": plan.protocols or (data.source.default_protocol,),
         "recipe": decided(plan.recipe, data),
         "data": plan.data.at(data.source.location),
         "export": plan.export.absolute(),
@@ -146,12 +148,13 @@ def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shap
 
 
 def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
-    return PreparedData(source, settings, shape, headroom=recipe.augmentation.headroom)
+    moves = recipe.augmentation
+    return PreparedData(source, settings, shape, moves.headroom, zooms_out=moves.zoom[0] < 1)
 
 
 def _checked_model(manifest: Manifest, data: PreparedData, cluster: Cluster) -> keras.Model:
     """Build what could still be refused: the splits, the batch and the network."""
-    _ = data.train, data.validation
+    _ = data.train, data.validation, [data.rows("test", name) for name in manifest.protocols]
     checked_batch_size(manifest.recipe, data, cluster)
     return new_model(manifest.recipe, data, manifest.seed)
 
@@ -219,6 +222,7 @@ def _fit(model: keras.Model, manifest: Manifest, data: PreparedData, run: Run | 
 
 def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData) -> Outcome:
     """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
+    model = calibrated(model, data)
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
         run.stamp(scratch)

@@ -4,8 +4,28 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipelines.examples import Batch
 from pipelines.jitter import Draws, jitter
 from pipelines.settings import Augmentation
+from pipelines.surroundings import scene_windows
+
+
+def augment_batch(
+    batch: Batch,
+    size: tuple[int, int],
+    settings: Augmentation,
+    seed: tf.Tensor,
+    share: tf.Tensor | None = None,
+) -> Batch:
+    """The batch with its `image` changed at random, and the `placement` that this gave it."""
+    if "room" not in batch:
+        images, placements = augment(batch["image"], size, settings, seed, share)
+    else:
+        count = tf.shape(batch["image"] if share is None else share)[0]
+        draws = tf.random.stateless_uniform((7, count), seed)
+        draws = draws if share is None else tf.boolean_mask(draws, share, axis=1)
+        images, placements = scene_windows(batch, size, settings, tf.ensure_shape(draws, (7, None)))
+    return batch | {"image": images, "placement": placements}
 
 
 def augment(

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 import tensorflow as tf
 
-from pipelines.augment import augment
+from pipelines.augment import augment_batch
 from pipelines.examples import RECORDED, Batch
 from pipelines.records import RecordSet
 from pipelines.settings import Augmentation
@@ -90,9 +90,7 @@ class TrainingBatches:
             share = (start <= place) & (place < stop)
             batch = self._load(tf.boolean_mask(block, share))
             seed = tf.stack([seeds[0], tf.cast(number, tf.int32)])
-            batch["image"], batch["placement"] = augment(
-                batch["image"], self._size, self._augmentation, seed, share
-            )
+            batch = augment_batch(batch, self._size, self._augmentation, seed, share)
             return {
                 name: tf.reshape(batch[name], (-1, stop - start, *batch[name].shape[1:]))
                 for name in self._fields

@@ -39,8 +39,10 @@ class Example(NamedTuple):
     channels: int = 0
     signature: bytes | None = None
     """What it looks like, for finding near duplicates. Published sets have none."""
-    box: tuple[float, float, float, float] | None = None
+    box: Annotated[tuple[float, ...] | None, Recorded("float32", (4,))] = None
     """Left, top, right and bottom of the object, in the upright photo's pixels."""
+    room: Annotated[tuple[float, ...] | None, Recorded("float32", (4,))] = None
+    """Where the photo ends, in a training record that holds the object's surroundings."""
     columns: dict[str, str] | None = None
     """The other cells of its row in the user's table."""
 

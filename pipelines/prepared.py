@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from pipelines.augment import augment_batch
 from pipelines.batches import ordered_batches
 from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
@@ -19,7 +20,7 @@ from pipelines.families import Seen
 from pipelines.geometry import fit_images
 from pipelines.mirroring import mirrored_classes
 from pipelines.progress import track
-from pipelines.protocols import PROTOCOLS, View
+from pipelines.protocols import CONTROL, PROTOCOLS, View
 from pipelines.records import (
     DamagedRecordsError,
     RecordSet,
@@ -29,9 +30,11 @@ from pipelines.records import (
     write_sets,
 )
 from pipelines.rendering import render
-from pipelines.settings import DataSettings, Shape
+from pipelines.scenes import MARGIN, longer_sides, why_left_out
+from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits import Splits
+from pipelines.surroundings import ENLARGEMENT, rooms
 from pipelines.tfds_metadata import write_metadata
 
 RECORDS_VERSION = 2
@@ -48,17 +51,26 @@ class PreparedData:
     """The record sets of one source. They share a folder, where each is a TFDS split.
 
     The channels of `shape` need not be the source's. With `headroom` above 1, training images are
-    stored up to that much larger, so that zooming into them shows real detail.
+    stored up to that much larger, so that zooming into them shows real detail. If training
+    `zooms_out`, an object with a box is stored with its surroundings.
     """
 
     def __init__(
-        self, source: Source, settings: DataSettings, shape: Shape, headroom: float = 1.0
+        self,
+        source: Source,
+        settings: DataSettings,
+        shape: Shape,
+        headroom: float = 1.0,
+        zooms_out: bool = False,
     ) -> None:
         self.source = source
         self.shape = shape
         self.class_names = source.class_names
         self._settings = settings
         self._headroom = headroom
+        if settings.close_ups and not source.has_boxes:
+            raise UserError(f"--close-ups needs boxes, which {source.title} does not have.")
+        self.in_scenes = zooms_out and source.has_boxes and not settings.close_ups
         self._splits = Splits(source, settings)
         self._scaled: dict[tuple[str, str], dict[int, RecordSet]] = {}
         self.folder = self._folder(shape)
@@ -67,7 +79,12 @@ class PreparedData:
     def shuffled_train(self) -> pd.DataFrame:
         """The records' order, which mixes batches well even when they are streamed."""
         rows = self._splits.rows("train")
-        return rows.iloc[np.random.default_rng(self._settings.split_seed).permutation(len(rows))]
+        random = np.random.default_rng(self._settings.split_seed)
+        if not self.source.has_boxes:
+            return rows.iloc[random.permutation(len(rows))]
+        # A photo's objects stay together, so that it is decoded once.
+        photos, distinct = pd.factorize(rows["digest"])
+        return rows.iloc[np.argsort(random.permutation(len(distinct))[photos], kind="stable")]
 
     @property
     def near_duplicates(self) -> pd.DataFrame:
@@ -75,7 +92,11 @@ class PreparedData:
 
     @cached_property
     def train(self) -> RecordSet:
-        rows = self.shuffled_train
+        rows, (height, width, channels) = self.shuffled_train, self.shape
+        if self.in_scenes:
+            shape = (ENLARGEMENT * height, ENLARGEMENT * width, channels)
+            views = {"train_surroundings": View(fill="surroundings")}
+            return self._records("training", rows.assign(room=rooms(rows)), views, shape)[0]
         return self._records("training", rows, {"train": View()}, self._stored_shape(rows))[0]
 
     @cached_property
@@ -83,26 +104,40 @@ class PreparedData:
         rows = self._splits.rows("validation")
         return self._records("validation", rows, {"validation": View()}, self.shape)[0]
 
-    def rows(self, split: Selection) -> pd.DataFrame:
-        """The split's examples, in the order of its scaled records."""
-        return self._splits.examples if split == "all" else self._splits.rows(split)
+    def rows(self, split: Selection, protocol: str = "unscaled") -> pd.DataFrame:
+        """The split's examples that a protocol can show, in the order of its records."""
+        if protocol not in PROTOCOLS:
+            raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
+        rows = self._splits.examples if split == "all" else self._splits.rows(split)
+        if not PROTOCOLS[protocol].views[0].is_scene:
+            return rows
+        if not self.source.has_boxes:
+            raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
+        return rows[why_left_out(rows) == ""]
 
     def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
         """The split's images at each of the protocol's scales."""
-        if protocol not in PROTOCOLS:
-            raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
         if (split, protocol) not in self._scaled:
+            if (rows := self.rows(split, protocol)).empty:
+                raise UserError(f"No {split} object suits {protocol}. Use --protocol seven-scales.")
             prefix = f"{split}_{protocol.replace('-', '_')}"
             views = {f"{prefix}_{view.scale}": view for view in PROTOCOLS[protocol].views}
-            sets = self._records(f"{protocol} {split}", self.rows(split), views, self.shape)
+            sets = self._records(f"{protocol} {split}", rows, views, self.shape)
             self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
         return dict(self._scaled[split, protocol])
 
     def build(self, protocols: Sequence[str]) -> None:
         """Build now what a training would build as it goes."""
         _ = self.train, self.validation
-        for protocol in protocols:
-            self.scaled("test", protocol)
+        for protocol in self.protocols(protocols):
+            if len(self.rows("test", protocol)):
+                self.scaled("test", protocol)
+
+    def protocols(self, asked: Sequence[str]) -> list[str]:
+        """What to score: with boxes, also the control of `scenes` and every object's close-up."""
+        names = list(asked or [self.source.default_protocol])
+        names += [CONTROL] * ("scenes" in names) + ["unscaled"] * self.source.has_boxes
+        return list(dict.fromkeys(names))
 
     def counts(self) -> pd.DataFrame:
         """The number of images by class and split, with a last row of totals."""
@@ -116,6 +151,9 @@ class PreparedData:
         """The training records in order, with the images at the input size."""
 
         def fitted(batch: Batch) -> Batch:
+            if self.in_scenes:
+                close = augment_batch(batch, self.shape[:2], Augmentation(), tf.constant([0, 0]))
+                return batch | {"image": tf.cast(tf.round(close["image"]), tf.uint8)}
             return batch | {"image": fit_images(batch["image"], self.shape[:2], self._settings.fit)}
 
         return ordered_batches(self.train, batch_size).map(fitted)
@@ -160,26 +198,29 @@ class PreparedData:
     def _stored_shape(self, rows: pd.DataFrame) -> Shape:
         """The input shape with as much of the headroom as the median image has pixels for."""
         height, width, channels = self.shape
+        if self.source.has_boxes:
+            sides = MARGIN * longer_sides(rows)
+            rows = rows.assign(height=sides, width=sides)
         limit = np.maximum if self._settings.fit == "pad" else np.minimum
         available = np.median(limit(rows["height"] / height, rows["width"] / width))
         factor = max(min(self._headroom, float(available)), 1.0)
         return round(height * factor), round(width * factor), channels
 
-    def _folder(self, shape: Shape) -> Path:
+    def _folder(self, shape: Shape, fields: Sequence[str] = ()) -> Path:
         settings = self._settings
         splitting: tuple = (
             settings.split_seed,
             settings.validation_fraction,
             settings.test_fraction,
         )
-        splitting += (settings.near_duplicates,)
+        splitting += (settings.near_duplicates, "room" in fields)
         key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
         return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
 
     def _records(
         self, title: str, rows: pd.DataFrame, views: Mapping[str, View], shape: Shape
     ) -> list[RecordSet]:
-        folder, fields = self._folder(shape), recorded_fields(rows)
+        folder = self._folder(shape, fields := recorded_fields(rows))
         with locked(folder):
             shards = {name: _sound_shards(folder, name, len(rows)) for name in views}
             if missing := {name: view for name, view in views.items() if not shards[name]}:

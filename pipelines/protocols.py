@@ -10,8 +10,10 @@ ProtocolName = Literal[
     "seven-scales-smear",
     "center-crops",
     "unscaled",
+    "scenes",
+    "scenes-painted-out",
 ]
-Fill = Literal["black", "mirror", "clutter", "smear"]
+Fill = Literal["black", "mirror", "clutter", "smear", "scene", "painted-out", "surroundings"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,13 @@ class View:
     """Factor by which that is then resized, to be centred in the input."""
     fill: Fill = "black"
     """What surrounds an image that has become smaller than the input. With `clutter`, the
-    image also lies off centre; that takes other images, so only `render` does it."""
+    image also lies off centre; that takes other images, so only `render` does it. So it is with
+    the last three, which take a box: the real scene, that with the box painted out, and a training
+    record."""
+
+    @property
+    def is_scene(self) -> bool:
+        return self.fill in ("scene", "painted-out")
 
     @property
     def scale(self) -> int:
@@ -48,7 +56,12 @@ def _seven_scales(fill: Fill) -> tuple[View, ...]:
     return tuple(View(zoom=zoom, fill=fill) for zoom in (1.5, 1.4, 1.2, 1.0, 0.8, 0.6, 0.5))
 
 
+def _scenes(fill: Fill) -> tuple[View, ...]:
+    return tuple(View(zoom=zoom, fill=fill) for zoom in (1.5, 1.0, 0.7, 0.5, 0.35, 0.25))
+
+
 DEFAULT_PROTOCOL: ProtocolName = "seven-scales"
+CONTROL: ProtocolName = "scenes-painted-out"
 
 PROTOCOLS: dict[str, Protocol] = {
     protocol.name: protocol
@@ -64,5 +77,8 @@ PROTOCOLS: dict[str, Protocol] = {
         Protocol("center-crops", tuple(View(keep=side / 32) for side in (32, 28, 24))),
         # For data whose objects already vary in size
         Protocol("unscaled", (View(),)),
+        # Real surroundings, for data with boxes, and how much they alone give away
+        Protocol("scenes", _scenes("scene")),
+        Protocol(CONTROL, _scenes("painted-out")),
     )
 }

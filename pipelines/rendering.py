@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from pipelines.batches import untuned
 from pipelines.clutter import backdrop_rows, scene
+from pipelines.cutting import pieces
 from pipelines.errors import UserError
 from pipelines.geometry import view_images
 from pipelines.images import MAX_PIXELS
@@ -28,8 +29,14 @@ def render(
     """Yield, for each of these examples, one uint8 image of `shape` per view.
 
     Each original is decoded once, or twice for clutter, and only a few are in memory at a time.
+    An example with a box stands for its close-up, unless the view takes in the scene.
     """
     size = shape[:2]
+    if views[0].is_scene or views[0].fill == "surroundings":
+        cut = pieces(source, rows, views, shape)
+        with closing(_shown(cut, cut.examples, shape, fit, [(size, View())])) as shown:
+            yield from (tuple(next(shown)[0] for _ in views) for _ in range(len(rows)))
+        return
     if all(view.fill != "clutter" for view in views):
         yield from _shown(source, rows, shape, fit, [(size, view) for view in views])
         return
@@ -55,6 +62,9 @@ def _shown(
         original = tf.constant(source.load(position, shape[2])[None])
         return tuple(view_images(original, size, fit, view).numpy()[0] for size, view in views)
 
+    if "box" in rows:
+        source = pieces(source, rows, [View()], shape)
+        rows = source.examples
     is_large = rows["height"] * rows["width"] > _LARGE_PIXELS
     with closing(_in_parallel(source, rows[~is_large], shape, fit, views)) as others:
         for position, large in is_large.items():

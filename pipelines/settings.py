@@ -38,8 +38,9 @@ class DataSettings(ReadingSettings):
     """Which images to use, and how to split and size them."""
 
     data: str | None = None
-    """tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a CSV of
-    paths and labels. The default is a built-in sample of Fashion-MNIST."""
+    """A folder of class folders, a CSV of paths and labels, boxes as COCO, YOLO, Pascal VOC or a
+    CSV, an .npz file, a folder of IDX files, or tfds:NAME.
+    The default is a built-in sample of Fashion-MNIST."""
     image_size: int | None = None
     """Side of the model's square input. The default is the images' own size if they are small
     enough, and otherwise the recipe's."""
@@ -56,6 +57,8 @@ class DataSettings(ReadingSettings):
     """Share of the images kept for testing, if the data has no such split."""
     skip_unreadable: bool = False
     """List broken images and go on without them."""
+    close_ups: bool = False
+    """With boxes, train on the objects' crops alone, and not on their surroundings."""
     near_duplicates: bool = True
     """Keep copies, bursts and video frames of one scene in one split."""
     verbatim: Suppress[bool] = False
@@ -100,6 +103,8 @@ class Augmentation:
     """Share of the rescaled images that lie anywhere in the frame, not at its centre."""
     unzoomed: float = 0.0
     """Share of the training images that --zoom leaves at their own size."""
+    scene_zoom: float = 0.25
+    """With boxes, the smallest factor, in place of --zoom's. Real surroundings are the fill."""
     check_mirror: Suppress[bool] = False
     """The training images have yet to decide whether `mirror` stays on."""
 
@@ -114,6 +119,8 @@ class Augmentation:
         for flag, share in (("off-centre", self.off_centre), ("unzoomed", self.unzoomed)):
             if not 0 <= share <= 1:
                 raise UserError(f"--{flag} must lie between 0 and 1, not {share}.")
+        if not 0.25 <= self.scene_zoom <= 1:
+            raise UserError(f"--scene-zoom must lie between 0.25 and 1, not {self.scene_zoom}.")
         if not self.fills:
             raise UserError("--fills needs at least one of black, mirror, colour and clutter.")
 

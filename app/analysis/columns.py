@@ -129,7 +129,8 @@ def _peaks_on_crops(context: Context) -> np.ndarray:
             for batch in ordered_batches(records, batch_size_for(records.image_shape)):
                 peaks.append(peaks_of(batch["image"]))
                 advance(len(peaks[-1]))
-    return np.stack(np.split(np.concatenate(peaks), len(record_sets)))[:, context.images.chosen]
+    chosen = context.data.rows(context.images.split).index.isin(context.images.examples.index)
+    return np.stack(np.split(np.concatenate(peaks), len(record_sets)))[:, chosen]
 
 
 def _chosen_filter(context: Context) -> int:

@@ -10,13 +10,14 @@ from typing import Any
 
 import keras
 
-from app.evaluation.classes import are_numbers, check_count, output_order, read_class_order
+from app.evaluation.candidates import candidate, describe_foreign
+from app.evaluation.classes import are_numbers
 from app.evaluation.destination import check_destination, earlier_files
 from app.evaluation.predictions import read_predictions
 from app.evaluation.report import write_report
 from app.evaluation.results import Results
 from app.evaluation.scoring import VOTE, Candidate, score
-from app.evaluation.selection import choose_images
+from app.evaluation.selection import choose_images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
 from app.inference.classifier import Classifier
 from app.inference.exports import LOCAL_DATA
@@ -26,7 +27,6 @@ from app.inference.trained import from_run
 from app.runs import Manifest, Run, new_folder
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
-from pipelines.protocols import DEFAULT_PROTOCOL
 from pipelines.records import reading_records
 from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
@@ -42,6 +42,8 @@ def score_run(
     """Score the test split, and write the run's tables and report."""
     candidates = [Candidate(from_run(run, model), data)]
     images, notes = choose_images(data, [run])
+    protocols = data.protocols(protocols)
+    notes += [note_on_scenes(data, images)] if "scenes" in protocols else []
     for note in notes:
         _log.info("%s", note)
     results = score(candidates, images, protocols)
@@ -70,12 +72,18 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
             "those: they describe models that were not trained here."
         )
     first_run = runs[0].manifest() if runs else None
-    protocols = settings.protocol or (first_run.protocols if first_run else (DEFAULT_PROTOCOL,))
     source, data_settings = open_data(settings, first_run)
-    candidates = [_candidate(model, source, data_settings, settings) for model in models]
+    candidates = [candidate(model, source, data_settings, settings) for model in models]
 
-    images, notes = choose_images(candidates[0].data, runs, settings.per_class, settings.seed)
-    notes += [_describe_foreign(model, source, settings) for model in models if not model.run]
+    data = candidates[0].data
+    # A run's protocols hold for its own kind of data: scenes need boxes, and boxes deserve scenes.
+    own = first_run.protocols if first_run and source.fingerprint == first_run.fingerprint else ()
+    if first_run and not (own or source.has_boxes):
+        own = tuple(name for name in first_run.protocols if not name.startswith("scenes"))
+    protocols = data.protocols(settings.protocol or own)
+    images, notes = choose_images(data, runs, settings.per_class, settings.seed)
+    notes += [note_on_scenes(data, images)] if "scenes" in protocols and source.has_boxes else []
+    notes += [describe_foreign(model, source, settings) for model in models if not model.run]
     for note in notes:
         _log.info("%s", note)
     results = score(candidates, images, protocols, settings.vote)
@@ -110,13 +118,17 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
         if (value := getattr(settings, name)) != default
     }
     is_other = settings.data not in (None, data.data)
+    data = replace(data, close_ups=False)  # it bears on training alone
     data = replace(data, **(_UNSET if is_other else {}) | given)
+    usual = vars(ReadingSettings(label_case=data.label_case, classes=data.classes)) | given
+    plain = replace(data, **usual, verbatim=False)
     try:
         source = open_source(data)
+        if run and is_other and data.verbatim and source.fingerprint != run.fingerprint:
+            source = open_source(data := plain)
     except UserError as error:
         if run and settings.data is None:
             error.add_note("That is the run's own data. If it has moved, give it with --data.")
-        plain = replace(data, **vars(ReadingSettings(label_case=data.label_case)) | given)
         if not is_other or plain == data:
             raise
         source = open_source(data := plain)  # other data need not be laid out as the run's was
@@ -129,51 +141,9 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
     return source, data
 
 
-def _candidate(
-    model: Classifier, source: Source, data: DataSettings, settings: EvaluationSettings
-) -> Candidate:
-    """The model with its outputs in the data's order, and the data at the model's shape."""
-    names: Sequence[str] = source.class_names
-    check_count(model.name, len(model.class_names), names)
-    if model.run is None:
-        given = settings.foreign.class_order
-        order = output_order(model.name, read_class_order(given, names) if given else names, names)
-        if not given and are_numbers(names) and list(names) != sorted(names, key=int):
-            _log.warning(
-                "Reading the outputs of %s in alphabetical order, as Keras numbers class folders: "
-                "%s. If they run by number, give --class-order %s.",
-                model.name,
-                some(names),
-                " ".join(sorted(names, key=int)[:12]) + " ..." * (len(names) > 12),
-            )
-    else:
-        own = model.class_names
-        named_labels = not source.is_photos or data.class_names is not None
-        if are_numbers(own) and not are_numbers(names) and named_labels:
-            names = sorted(own, key=int)
-        order = output_order(model.name, own, names)
-    prepared = PreparedData(source, replace(data, fit=model.fit), model.input_shape)
-    return Candidate(model.reordered(order, source.class_names), prepared)
-
-
 def _name_apart(models: Sequence[Classifier], paths: Sequence[Path]) -> None:
     """Models that share a name go by their paths, and then by their places."""
     for longer in (map(str, paths), (f"{path} ({at})" for at, path in enumerate(paths, 1))):
         times = Counter([VOTE, *(model.name for model in models)])
         for model, name in zip(models, longer, strict=True):
             model.name = model.name if times[model.name] == 1 else name
-
-
-def _describe_foreign(model: Classifier, source: Source, settings: EvaluationSettings) -> str:
-    flags = settings.foreign
-    black, white = flags.pixel_range or (0, 255)
-    plain = (flags.pixel_mean, flags.pixel_std) == ((0,), (1,))
-    standardised = "" if plain else ", then standardised"
-    order = source.class_names
-    if flags.class_order:
-        order = tuple(read_class_order(flags.class_order, order))
-    return (
-        f"{model.name} gets {'x'.join(map(str, model.input_shape))} pixels from {black:g} to "
-        f"{white:g}{standardised}, and its outputs are read as {some(order)}. Nothing records "
-        "which images it trained on: if any are among these, its score is too high."
-    )

@@ -94,7 +94,8 @@ def _section(
             }
         )
     baseline, data, compared = answers[results.models[0]], candidates[0].data, len(models) > 1
-    samples = cut_strips(baseline, data, images, first_of_each_class(images.examples, _SAMPLES))
+    shown = images.examples[images.examples["source"].isin(baseline["source"])]
+    samples = cut_strips(baseline, data, images, first_of_each_class(shown, _SAMPLES))
     plot_strips(samples, png("samples"))
     steady = None if compared else models[0]["steady"]
     scales, tested = here(results.scales), sorted(baseline["scale"].unique().tolist())

@@ -43,7 +43,9 @@ def score(
         costs.loc[len(costs)] = costs.drop(columns="train_loss").sum(skipna=False)
     for candidate in candidates:  # Tracing is no part of a model's cost.
         candidate.model.forward(np.zeros((1, *candidate.data.shape), np.uint8))
-    scored = {name: _predict(candidates, images, name, names) for name in dict.fromkeys(protocols)}
+    data, allowed = candidates[0].data, images.examples.index
+    usable = [name for name in protocols if data.rows(images.split, name).index.isin(allowed).any()]
+    scored = {name: _predict(candidates, images, name, names) for name in usable or ["unscaled"]}
     return Results(
         pd.concat((rows for rows, _ in scored.values()), ignore_index=True),
         pd.concat(
@@ -72,13 +74,17 @@ def _predict(
     The models advance together, so only one batch of probabilities is ever held.
     """
     record_sets = [candidate.data.scaled(images.split, protocol) for candidate in candidates]
-    examples, class_names = images.examples, candidates[0].data.class_names
+    listed, class_names = (
+        candidates[0].data.rows(images.split, protocol),
+        candidates[0].data.class_names,
+    )
+    examples = listed[chosen := listed.index.isin(images.examples.index)]
     seconds = [0.0] * len(candidates)
     tables: dict[str, list[pd.DataFrame]] = {name: [] for name in names}
     with track(f"Scoring {protocol}", len(record_sets[0]) * len(examples)) as advance:
         for scale in record_sets[0]:
             answers = []
-            for batches in _in_step([records[scale] for records in record_sets], images.chosen):
+            for batches in _in_step([records[scale] for records in record_sets], chosen):
                 outputs = []
                 for index, (candidate, batch) in enumerate(zip(candidates, batches, strict=True)):
                     started = time.perf_counter()

@@ -11,16 +11,16 @@ from app.runs import Run
 from pipelines.errors import UserError
 from pipelines.families import Seen, families_of, kinship
 from pipelines.prepared import PreparedData, Selection
+from pipelines.scenes import why_left_out
 from pipelines.sources import Source
 from pipelines.wording import counted, some
 
 
 @dataclass(frozen=True)
 class Images:
-    """The `examples` of a split for which `chosen` is true."""
+    """The examples of a split that may be scored."""
 
     split: Selection
-    chosen: np.ndarray
     examples: pd.DataFrame
 
 
@@ -61,7 +61,17 @@ def choose_images(
     if short := list(compress(data.class_names, counts < (per_class or 1))):
         amount = "Fewer" if per_class else "No"
         notes.append(f"{amount} images are left to score in class {some(short)}.")
-    return Images(split, chosen, listing[chosen]), notes
+    return Images(split, listing[chosen]), notes
+
+
+def note_on_scenes(data: PreparedData, images: Images) -> str:
+    """How many objects `scenes` scores, and why not the others."""
+    reasons = why_left_out(data.rows(images.split))[images.examples.index].value_counts()
+    scored, total = reasons.pop("") if "" in reasons else 0, counted(len(images.examples), "object")
+    left_out = " and ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+    return f"The protocol scenes scores {scored:,} of {total}." + (
+        f" It leaves out {left_out}; the protocol unscaled counts them all." if left_out else ""
+    )
 
 
 def split_to_score(source: Source, runs: Sequence[Run]) -> Selection:

@@ -19,10 +19,11 @@ class EvaluationSettings(ReadingSettings):
     models: Annotated[Positional[tuple[Path, ...]], arg(metavar="MODEL [MODEL ...]")]
     """The first is the baseline."""
     data: str | None = None
-    """tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, or a CSV of paths
-    and labels. The default is the first run's data, or else the sample of Fashion-MNIST."""
+    """A folder of class folders, a CSV of paths and labels, boxes as COCO, YOLO, Pascal VOC or a
+    CSV, an .npz file, a folder of IDX files, or tfds:NAME.
+    The default is the first run's data, or else the sample of Fashion-MNIST."""
     protocol: tuple[ProtocolName, ...] = ()
-    """Sets of scaled images to score. The default is the first run's, or else seven-scales."""
+    """Sets of scaled images to score. The default is the first run's, or else `train`'s."""
     out: Path | None = None
     """Folder for the tables and the report. The default is a new one under runs/."""
     vote: bool = False

@@ -8,11 +8,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from app.evaluation.selection import Images
 from app.reporting.style import figure
+from pipelines.cutting import windows_of
 from pipelines.prepared import PreparedData
+from pipelines.protocols import PROTOCOLS, View
+from pipelines.scenes import boxes_of
 
 _THUMBNAIL = (212, 212)
 _COARSE = 64
@@ -32,6 +35,14 @@ class Picture:
     def is_coarse(self) -> bool:
         """Small enough that its single pixels are worth seeing."""
         return max(self.image.size) <= _COARSE
+
+    def with_box(self, example: pd.DataFrame, view: View) -> "Picture":
+        """With the object outlined, which shows at once if the boxes were misread."""
+        (window,), (box,) = windows_of(example, view), boxes_of(example)
+        image = self.image.convert("RGB").resize(_THUMBNAIL)
+        shares = (box.reshape(2, 2) - window[:2]) / (window[2:] - window[:2])
+        ImageDraw.Draw(image).rectangle((shares * _THUMBNAIL).ravel().tolist(), None, "#ffd400", 3)
+        return Picture(image)
 
     def webp(self) -> bytes:
         file = io.BytesIO()
@@ -71,13 +82,21 @@ def cut_strips(
         return []
     rows = predictions[predictions["source"].isin(sources)].drop_duplicates(["source", "scale"])
     answers = {(row.source, row.scale): row for row in rows.itertuples()}
-    positions = [int(np.argmax(data.rows(images.split)["source"] == each)) for each in sources]
+    protocol = PROTOCOLS[rows["protocol"].iloc[0]]
+    listed = data.rows(images.split, protocol.name)
+    positions = [int(np.argmax(listed["source"] == each)) for each in sources]
     strips = {row.source: Strip(row.source, row.true_class, []) for row in answers.values()}
-    for scale, records in sorted(data.scaled(images.split, rows["protocol"].iloc[0]).items()):
-        for source, pixels in zip(sources, records.images_at(positions), strict=True):
+    for scale, records in sorted(data.scaled(images.split, protocol.name).items()):
+        view = protocol.views[protocol.scales.index(scale)]
+        for at, source, pixels in zip(
+            positions, sources, records.images_at(positions), strict=True
+        ):
+            picture = Picture.of(pixels)
+            if view.fill == "scene" or (protocol.name == "unscaled" and "box" in listed):
+                picture = picture.with_box(listed.iloc[[at]], view)
             row = answers[source, scale]
             correct = row.predicted_class == row.true_class
-            copy = Copy(scale, Picture.of(pixels), row.predicted_class, row.probability, correct)
+            copy = Copy(scale, picture, row.predicted_class, row.probability, correct)
             strips[source].copies.append(copy)
     return [strips[source] for source in sources]
 

@@ -15,13 +15,14 @@ def _from_1(stored: Stored) -> None:
         stored |= stored.pop("plan") | {"search": stored.pop("settings")}
     data = stored["data"]
     _fill(data, path_column=None, label_column=None, group_column=None, image_root=None)
-    _fill(data, classes=None)
+    _fill(data, classes=None, close_ups=False)
     _fill(data, group_pattern=None, label_case="keep", near_duplicates=False, verbatim=True)
     recipe = stored["recipe"]
     network = recipe["network"]
     _fill(recipe, incremental=None)
     _fill(recipe["schedule"], linear_decay=None, momentum_rise=None, convolution_rate=1.0)
     _fill(recipe["augmentation"], off_centre=0.0, unzoomed=0.0, check_mirror=False)
+    _fill(recipe["augmentation"], scene_zoom=0.25)
     _fill(recipe["hints"], smallest_batch=1)
     match network["architecture"]:
         case "lenet5":

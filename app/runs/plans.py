@@ -12,7 +12,7 @@ from app.recipes.networks import settings_of
 from app.recipes.rules import flag, spaced
 from app.recipes.settings import Precision
 from pipelines.errors import UserError
-from pipelines.protocols import DEFAULT_PROTOCOL, ProtocolName
+from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings
 
 _LARGEST_SEED = 2**31 - 1
@@ -41,10 +41,9 @@ class Plan:
     data: DataSettings = field(default_factory=DataSettings)
     recipe: Annotated[Recipe, tyro.conf.arg(name="")] = PRESETS[DEFAULT_RECIPE]
     export: ExportSettings = field(default_factory=ExportSettings)
-    protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = (
-        DEFAULT_PROTOCOL,
-    )
-    """Sets of scaled test images to measure on."""
+    protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = ()
+    """Sets of scaled test images to measure on. The default is scenes for data with boxes, and
+    otherwise seven-scales."""
     seed: int = 0
     """Seed for the first weights, the order of the images and their augmentation."""
     precision: Literal["auto"] | Precision = "auto"
@@ -53,8 +52,6 @@ class Plan:
     def __post_init__(self) -> None:
         if not 0 <= self.seed <= _LARGEST_SEED:
             raise UserError(f"--seed must lie between 0 and {_LARGEST_SEED}, not {self.seed}.")
-        if not self.protocols:
-            raise UserError(f"--protocol needs at least one name, such as {DEFAULT_PROTOCOL}.")
         self.recipe.check_image_size(self.data.image_size)
 
     @classmethod
@@ -78,6 +75,8 @@ class Plan:
         asked = self.deciding_flags()
         if self.precision == "auto":
             del asked["precision"]
+        if not self.protocols:
+            del asked["protocol"]
         if asked.pop("check_mirror") and asked["mirror"]:
             del asked["mirror"]
         if self.recipe.name != stored.recipe.name:

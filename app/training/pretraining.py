@@ -15,11 +15,13 @@ from app.recipes import Schedule
 from app.training.optimizers import Muon
 from app.training.schedules import learning_rates
 from app.training.variables import copy_values, values_of
-from pipelines.augment import augment
+from pipelines.augment import augment_batch
 from pipelines.batches import ordered_batches
+from pipelines.examples import Batch
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
 from pipelines.settings import Augmentation
+from pipelines.surroundings import ENLARGEMENT
 
 # The same for every run, since a run's own schedule suits its classifier.
 _SCHEDULE = Schedule(epochs=1, batch_size=64, learning_rate=0.015, weight_decay=0.06)
@@ -32,7 +34,7 @@ def pretrained_scout(
 ) -> list[np.ndarray]:
     """The values of the scout's variables after it has trained alone on so many images."""
     size = thumbnail_size(data.shape)
-    thumbnails = _thumbnails(data, size, augmentation.headroom)
+    thumbnails = _thumbnails(data, size, ENLARGEMENT if data.in_scenes else augmentation.headroom)
     # Float16 would need its loss scaled.
     policy = "mixed_bfloat16" if scout.compute_dtype == "bfloat16" else "float32"
     copy = Scout(scout.widths, dtype=policy)
@@ -43,9 +45,12 @@ def pretrained_scout(
 
     @tf.function(autograph=False)
     def step(rows: tf.Tensor, seeds: tf.Tensor, rate: tf.Tensor) -> None:
-        moved, truth = augment(tf.gather(thumbnails, rows), size, augmentation, seeds)
+        batch = {name: tf.gather(part, rows) for name, part in thumbnails.items()}
+        batch = augment_batch(batch, size, augmentation, seeds)
         with tf.GradientTape() as tape:
-            error = tf.reduce_mean(Scout.error(copy(moved, training=True), truth))
+            error = tf.reduce_mean(
+                Scout.error(copy(batch["image"], training=True), batch["placement"])
+            )
         gradients = tape.gradient(error, [weight.value for weight in weights])
         optimizer.apply(gradients, [rate] * len(weights))
 
@@ -53,15 +58,19 @@ def pretrained_scout(
     rates = learning_rates(_SCHEDULE, 0, math.ceil(images / batch_size))
     with track("Training the scout", len(rates) * batch_size) as advance:
         for rate in rates:
-            rows = random.integers(len(thumbnails), size=batch_size)
+            rows = random.integers(len(thumbnails["image"]), size=batch_size)
             step(*map(tf.constant, (rows, random.integers(2**31, size=2, dtype=np.int32), rate)))
             advance(batch_size)
     return values_of(copy.variables)
 
 
-def _thumbnails(data: PreparedData, size: tuple[int, int], zoom: float) -> tf.Tensor:
+def _thumbnails(data: PreparedData, size: tuple[int, int], zoom: float) -> Batch:
     """With detail for the largest zoom, so that none is blurred unless the real one would be."""
     stored = np.minimum(np.ceil(np.multiply(size, zoom)), data.train.image_shape[:2]).astype(int)
     batches = ordered_batches(data.train, _SCHEDULE.batch_size).take(_BATCHES_READ)
-    shrunk = (tf.round(tf.image.resize(batch["image"], stored, "area")) for batch in batches)
-    return tf.concat([tf.cast(each, tf.uint8) for each in shrunk], axis=0)
+    shrunk = [
+        batch
+        | {"image": tf.cast(tf.round(tf.image.resize(batch["image"], stored, "area")), "uint8")}
+        for batch in batches
+    ]
+    return {name: tf.concat([batch[name] for batch in shrunk], axis=0) for name in shrunk[0]}

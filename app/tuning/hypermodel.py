@@ -15,7 +15,6 @@ from app.recipes.settings import Precision
 from app.tuning.settings import Narrowing
 from app.tuning.spaces import space_for
 from pipelines.prepared import PreparedData
-from pipelines.protocols import DEFAULT_PROTOCOL
 
 OBJECTIVE = kt.Objective("score", "max")
 """Mean accuracy over the scaled copies of the validation split."""
@@ -34,14 +33,15 @@ class ScaleHyperModel(kt.HyperModel):
         data: PreparedData,
         narrowing: Narrowing | None = None,
         *,
-        protocol: str = DEFAULT_PROTOCOL,
+        protocol: str | None = None,
         seed: int = 0,
         precision: Precision | Literal["auto"] = "auto",
     ) -> None:
         super().__init__(name=recipe.name)
         training.join_cluster()
         self.space = space_for(recipe, data.shape, narrowing or Narrowing())
-        self._data, self._protocol, self._seed, self._precision = data, protocol, seed, precision
+        self._data, self._seed, self._precision = data, seed, precision
+        self._protocol = protocol or data.source.default_protocol
 
     def declare_hyperparameters(self, hp: kt.HyperParameters) -> None:
         for each in self.space.dimensions:

@@ -47,7 +47,7 @@ def tune(
     training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
     algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
-    _ = data.validation, data.scaled("validation", plan.protocols[0])
+    _ = data.validation, data.scaled("validation", data.protocols(plan.protocols)[0])
     with ExitStack() as held:
         search, record = (resume and Search.reopen(plan, data.source, out, held)) or (
             Search.create(plan, data.source, out, held),

@@ -13,6 +13,7 @@ import pandas as pd
 from pipelines.cache import cache_key
 from pipelines.examples import fingerprints
 from pipelines.families import Kinship, kinship
+from pipelines.protocols import DEFAULT_PROTOCOL, ProtocolName
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -59,12 +60,20 @@ class Source:
     def native_size(self) -> tuple[int, int] | None:
         """Height and width, unless the images differ."""
         sizes = self.examples[["height", "width"]].drop_duplicates().to_numpy().tolist()
-        return tuple(sizes[0]) if len(sizes) == 1 else None
+        return tuple(sizes[0]) if len(sizes) == 1 and not self.has_boxes else None
 
     @cached_property
     def own_splits(self) -> frozenset[str]:
         """The splits that come with the data. Empty for an unsplit folder or table."""
         return frozenset(self.examples["split"].unique()) - {""}
+
+    @property
+    def has_boxes(self) -> bool:
+        return "box" in self.examples
+
+    @property
+    def default_protocol(self) -> ProtocolName:
+        return "scenes" if self.has_boxes else DEFAULT_PROTOCOL
 
     @property
     def has_signatures(self) -> bool:
