@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-backends test-hub bench reproduce race
+.PHONY: train test quick lint test-backends test-hub bench reproduce race scenes
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -38,6 +38,9 @@ reproduce: .venv/installed
 
 race: .venv-hub/installed
 	.venv-hub/bin/python -m benchmarks.race $(ARGS)
+
+scenes: .venv-hub/installed
+	.venv-hub/bin/python -m benchmarks.scenes $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

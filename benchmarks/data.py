@@ -23,7 +23,7 @@ import tyro
 from PIL import Image
 
 CHECKOUT = Path(__file__).parents[1]
-Case = Literal["prepare", "input", "photos"]
+Case = Literal["prepare", "input", "photos", "boxes"]
 Row = tuple[str, str]
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ class Flags:
     """CIFAR-10 as an .npz file. Without it, noise of the same shape stands in."""
     size: float = 1.0
     """Share of the full number of images, for a quick look."""
-    cases: tuple[Case, ...] = ("prepare", "input", "photos")
+    cases: tuple[Case, ...] = ("prepare", "input", "photos", "boxes")
 
 
 def save_arrays(path: Path, count: int) -> Path:
@@ -177,8 +177,31 @@ def measure_photos(work: Path, flags: Flags) -> list[Row]:
     return rows
 
 
+def save_boxes(folder: Path, photos: int) -> Path:
+    """A table of five boxes in each photo of 320x240."""
+    save_photos(folder, photos, lambda _: (320, 240))
+    random, rows = np.random.default_rng(0), ["path,label,xmin,ymin,xmax,ymax"]
+    for number in np.repeat(range(photos), 5):
+        left, top, side = random.integers((0, 0, 12), (280, 200, 40))
+        box = f"{left},{top},{left + side},{top + side}"
+        rows.append(f"{number % 5}/{number}.jpg,{random.integers(5)},{box}")
+    (folder / "boxes.csv").write_text("\n".join(rows))
+    return folder / "boxes.csv"
+
+
+def measure_boxes(work: Path, flags: Flags) -> list[Row]:
+    baseline, rows = apart(run, work, "-c", "import tensorflow as tf; tf.zeros(1)")[1], []
+    for photos in (round(full * flags.size) for full in (4_000, 20_000)):
+        table = apart(save_boxes, work / str(photos), photos)
+        seconds, peak, _ = prepare(work, table, "--recipe", "jitter", "--image-size", 32)
+        figures = f"{seconds:.0f} s, {peak - baseline:,.0f} MB beyond TensorFlow"
+        rows.append((f"prepare {5 * photos:,} boxes in {photos:,} photos at 32 pixels", figures))
+    return rows
+
+
 def main(flags: Flags) -> None:
     measures = {"prepare": measure_prepare, "input": measure_input, "photos": measure_photos}
+    measures["boxes"] = measure_boxes
     for case in flags.cases:
         with tempfile.TemporaryDirectory() as work:
             for title, figures in measures[case](Path(work), flags):

@@ -9,18 +9,23 @@ from keras import ops
 from matplotlib.patches import Rectangle
 
 from app.analysis.context import Context, Finding, in_batches
+from app.evaluation.selection import Images
+from app.inference.classifier import batch_size_for
 from app.inference.trained import traced
 from app.layers.zoom_columns import view
 from app.reporting.pictures import show
 from app.reporting.style import COLOURS, MUTED, figure, series
-from app.reporting.tables import write_csv
+from app.reporting.tables import formatted, write_csv
+from pipelines.batches import ordered_batches
+from pipelines.prepared import PreparedData
 from pipelines.protocols import PROTOCOLS
 
 _PROTOCOLS = [PROTOCOLS[f"seven-scales{fill}"] for fill in ("", "-mirror", "-clutter", "-smear")]
+_COLUMNS = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
 
 
 def windows(context: Context) -> Finding:
-    scout, path = _placements(context), context.folder / "scout-windows.png"
+    scout, path = _placements(context.own.model), context.folder / "scout-windows.png"
     height, width, _ = context.data.shape
     few = context.sample[:8].tolist()  # clutter takes its backdrops from among them
     with figure(path, height=10.9) as drawing:
@@ -58,13 +63,14 @@ def windows(context: Context) -> Finding:
 
 
 def estimates(context: Context) -> Finding:
-    scout, rows = _placements(context), []
+    scout, rows = _placements(context.own.model), []
     for protocol in _PROTOCOLS:
         images = context.pixels(context.sample.tolist(), protocol.views)
         quartiles = np.percentile(100 * in_batches(scout, images)[..., 0], (25, 50, 75), axis=0)
         rows += [(protocol.name, *row) for row in zip(protocol.scales, *quartiles, strict=True)]
-    columns = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
-    table = pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    if context.data.source.has_boxes:
+        table = pd.concat([in_scenes(context.own.model, context.data, context.images), table])
     write_csv(table, context.folder / "scout-scales.csv")
 
     path = context.folder / "scout-scales.png"
@@ -81,7 +87,9 @@ def estimates(context: Context) -> Finding:
         axes.update_datalim([(50, 50), (150, 150)])  # or a scout that never moves would seem to
         axes.autoscale_view()
         axes.legend()
-    medians = table.pivot_table("median", "protocol", "scale", sort=False).map("{:.0f}%".format)
+    medians = table.pivot_table("median", "protocol", "scale", sort=False).map(
+        formatted, pattern="{:.0f}%"
+    )
     return Finding(
         "The scout's estimate against the true scale",
         f"The median over {len(context.sample)} images; a band holds the middle half of them. "
@@ -91,6 +99,19 @@ def estimates(context: Context) -> Finding:
     )
 
 
-def _placements(context: Context) -> Callable[[np.ndarray], np.ndarray]:
-    model = context.own.model
+def in_scenes(model: keras.Model, data: PreparedData, images: Images) -> pd.DataFrame:
+    """The quartiles of the estimate at each true scale of the real scenes."""
+    listed, rows = data.rows(images.split, "scenes"), []
+    if (chosen := listed.index.isin(images.examples.index)).any():
+        scout = _placements(model)
+        for scale, records in data.scaled(images.split, "scenes").items():
+            batches = ordered_batches(records, batch_size_for(data.shape))
+            read = np.concatenate([scout(batch["image"])[:, 0] for batch in batches])[chosen]
+            rows.append(("scenes", scale, *np.percentile(100 * read, (25, 50, 75))))
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(
+        dict.fromkeys(_COLUMNS[2:], float) | {"scale": int}
+    )
+
+
+def _placements(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
     return traced(keras.Model(model.input, model.get_layer("scout").output))
