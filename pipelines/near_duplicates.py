@@ -19,6 +19,7 @@ _CROWD = 4
 # From a photo full of detail to a drawing on a plain ground, by the percentage that is flat: the
 # distance that always links, and the share of the crowd's distance that does.
 _FLAT, _ALWAYS, _SHARE = (12, 36), (42, 0), (0.72, 0.42)
+_SHARE_OF_WIDER = 0.3
 _NEXT, _SEQUENCE = 3, 40
 """Files this close in a folder may be consecutive frames, and may belong to one video."""
 _TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 12, 512, 2, 4096
@@ -64,6 +65,9 @@ def _linked(edges: np.ndarray, flat: np.ndarray, places: np.ndarray) -> np.ndarr
         np.minimum(near[first], near[second]),
     )
     links = distance < np.maximum(always, share * crowd)
+    # Many copies of one plain image are its crowd themselves, so it is also sought further out.
+    wider = _crowds(edges, count, 3 * _CROWD)
+    links |= distance < _SHARE_OF_WIDER * np.minimum(wider[first], wider[second])
     # A video's frames are each other's crowd, until they have joined and count as one.
     for _ in range(3):
         families = components(count, first[links], second[links])
@@ -78,11 +82,11 @@ def _linked(edges: np.ndarray, flat: np.ndarray, places: np.ndarray) -> np.ndarr
     return components(count, first[links], second[links])
 
 
-def _crowds(edges: np.ndarray, count: int) -> np.ndarray:
-    """For each node, the distance to the `_CROWD`th nearest other."""
+def _crowds(edges: np.ndarray, count: int, rank: int = _CROWD) -> np.ndarray:
+    """For each node, the distance to its neighbour of that rank."""
     both = pd.DataFrame({"own": edges[:2].ravel("F"), "other": edges[1::-1].ravel("F")})
     nearest = both[both["own"] != both["other"]].drop_duplicates()
-    last = nearest[nearest.groupby("own", sort=False).cumcount() == _CROWD - 1]
+    last = nearest[nearest.groupby("own", sort=False).cumcount() == rank - 1]
     crowds = np.full(count, _STRANGERS)
     crowds[last["own"]] = edges[2, last.index // 2]
     return crowds

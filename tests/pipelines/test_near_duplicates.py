@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.near_duplicates import CHANGES, arrow, families, noise_frame, track
+from benchmarks.near_duplicates import CHANGES, arrow, families, noise_frame, recompressed, track
 from pipelines import near_duplicates
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
@@ -41,6 +41,16 @@ def test_copies_are_found_in_a_set_too_large_to_compare_in_full(monkeypatch):
     found = families([*photos, *(CHANGES["30% brighter"](each, None) for each in photos)])
     assert np.mean(found[:300] == found[300:]) >= 0.99
     assert len(set(found[:300])) == 300
+
+
+def test_many_copies_of_a_product_on_white_are_one_family():
+    def product(seed):
+        image = Image.new("RGB", (160, 160), "white")
+        image.paste(photo(seed, 90, 70), (45, 35))
+        return image
+
+    copies = (recompressed(product(seed), 60 + 5 * n) for seed in range(20) for n in range(8))
+    assert families(copies).tolist() == np.repeat(range(20), 8).tolist()
 
 
 def test_the_frames_of_a_track_stay_in_one_split(tmp_path, caplog):
