@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif flags.plan.recipe.start_from:
         first_stage(flags.plan)
     load_tensorflow()
-    from app.evaluation.display import scales_for_display
+    from app.evaluation.display import scales_for_display, stored_by_for_display
     from app.workflow import train
 
     outcome = train(flags.plan, flags.out, resume=flags.resume)
@@ -50,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         run = outcome.run
         print_headlines(outcome.headlines)
         print_table(scales_for_display(run.scales()), f"Accuracy by scale: {run.name}")
+        for title, table in stored_by_for_display(run.folder).items():
+            print_table(table, title)
         print_paths({"Run": run.folder, "Report": run.report_path, "Export": outcome.export})
 
 

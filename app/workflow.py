@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from app.evaluation.columns import check_by
 from app.evaluation.evaluator import score_run, stored_headlines
 from app.evaluation.selection import related
 from app.exporting.exporter import export_run
@@ -118,6 +119,9 @@ def _settle(
         )
     if reopened:
         run, manifest = reopened
+        if plan.by not in ((), manifest.by):
+            check_by(plan.by, source, manifest.data)
+            manifest = replace(manifest, by=plan.by)
         if manifest != run.manifest():
             run.write_manifest(manifest)
         return run, manifest, _records(source, manifest.recipe, manifest.data, manifest.input_shape)
@@ -133,6 +137,7 @@ def _settle(
 
 def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
     """The fields of the plan's `Record`: its choices made, and paths that hold anywhere."""
+    check_by(plan.by, data.source, plan.data)
     return vars(plan) | {
         "protocols": plan.protocols or (data.source.default_protocol,),
         "recipe": decided(plan.recipe, data),

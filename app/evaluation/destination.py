@@ -9,7 +9,8 @@ from pipelines.errors import UserError
 from pipelines.protocols import PROTOCOLS
 
 _OURS = re.compile(
-    r"(scales|classes|predictions|summary|differences|hit_rates)\.csv|report\.html|training\.png"
+    r"(scales|classes|predictions|summary|differences|hit_rates|by)\.csv|report\.html"
+    r"|(training|by(-\d+)?)\.png"
     rf"|({'|'.join(PROTOCOLS)})-(accuracy|precision|samples|confusion|flips)(-\d+)?\.png"
 )
 _FIRST_TABLE, _ITS_HEADER = "predictions.csv", b"model,protocol,scale,source,"

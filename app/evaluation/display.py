@@ -1,35 +1,84 @@
 """The results as tables for the terminal."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import pandas as pd
 
+from app.evaluation.breakdown import shown_values, title_of
 from app.evaluation.results import Results
-from app.reporting.tables import formatted, percent, points, scale_label
+from app.reporting.tables import ALL, formatted, percent, points, scale_label
+from pipelines.protocols import CONTROL
 
 
 def for_display(results: Results) -> dict[str, pd.DataFrame]:
     """The tables that `evaluate` prints, by title."""
-    shown = {"Accuracy by scale": scales_for_display(results.scales)}
+    shown = {"Accuracy by scale": scales_for_display(results.scales)} | by_for_display(results.by)
     baseline, *others = results.models
     if others:
         shown |= {
-            f"Accuracy against {baseline}": differences_for_display(results.differences),
-            f"Hit rates against {baseline}": hit_rates_for_display(results.hit_rates),
-            "Error and cost": summary_for_display(results.summary),
+            f"Accuracy against {baseline}": differences_for_display(_main(results.differences)),
+            f"Hit rates against {baseline}": hit_rates_for_display(_main(results.hit_rates)),
+            "Error and cost": summary_for_display(_main(results.summary)),
         }
     return shown
 
 
+def main_protocols(scored: pd.Series) -> list[str]:
+    """Those that get tables of their own. The two that come along with `scenes` do not."""
+    names = scored.unique().tolist()
+    return [name for name in names if "scenes" not in names or name not in (CONTROL, "unscaled")]
+
+
+def _main(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["protocol"].isin(main_protocols(table["protocol"]))]
+
+
 def scales_for_display(scales: pd.DataFrame) -> pd.DataFrame:
-    """The table of `scales.csv`, in percent."""
-    low, high = scales["accuracy_low"].map(percent), scales["accuracy_high"].map(percent)
-    return scales.filter(["model", "protocol"]).assign(
-        scale=scales["scale"].map(scale_label),
-        images=scales["images"].map("{:,}".format),
-        accuracy=scales["accuracy"].map(percent),
-        **{"95% interval": low + " to " + high},
-        precision=scales["precision"].map(percent),
-        recall=scales["recall"].map(percent),
+    """The table of `scales.csv` in percent, with the control as a column beside `scenes`."""
+    protocol, keys = scales["protocol"], scales.filter(["model", "protocol", "scale"]).columns
+    is_shown = (protocol != "unscaled") | (scales["scale"] != ALL)
+    rows = scales[is_shown & protocol.isin([*main_protocols(protocol), "unscaled"])]
+    control = scales[protocol == CONTROL].assign(protocol="scenes")
+    painted = rows[keys].merge(control, how="left")["accuracy"].set_axis(rows.index)
+    table = rows[keys].assign(
+        scale=rows["scale"].map(scale_label),
+        **_accuracy_for_display(rows),
+        precision=rows["precision"].map(percent),
+        recall=rows["recall"].map(percent),
     )
+    if painted.notna().any():
+        table["painted out"] = painted.map(percent).mask(painted.isna(), "")
+    return table
+
+
+def by_for_display(by: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A table for each column in `by.csv`, by title."""
+    tables = {}
+    for column, every in by.groupby("column", sort=False):
+        values, count = shown_values(every), every["value"].nunique()
+        rows = every[every["value"].isin(values)]
+        cut = f": the {len(values)} weakest of {count:,}" if len(values) < count else ""
+        table = rows.filter(["model", "value"]).assign(**_accuracy_for_display(rows))
+        tables[f"Accuracy by {title_of(column)}{cut}"] = table.rename(columns={"value": column})
+    return tables
+
+
+def stored_by_for_display(folder: Path) -> dict[str, pd.DataFrame]:
+    """The same from a run's `by.csv`, if it has one that can be read."""
+    with suppress(OSError, ValueError, KeyError):
+        texts = {"column": str, "value": str}
+        return by_for_display(pd.read_csv(folder / "by.csv", dtype=texts, keep_default_na=False))
+    return {}
+
+
+def _accuracy_for_display(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    low, high = rows["accuracy_low"].map(percent), rows["accuracy_high"].map(percent)
+    return {
+        "images": rows["images"].map("{:,}".format),
+        "accuracy": rows["accuracy"].map(percent),
+        "95% interval": low + " to " + high,
+    }
 
 
 def differences_for_display(differences: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import keras
 
 from app.evaluation.candidates import candidate, describe_foreign
 from app.evaluation.classes import are_numbers
+from app.evaluation.columns import check_by, example_columns
 from app.evaluation.destination import check_destination, earlier_files
 from app.evaluation.predictions import read_predictions
 from app.evaluation.report import write_report
@@ -46,7 +47,9 @@ def score_run(
     notes += [note_on_scenes(data, images)] if "scenes" in protocols else []
     for note in notes:
         _log.info("%s", note)
-    results = score(candidates, images, protocols)
+    stored = run.manifest()
+    columns = example_columns(data.source, stored.data, stored.by)
+    results = replace(score(candidates, images, protocols, columns=columns), by_columns=stored.by)
     results.write(run.folder, named=False)
     write_report(run.folder, candidates, images, results, notes)
     return results
@@ -55,7 +58,8 @@ def score_run(
 def stored_headlines(run: Run) -> list[str]:
     """What a finished run said first, if its table can still be read."""
     with suppress(OSError, ValueError, KeyError, IndexError):
-        return Results(read_predictions(run.folder).assign(model=run.name)).headlines
+        answers = read_predictions(run.folder).assign(model=run.name)
+        return Results(answers, by_columns=run.manifest().by).headlines
     return []
 
 
@@ -73,6 +77,8 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
         )
     first_run = runs[0].manifest() if runs else None
     source, data_settings = open_data(settings, first_run)
+    check_by(settings.by, source, data_settings)
+    by = settings.by or (first_run.by if first_run else ())
     candidates = [candidate(model, source, data_settings, settings) for model in models]
 
     data = candidates[0].data
@@ -86,7 +92,8 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     notes += [describe_foreign(model, source, settings) for model in models if not model.run]
     for note in notes:
         _log.info("%s", note)
-    results = score(candidates, images, protocols, settings.vote)
+    columns = example_columns(source, data_settings, by)
+    results = replace(score(candidates, images, protocols, settings.vote, columns), by_columns=by)
     for model in models:
         if not model.run and model.name in results.guesswork:
             notes.append(

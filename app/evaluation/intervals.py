@@ -36,6 +36,13 @@ def accuracy_interval(predictions: pd.DataFrame) -> tuple[float, float]:
     return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
 
 
+def tested_counts(predictions: pd.DataFrame) -> tuple[int, int]:
+    """Right answers and all, as independent ones that would give the same interval."""
+    size = effective_size(predictions) * (ndtri(0.975) / _reach(predictions)) ** 2
+    size = max(round(size), 1)
+    return round(is_correct(predictions).mean() * size), size
+
+
 def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, float]:
     """A gain in accuracy on the same images, with its percentile bootstrap.
 

@@ -2,7 +2,7 @@
 
 A row is one answer: `model`, `protocol`, `scale`, the example's `source`, its `true_class`, the
 `predicted_class` and that one's `probability`. Both classes are categories in the data's order.
-Where images are related, `group` names each one's family.
+Where images are related, `group` names each one's family. The examples' own `columns` follow.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ import pandas as pd
 from app.reporting.tables import ALL
 
 CLASS_COLUMNS = ("true_class", "predicted_class")
+OWN_COLUMNS = ("model", "protocol", "scale", "source", *CLASS_COLUMNS, "probability", "group")
 
 
 def prediction_rows(

@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 
 from app.evaluation import metrics
+from app.evaluation.breakdown import shown_values, title_of
 from app.evaluation.confusion import MOST_NAMED, plot_confusion
+from app.evaluation.display import main_protocols
 from app.evaluation.predictions import by_model, least_scaled
 from app.evaluation.results import Results
 from app.evaluation.scoring import Candidate
 from app.evaluation.selection import Images
 from app.evaluation.strips import cut_strips, first_of_each_class, picture_families, plot_strips
 from app.reporting.page import write_page
-from app.reporting.plots import plot_by_scale, plot_training
+from app.reporting.plots import plot_by_scale, plot_by_value, plot_training
 from app.reporting.style import series
 from app.reporting.tables import ALL
-from pipelines.protocols import PROTOCOLS
+from pipelines.protocols import CONTROL, PROTOCOLS
 
 REPORT = "report.html"
 _SAMPLES = 4
@@ -51,10 +53,32 @@ def write_report(
         pictured=picture_families(candidates[0].data),
         sections=[
             _section(folder, candidates, images, results, name)
-            for name in results.predictions["protocol"].unique()
+            for name in main_protocols(results.predictions["protocol"])
+        ],
+        breakdowns=[
+            _breakdown(results, column, _numbered(folder, "by", number))
+            for number, column in enumerate(results.breakdowns)
         ],
         training_plot=plot_training(histories, folder / "training.png") if trained else None,
     )
+
+
+def _numbered(folder: Path, name: str, number: int) -> Path:
+    return folder / f"{name}{f'-{number + 1}' if number else ''}.png"
+
+
+def _breakdown(results: Results, column: str, path: Path) -> dict[str, Any]:
+    """All that the page shows of accuracy against one column."""
+    table = results.by[results.by["column"] == column]
+    values, bins = shown_values(table), results.breakdowns[column][results.models[0]].bins
+    return {
+        "column": column,
+        "title": title_of(column),
+        "count": table["value"].nunique(),
+        "has_ranges": bool(bins.edges),
+        "rows": [table[table["value"] == value].to_dict("records") for value in values],
+        "plot": plot_by_value(table, values, bins.ordered, path),
+    }
 
 
 def _section(
@@ -63,14 +87,16 @@ def _section(
     """All that the page shows of one protocol."""
 
     def png(name: str, number: int = 0) -> Path:
-        return folder / f"{protocol}-{name}{f'-{number + 1}' if number else ''}.png"
+        return _numbered(folder, f"{protocol}-{name}", number)
 
-    def here(table: pd.DataFrame) -> pd.DataFrame:
-        return table[table["protocol"] == protocol]
+    def here(table: pd.DataFrame, name: str = protocol) -> pd.DataFrame:
+        return table[table["protocol"] == name]
 
-    def rows(table: pd.DataFrame, model: str, key: str) -> dict[Any, dict[str, Any]]:
-        return {row[key]: row for row in here(table[table["model"] == model]).to_dict("records")}
+    def rows(table: pd.DataFrame, model: str, key: str, name: str = protocol) -> dict[Any, Any]:
+        own = here(table[table["model"] == model], name)
+        return {row[key]: row for row in own.to_dict("records")}
 
+    is_scenes = protocol == "scenes"
     answers = {keys["model"]: own for keys, own in by_model(here(results.predictions))}
     models: list[dict[str, Any]] = []
     for number, (name, own) in enumerate(answers.items()):
@@ -85,6 +111,8 @@ def _section(
                 "colour": series(number)["color"],
                 "steady": None if name in results.guesswork else metrics.steady_range(own),
                 "scales": rows(results.scales, name, "scale"),
+                "control": is_scenes and rows(results.scales, name, "scale", CONTROL),
+                "close_ups": is_scenes and rows(results.scales, name, "scale", "unscaled"),
                 "classes": list(rows(results.classes, name, "class").values()),
                 "differences": rows(results.differences, name, "scale"),
                 "hit_rates": rows(results.hit_rates, name, "metric"),
@@ -109,8 +137,13 @@ def _section(
         "samples": samples,
         "class_numbers": _listed_classes(sensitivity),
         "accuracy_plot": plot_by_scale(
-            scales, png("accuracy"), steady=steady and (steady.low, steady.high)
+            scales,
+            png("accuracy"),
+            steady=steady and (steady.low, steady.high),
+            control=here(results.scales, CONTROL) if models[0]["control"] else None,
         ),
+        "images": len(least_scaled(baseline)),
+        "commonest": baseline["true_class"].value_counts(normalize=True).max(),
         "precision_plot": compared and plot_by_scale(scales, png("precision"), "precision"),
     }
 

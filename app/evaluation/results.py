@@ -8,17 +8,21 @@ from pathlib import Path
 import pandas as pd
 
 from app.evaluation import comparison, metrics
-from app.evaluation.predictions import by_model
+from app.evaluation.breakdown import BY_COLUMNS, Breakdown
+from app.evaluation.columns import stored_name, telling_size
+from app.evaluation.predictions import OWN_COLUMNS, by_model, least_scaled
 from app.reporting.tables import write_csv
 
 
 @dataclass(frozen=True)
 class Results:
-    """Each table starts with `model` and `protocol`. The first model is the baseline."""
+    """Each table starts with `model`. The first model is the baseline."""
 
     predictions: pd.DataFrame
     costs: pd.DataFrame | None = None
     """By model and protocol, for `comparison.summary_table`."""
+    by_columns: tuple[str, ...] = ()
+    """What `--by` named."""
 
     @property
     def models(self) -> list[str]:
@@ -45,26 +49,56 @@ class Results:
         return _by_protocol(comparison.hit_rate_table, self.scales, self.classes)
 
     @cached_property
+    def unscaled(self) -> dict[str, pd.DataFrame]:
+        """Each model's answers for every example as it is, also those that `scenes` leaves out."""
+        protocols = self.predictions["protocol"]
+        rows = self.predictions[protocols == "unscaled"]
+        if rows.empty:
+            rows = least_scaled(self.predictions[protocols == protocols.iloc[0]])
+        return {keys["model"]: own for keys, own in by_model(rows)}
+
+    @cached_property
+    def breakdowns(self) -> dict[str, dict[str, Breakdown]]:
+        """By column and model: what was asked for, and then the size that matters unasked."""
+        names = [*self.by_columns, *telling_size(self.unscaled[self.models[0]])]
+        return {
+            name: {model: Breakdown(rows, name) for model, rows in self.unscaled.items()}
+            for name in dict.fromkeys(names)
+            if stored_name(name) in self.predictions
+        }
+
+    @cached_property
+    def by(self) -> pd.DataFrame:
+        tables = [each.table for own in self.breakdowns.values() for each in own.values()]
+        return pd.concat(tables or [pd.DataFrame(columns=BY_COLUMNS)], ignore_index=True)
+
+    @cached_property
     def guesswork(self) -> dict[str, str]:
         """What to say first of each model that is no better than guessing."""
-        first = self.predictions[
-            self.predictions["protocol"] == self.predictions["protocol"].iloc[0]
-        ]
-        said = {keys["model"]: metrics.guesswork(rows) for keys, rows in by_model(first)}
+        said = {model: metrics.guesswork(rows) for model, rows in self.unscaled.items()}
         return {model: sentence for model, sentence in said.items() if sentence}
 
-    @property
+    @cached_property
     def headlines(self) -> list[str]:
         """The sentences with which the terminal and the report open."""
-        return list(self.guesswork.values())
+        findings = [
+            (f"{model}: " if len(own) > 1 else "") + each.sentence()
+            for own in self.breakdowns.values()
+            for model, each in own.items()
+            if model not in self.guesswork
+        ]
+        return [*self.guesswork.values(), *findings]
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""
-        names = ["predictions", "scales", "classes"]
+        names = ["predictions", "scales", "classes"] + ["by"] * bool(self.breakdowns)
         names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
+        signed = {"value", *self.predictions.columns.difference(OWN_COLUMNS)}
         for name in names:
             table = getattr(self, name)
-            write_csv(table if named else table.drop(columns="model"), folder / f"{name}.csv")
+            write_csv(
+                table if named else table.drop(columns="model"), folder / f"{name}.csv", signed
+            )
         return names
 
 

@@ -34,9 +34,16 @@ class Candidate:
 
 
 def score(
-    candidates: Sequence[Candidate], images: Images, protocols: Sequence[str], vote: bool = False
+    candidates: Sequence[Candidate],
+    images: Images,
+    protocols: Sequence[str],
+    vote: bool = False,
+    columns: pd.DataFrame | None = None,
 ) -> Results:
-    """Each candidate's answers and, last, those of their mean probabilities if `vote` is set."""
+    """Each candidate's answers and, last, those of their mean probabilities if `vote` is set.
+
+    Each answer gets its example's row of `columns`.
+    """
     names = [candidate.model.name for candidate in candidates] + [VOTE] * vote
     costs = pd.DataFrame(map(_training_cost, candidates), dtype=float)
     if vote:
@@ -46,8 +53,10 @@ def score(
     data, allowed = candidates[0].data, images.examples.index
     usable = [name for name in protocols if data.rows(images.split, name).index.isin(allowed).any()]
     scored = {name: _predict(candidates, images, name, names) for name in usable or ["unscaled"]}
+    answers = pd.concat(rows for rows, _ in scored.values())
+    parts = [answers] if columns is None else [answers, columns.loc[answers.index]]
     return Results(
-        pd.concat((rows for rows, _ in scored.values()), ignore_index=True),
+        pd.concat([part.reset_index(drop=True) for part in parts], axis="columns"),
         pd.concat(
             costs.assign(model=names, protocol=protocol, seconds=seconds)
             for protocol, (_, seconds) in scored.items()
@@ -69,7 +78,7 @@ def mean_accuracy(model: keras.Model, record_sets: dict[int, RecordSet]) -> floa
 def _predict(
     candidates: Sequence[Candidate], images: Images, protocol: str, names: Sequence[str]
 ) -> tuple[pd.DataFrame, list[float]]:
-    """The predictions, and the seconds inside each model.
+    """The predictions, indexed as the examples are, and the seconds inside each model.
 
     The models advance together, so only one batch of probabilities is ever held.
     """
@@ -98,7 +107,7 @@ def _predict(
             for name, *own in zip(names, predicted, probability, strict=True):
                 keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
                 tables[name].append(prediction_rows(examples, own[0], own[1], class_names, **keys))
-    rows = pd.concat(table for own in tables.values() for table in own)
+    rows = pd.concat(table.set_axis(examples.index) for own in tables.values() for table in own)
     return rows, [*seconds, sum(seconds)][: len(names)]
 
 

@@ -24,6 +24,9 @@ class EvaluationSettings(ReadingSettings):
     The default is the first run's data, or else the sample of Fashion-MNIST."""
     protocol: tuple[ProtocolName, ...] = ()
     """Sets of scaled images to score. The default is the first run's, or else `train`'s."""
+    by: Annotated[tuple[str, ...], arg(metavar="COLUMN [COLUMN ...]")] = ()
+    """Also give accuracy against object_pixels, image_pixels or columns of your table.
+    The default is the first run's."""
     out: Path | None = None
     """Folder for the tables and the report. The default is a new one under runs/."""
     vote: bool = False

@@ -2,14 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from app.reporting.style import COLOURS, INK, MUTED, figure, legible, percent_axis, series
+from app.reporting.style import (
+    COLOURS,
+    INK,
+    MUTED,
+    figure,
+    legible,
+    legible_apart,
+    percent_axis,
+    series,
+)
 from app.reporting.tables import ALL
 
 
@@ -18,8 +29,12 @@ def plot_by_scale(
     path: Path,
     metric: str = "accuracy",
     steady: tuple[int, int] | None = None,
+    control: pd.DataFrame | None = None,
 ) -> Path:
-    """One line a model, from one protocol's rows of `scales.csv` with a `model` column."""
+    """One line a model, from one protocol's rows of `scales.csv` with a `model` column.
+
+    The rows of `control` give each model a dashed line too.
+    """
     curves = scales[scales["scale"] != ALL].astype({"scale": int})
     labels = _model_labels(curves["model"].unique().tolist())
     with figure(path, height=3.9, texts=labels) as drawing:
@@ -30,9 +45,15 @@ def plot_by_scale(
             if metric == "accuracy":
                 band = curve["scale"], curve["accuracy_low"], curve["accuracy_high"]
                 axes.fill_between(*band, color=series(number)["color"], alpha=0.14, linewidth=0)
-        if len(labels) > 1:
-            _legend(drawing, axes.lines, labels)
-        else:
+        keys = dict(zip(axes.lines, labels, strict=True))
+        if control is not None:
+            dashed = control[control["scale"] != ALL].astype({"scale": int})
+            for number, (_, rows) in enumerate(dashed.groupby("model", sort=False)):
+                axes.plot(rows["scale"], rows[metric], "--", lw=1.2, c=series(number)["color"])
+            keys[Line2D([], [], color=MUTED, linestyle="--", linewidth=1.2)] = "object painted out"
+        if len(keys) > 1:
+            _legend(drawing, list(keys), list(keys.values()))
+        if len(labels) == 1:
             _write_values(axes, curves["scale"], curves[metric])
         if steady and steady[0] < steady[1]:
             axes.axvspan(*steady, color=COLOURS[2], alpha=0.08, linewidth=0)
@@ -43,6 +64,29 @@ def plot_by_scale(
         if 100 in ticks:
             axes.axvline(100, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)
         axes.set(xlabel="Scale of the test image", ylabel=metric.capitalize(), ylim=(0, 1.04))
+        percent_axis(axes)
+    return path
+
+
+def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: Path) -> Path:
+    """These values of one column in `by.csv`, with a line through the first `ordered` of them."""
+    labels = _model_labels(by["model"].unique().tolist())
+    ticks = legible_apart(values, [f"#{number}" for number in range(1, len(values) + 1)])
+    title, is_slanted = legible(by["column"].iloc[0], ""), max(map(len, ticks)) * len(ticks) > 135
+    with figure(path, height=3.9 + is_slanted, texts=[*labels, *ticks, title]) as drawing:
+        axes, keys = drawing.subplots(), []
+        for number, (_, own) in enumerate(by.groupby("model", sort=False)):
+            rows, style = own.set_index("value").loc[values], series(number)
+            places = np.arange(len(rows)) + (number - (len(labels) - 1) / 2) * 0.3 / len(labels)
+            ends = rows["accuracy_low"], rows["accuracy_high"]
+            axes.vlines(places, *ends, color=style["color"], alpha=0.35, linewidth=4)
+            axes.plot(places[:ordered], rows["accuracy"].iloc[:ordered], color=style["color"])
+            keys += axes.plot(places, rows["accuracy"], linestyle="", zorder=3, **style)
+        if len(labels) > 1:
+            _legend(drawing, keys, labels)
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_slanted else {}
+        axes.set_xticks(range(len(ticks)), ticks, rotation_mode="anchor", **slant)
+        axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(ticks) - 0.5), ylim=(0, 1.04))
         percent_axis(axes)
     return path
 
@@ -74,7 +118,7 @@ def plot_training(histories: dict[str, pd.DataFrame], path: Path) -> Path:
 
 
 def _model_labels(names: Sequence[str]) -> list[str]:
-    return [legible(name, f"model {number}") for number, name in enumerate(names, 1)]
+    return legible_apart(names, [f"model {number}" for number in range(1, len(names) + 1)])
 
 
 def _legend(drawing: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:

@@ -1,6 +1,8 @@
 """The look of every plot, and users' text inside plots."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -72,10 +74,30 @@ def figure(
 
 def legible(text: str, otherwise: str) -> str:
     """`text`, short enough for a label, or `otherwise` if no installed font can draw it."""
-    if len(text) > _LONGEST_LABEL:
-        half = _LONGEST_LABEL // 2
-        text = f"{text[: half - 1]}…{text[-half:]}"
+    text = _cut(text)
     return text if text.isprintable() and all(map(_font_with, text)) else otherwise
+
+
+def legible_apart(texts: Sequence[str], otherwise: Sequence[str]) -> list[str]:
+    """`legible` labels. Those that would look alike keep the part in which they differ."""
+    labels = [*map(legible, texts, otherwise)]
+    for at, text in enumerate(texts):
+        twins = [other for other in texts if other != text and _cut(other) == _cut(text)]
+        if twins:
+            start = max(len(os.path.commonprefix([text, other])) for other in twins)  # noqa: RUF071
+            start, end = max(start - 6, 0), start + 10
+            part = f"{text[:7]}…{text[start:end]}" if start > 7 else text[:end]
+            labels[at] = legible(part + "…" * (end < len(text)), otherwise[at])
+    times = Counter(labels)
+    return [
+        label if times[label] == 1 else f"{label} {number}"
+        for label, number in zip(labels, otherwise, strict=True)
+    ]
+
+
+def _cut(text: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return f"{text[: half - 1]}…{text[-half:]}" if len(text) > _LONGEST_LABEL else text
 
 
 def series(number: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ def _from_1(stored: Stored) -> None:
     """Releases 0.1 to 0.4 added settings under one version, and a search nested its plan."""
     if "plan" in stored:
         stored |= stored.pop("plan") | {"search": stored.pop("settings")}
+    _fill(stored, by=[])
     data = stored["data"]
     _fill(data, path_column=None, label_column=None, group_column=None, image_root=None)
     _fill(data, classes=None, close_ups=False)

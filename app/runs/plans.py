@@ -44,6 +44,8 @@ class Plan:
     protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = ()
     """Sets of scaled test images to measure on. The default is scenes for data with boxes, and
     otherwise seven-scales."""
+    by: Annotated[tuple[str, ...], tyro.conf.arg(metavar="COLUMN [COLUMN ...]")] = ()
+    """Also give accuracy against object_pixels, image_pixels or columns of your table."""
     seed: int = 0
     """Seed for the first weights, the order of the images and their augmentation."""
     precision: Literal["auto"] | Precision = "auto"

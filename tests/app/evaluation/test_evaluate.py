@@ -253,3 +253,26 @@ def test_data_that_has_moved_or_was_all_seen(refusal, tmp_path, paint, make_run)
 )
 def test_wrong_flags(refusal, run, flags, message):
     assert message in refusal(run.folder, *flags)
+
+
+def test_accuracy_by_the_columns_of_a_table(evaluate, refusal, their_model, photos, tmp_path):
+    files = sorted(photos.glob("*/*.png"))
+    table = pd.DataFrame({"path": files, "label": [file.parent.name for file in files]})
+    table = table.assign(scale=["-1,5", "2", ""] * 10, **{"=camera": "@<b>"})
+    table.loc[table["scale"] == "2", "label"] = "red"
+    table.to_csv(tmp_path / "table.csv", index=False)
+    flags = [their_model, "--data", "table.csv", "--class-order", "red", "green", "blue"]
+    assert "'scale', '=camera'" in refusal(*flags, "--by", "distance")
+
+    predictions = evaluate(*flags, "--protocol", "center-crops", "--by", "scale", "=camera")
+    assert set(predictions["scale"]) == {100, 114, 133}
+    assert set(predictions["table_scale"].dropna()) == {"-1,5", "2"}
+    assert set(predictions["'=camera"]) == {"'@<b>"}
+    assert pd.read_csv("out/by.csv").iloc[:3, 1:5].to_numpy().tolist() == [
+        ["scale", "-1.5", 10, 1],
+        ["scale", "2", 10, 0.3],
+        ["scale", "(empty)", 10, 1],
+    ]
+    assert "@<b>" not in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    evaluate(*flags, "--protocol", "unscaled")
+    assert not list((tmp_path / "out").glob("by*"))
