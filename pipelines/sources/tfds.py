@@ -2,12 +2,8 @@
 
 import logging
 import os
-import sys
-import threading
-from contextlib import redirect_stdout
 from dataclasses import replace
 
-import requests
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import naming, registered, visibility
@@ -20,15 +16,14 @@ from pipelines.settings import DataSettings
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spool import Spool
+from pipelines.sources.tfds_download import FetchError, download_and_prepare
 from pipelines.wording import counted, first_line
-
-PATIENCE_SECONDS = 5.0
-"""How long a download's server has to answer. TFDS itself would wait and retry for minutes."""
 
 _ALTERNATIVES = (
     "Without a download, --data also takes an .npz file, a folder of IDX files, a folder of class "
     "folders, or a CSV of paths and labels. Leave --data out for the built-in sample."
 )
+_LONGEST_REASON = 2000  # An error may quote a whole example.
 _log = logging.getLogger(__name__)
 
 
@@ -64,7 +59,7 @@ def _builder(name: str) -> tfds.core.DatasetBuilder:
     except registered.DatasetNotFoundError as error:
         raise UserError(
             f"TFDS has no data set named {name!r}. Try tfds:fashion_mnist or tfds:cifar10, or see "
-            "https://www.tensorflow.org/datasets/examples."
+            "https://www.tensorflow.org/datasets/catalog/overview."
         ) from error
     except (ValueError, TypeError, AssertionError, ImportError) as error:
         raise UserError(f"Cannot open tfds:{name}: {first_line(error)}") from error
@@ -86,35 +81,21 @@ def _keys(name: str, info: tfds.core.DatasetInfo) -> tuple[str, str]:
 
 
 def _download(name: str, builder: tfds.core.DatasetBuilder) -> None:
-    urls = [url for url in builder.url_infos or () if url.startswith("http")]
-    if urls and (reason := _why_unreachable(urls[0])):
-        raise UserError(f"Cannot download tfds:{name} from {urls[0]}: {reason}. {_ALTERNATIVES}")
-    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    manual = builder.data_dir_root / "downloads" / "manual"
     try:
-        with redirect_stdout(sys.stderr):
-            builder.download_and_prepare(download_config=config)
+        download_and_prepare(builder)
     except Exception as error:  # Each data set brings its own code, which can fail in any way.
-        reason = builder.MANUAL_DOWNLOAD_INSTRUCTIONS or first_line(error)
-        raise UserError(f"Cannot download tfds:{name}: {reason}\n{_ALTERNATIVES}") from error
-
-
-def _why_unreachable(url: str) -> str | None:
-    reasons: list[str | None] = ["no answer"]
-
-    def ask() -> None:
-        try:
-            with requests.get(url, stream=True, timeout=PATIENCE_SECONDS) as response:
-                reasons.append(None if response.ok else f"status {response.status_code}")
-        except requests.Timeout:
-            pass
-        except requests.RequestException:
-            reasons.append("no connection")
-
-    # In a thread, since no timeout covers looking up the host's name.
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(PATIENCE_SECONDS)
-    return reasons[-1]
+        if isinstance(error, FetchError):
+            lines = [str(error)]
+            if filename := getattr((builder.url_infos or {}).get(error.url), "filename", None):
+                lines.append(f"Try again, or fetch it yourself and save it as {manual / filename}.")
+        else:
+            lines = [f"{type(error).__name__}: {str(error).strip()[:_LONGEST_REASON]}"]
+        steps = tfds.core.utils.dedent(builder.MANUAL_DOWNLOAD_INSTRUCTIONS or "")
+        if steps and steps not in lines[0]:
+            lines.append(f"This set needs files in {manual}: {steps}")
+        reason = "\n".join([*lines, _ALTERNATIVES])
+        raise UserError(f"Cannot download tfds:{name}: {reason}") from error
 
 
 def _read(
