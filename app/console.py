@@ -68,6 +68,8 @@ def load_tensorflow() -> None:
     Setting `TF_CPP_MIN_LOG_LEVEL=0` brings the noise back, to debug a GPU that is not found.
     """
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Otherwise the first operation, or the first session, reserves nearly all of every GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         importlib.import_module("tensorflow")
     else:

@@ -1,4 +1,5 @@
 import logging
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 from app.__main__ import COMMANDS, main
-from app.console import command, print_table
+from app.console import command, load_tensorflow, print_table
 from pipelines.errors import UserError
 
 
@@ -65,3 +66,12 @@ sys.exit(" ".join({"tensorflow", "keras", "pandas", "sklearn"} & set(sys.modules
     assert result.returncode == 0, result.stderr
     for name in COMMANDS:
         assert f"usage: scaleproof {name}" in result.stdout
+
+
+@pytest.mark.parametrize(("chosen", "used"), [(None, "true"), ("false", "false")])
+def test_gpu_memory_is_taken_as_needed_unless_the_user_chose(chosen, used, monkeypatch):
+    monkeypatch.setenv("TF_FORCE_GPU_ALLOW_GROWTH", chosen or "")
+    if chosen is None:
+        monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH")
+    load_tensorflow()
+    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == used
