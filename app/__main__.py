@@ -16,6 +16,7 @@ COMMANDS = {
     "export": "write a run's model as a SavedModel, ONNX or LiteRT",
     "predict": "classify image files",
     "serve": "serve exported models over HTTP",
+    "cache": "show the cache's folders and sizes, or clear it",
 }
 
 

@@ -1,26 +1,35 @@
 """The cache folder, its keys and its lock."""
 
+import errno
 import hashlib
 import json
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pipelines.errors import UserError
 
+LOCK = ".lock"
+
 _log = logging.getLogger(__name__)
 
 
-def cache_root() -> Path:
-    """`SCALEPROOF_CACHE`, or the user's cache folder. It exists on return."""
+def cache_path() -> Path:
+    """`SCALEPROOF_CACHE`, or the user's cache folder."""
     root = Path(os.environ.get("SCALEPROOF_CACHE") or user_cache_path("scaleproof"))
-    root = root.expanduser().absolute()
-    with writing_to(root):
+    return root.expanduser().absolute()
+
+
+def cache_root() -> Path:
+    """`cache_path`, which exists on return."""
+    with writing_to(root := cache_path()):
         root.mkdir(parents=True, exist_ok=True)
     return root
 
@@ -43,19 +52,45 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
+def unless_read_only() -> Iterator[None]:
+    """Leave the block at a write that is not allowed. A full disk is still an error."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
+            raise
+
+
+def scratch_file() -> IO[bytes]:
+    """A nameless file. The system's folder for them is second choice: it is often in memory."""
+    with writing_to(root := cache_root()):
+        with unless_read_only():
+            return tempfile.TemporaryFile(dir=root)
+        return tempfile.TemporaryFile()
+
+
+@contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer in a folder of the cache. The system frees a killed process's lock."""
+    """Be the only writer in a folder of the cache. The system frees a killed process's lock.
+
+    A read-only folder is entered without the lock, so that only a write fails.
+    """
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock")
+        lock = FileLock(folder / LOCK)
         try:
-            lock.acquire(timeout=2)
-        except Timeout:
-            _log.info("Waiting for another process that is writing to %s", folder)
-            lock.acquire()
-        try:
-            for left_by_a_kill in folder.glob(".partial-*"):
-                left_by_a_kill.unlink()
+            with unless_read_only():
+                _acquire(lock)
+                for left_by_a_kill in folder.glob(".partial-*"):
+                    left_by_a_kill.unlink()
             yield
         finally:
             lock.release()
+
+
+def _acquire(lock: BaseFileLock) -> None:
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        _log.info("Waiting for another process that is writing to %s", Path(lock.lock_file).parent)
+        lock.acquire()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipelines.atomic import write_text
+from pipelines.cache import unless_read_only
 from pipelines.examples import RECORDED
 from pipelines.records import DATASET_NAME, INDEX_SUFFIX, DamagedRecordsError, read_index
 from pipelines.settings import Shape
@@ -27,7 +28,8 @@ def write_metadata(
     for name, text in files.items():
         path = folder / name
         if not path.is_file() or path.read_bytes() != text.encode():
-            write_text(path, text)
+            with unless_read_only():  # Only TFDS reads these files.
+                write_text(path, text)
 
 
 def _features(shape: Shape, classes: int, fields: Sequence[str]) -> dict[str, object]:

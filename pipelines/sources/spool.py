@@ -1,26 +1,23 @@
 """Random access to images that arrive as a stream, without holding them in memory."""
 
-import tempfile
 import threading
 import weakref
 from array import array
 
-from pipelines.cache import cache_root, writing_to
+from pipelines.cache import cache_path, scratch_file, writing_to
 
 
 class Spool:
     """A list of byte strings in a nameless file, which not even a kill leaves behind."""
 
     def __init__(self) -> None:
-        self._folder = cache_root()  # The system's temporary folder is often held in memory.
-        with writing_to(self._folder):
-            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._file = scratch_file()
         weakref.finalize(self, self._file.close)
         self._bounds = array("q", [0])
         self._lock = threading.Lock()
 
     def extend(self, items: list[bytes]) -> None:
-        with self._lock, writing_to(self._folder):
+        with self._lock, writing_to(cache_path()):
             self._file.seek(self._bounds[-1])
             self._file.write(b"".join(items))
             self._file.flush()

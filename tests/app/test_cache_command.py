@@ -1,0 +1,153 @@
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from filelock import FileLock
+from PIL import Image
+from rich.filesize import decimal
+
+from app import cache, prepare
+from app.models.backbones import hub
+from pipelines.cache import locked
+from pipelines.portable import release_and_remove
+
+FLAGS = ["--protocol", "unscaled", "--image-size", "28"]
+
+# Prints how `prepare` ends for each argument, after loading the cached backbone.
+READER = f"""
+import sys
+from app import cache, prepare
+from app.models.backbones.hub import load_preset
+
+def status(main, *flags):
+    try:
+        main(flags)
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+assert load_preset("tiny")[1] == [[1.0], [0.0]]
+statuses = [status(prepare.main, "--data", data, *{FLAGS}) for data in sys.argv[1:]]
+statuses.append(status(prepare.main, "--data", sys.argv[1], *{FLAGS}, "--protocol", "seven-scales"))
+print(*statuses, status(cache.main), status(cache.main, "--clear"))
+"""
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch, capsys):
+    """A cache that holds every kind of folder."""
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path / "cache"))
+    random = np.random.default_rng(0)
+    for number in range(20):
+        (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (28, 28), np.uint8)).save(folder / f"{number}.png")
+    prepare.main(["--data", str(tmp_path / "photos"), *FLAGS])
+    backbone = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    monkeypatch.setattr(hub, "_convert", lambda preset: (backbone, ([1.0], [0.0])))
+    hub.load_preset("tiny")
+    capsys.readouterr()
+    return tmp_path / "cache"
+
+
+def test_every_folder_is_shown_with_its_size(root, capsys):
+    before = files_in(root)
+    cache.main([])
+    lines = capsys.readouterr().out.splitlines()
+    for folder in {path.parent for path in before}:
+        size = decimal(sum(map(len, files_in(folder).values())))
+        assert any(str(folder.relative_to(root)) in line and size in line for line in lines)
+    assert f"Total: {decimal(sum(map(len, before.values())))}" in lines
+    assert files_in(root) == before
+
+
+def test_a_missing_cache_is_empty_and_is_not_made(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path / "none"))
+    cache.main(["--clear"])
+    assert "Freed: 0 bytes" in capsys.readouterr().out
+    assert not (tmp_path / "none").exists()
+
+
+def test_clearing_takes_all_that_is_ours_and_nothing_else(root, tmp_path):
+    [records] = root.glob("photos-*")
+    (records / ".partial-0123abcd-images-train.tfrecord-00000-of-00001").touch()
+    elsewhere = shutil.copytree(records, tmp_path / "elsewhere")
+    linked = files_in(elsewhere)
+    (root / "linked-8x8-0123456789abcdef").symlink_to(elsewhere)
+    theirs = [
+        "thesis.txt",
+        "mine/features.json",
+        "mine/.lock",
+        "holiday-640x480-0123456789abcdef/beach.jpg",
+        "contents/0123456789abcdef.json",
+        "backbones/mine/backbone.keras",
+        f"{records.name}/notes.txt",
+        f"{records.name} copy/features.json",
+    ]
+    for name in theirs:
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text('{"mine": 1}')
+    cache.main(["--clear"])
+    assert set(files_in(root)) == {root / name for name in theirs}
+    assert [path.name for path in (root / "backbones").iterdir()] == ["mine"]
+    assert files_in(elsewhere) == linked
+
+
+def test_a_folder_that_is_being_built_is_kept(root, capsys):
+    [records] = root.glob("photos-*")
+    before = files_in(records)
+    with locked(records):
+        cache.main(["--clear"])
+    assert files_in(root) == before
+    assert f"Keeping {records.name}" in capsys.readouterr().err
+
+
+def test_a_build_that_waited_for_a_clearing_gets_its_folder_back(root, monkeypatch):
+    [records] = root.glob("photos-*")
+    clearing = FileLock(records / ".lock")
+
+    def finish_clearing(*message):
+        for file in records.glob("[!.]*"):
+            file.unlink()
+        release_and_remove(clearing)
+        assert not records.exists()
+
+    monkeypatch.setattr("pipelines.cache._log.info", finish_clearing)
+    with clearing, locked(records):
+        assert [*records.iterdir()] == [records / ".lock"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "forbid",
+    [
+        'mount --bind -o ro "$SCALEPROOF_CACHE" "$SCALEPROOF_CACHE" && exec',
+        'chmod -R a-w "$SCALEPROOF_CACHE" && exec setpriv --bounding-set -all',  # root obeys modes
+    ],
+    ids=["mount", "modes"],
+)
+def test_a_read_only_cache_serves_what_it_holds(root, tiny_npz, tmp_path, forbid):
+    prepare.main(["--data", str(tiny_npz), *FLAGS])
+    moved = shutil.copytree(tmp_path / "photos", tmp_path / "moved/photos")
+    [records] = root.glob("photos-*")
+    (records / "features.json").write_text("as another release wrote it")
+    (records / ".partial-0123abcd-features.json").touch()
+    before = files_in(root)
+
+    read_only = ["unshare", "-rm", "sh", "-c", f'{forbid} "$@"', "sh"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*read_only, "test", "!", "-w", root]).returncode
+    ):
+        pytest.skip("A folder cannot be made read-only here.")
+    command = [*read_only, sys.executable, "-c", READER, tiny_npz, tmp_path / "photos", moved]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout.splitlines()[-1:] == ["0 0 0 2 0 2"], result.stderr
+    assert result.stderr.count("Cannot write to the cache") == 2
+    assert files_in(root) == before
