@@ -18,6 +18,7 @@ from app.runs.migrations import FORMAT_VERSION, migrate
 from app.runs.plans import ExportSettings, Plan
 from pipelines.atomic import write_text
 from pipelines.errors import UserError
+from pipelines.portable import release_and_remove
 
 if TYPE_CHECKING:
     from pipelines.sources import Source
@@ -75,6 +76,7 @@ class Folder(Generic[Stored]):
         self.name = self.folder.resolve().name
         self.manifest_path = self.folder / self.manifest_file
         self.report_path = self.folder / "report.html"
+        self._is_abandoned = False
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
@@ -180,10 +182,14 @@ class Folder(Generic[Stored]):
             raise UserError(
                 f"Another process is training in {self.folder}. Let it finish, or stop it first."
             ) from None
-        with held:
+        with held as lock:
             for leftover in self.folder.glob(_SCRATCH):
                 shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-            yield
+            try:
+                yield
+            finally:
+                if self._is_abandoned:
+                    release_and_remove(lock)
 
     @contextmanager
     def resumable(self) -> Iterator[None]:

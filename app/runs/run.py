@@ -2,21 +2,20 @@
 
 import json
 import logging
-import os
 import shutil
 import uuid
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from app import __version__
-from app.runs.folder import LOCK, Folder, Record
+from app.runs.folder import Folder, Record
 from pipelines.atomic import write_text
 from pipelines.errors import UserError
+from pipelines.portable import relative_path
 from pipelines.settings import Shape
 from pipelines.wording import first_line
 
@@ -82,11 +81,10 @@ class Run(Folder[Manifest]):
         self.write_manifest(manifest)
 
     def abandon(self) -> None:
-        """Undo `begin`. The folder goes too, unless something else has been put in it."""
-        for path in (self.manifest_path, self._seen_path, self._hashes_path, self.folder / LOCK):
+        """Undo `begin`. The folder goes with its lock, unless something else is in it."""
+        for path in (self.manifest_path, self._seen_path, self._hashes_path):
             path.unlink(missing_ok=True)
-        with suppress(OSError):
-            self.folder.rmdir()
+        self._is_abandoned = True
 
     def finish(self) -> None:
         """Drop the checkpoint. A kill that left its folder empty would restart the training."""
@@ -129,7 +127,7 @@ class Run(Folder[Manifest]):
 
     def record_export(self, version_folder: Path) -> None:
         target = version_folder.resolve()
-        record = {"path": str(target), "relative": os.path.relpath(target, self.folder.resolve())}
+        record = {"path": str(target), "relative": relative_path(target, self.folder.resolve())}
         write_text(self._export_record, json.dumps(record, indent=2) + "\n")
 
     def export_path(self) -> Path | None:

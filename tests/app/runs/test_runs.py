@@ -1,7 +1,10 @@
 import dataclasses
 import json
+import ntpath
+import os
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from app.recipes import PRESETS
@@ -89,6 +92,29 @@ def test_an_export_is_found_after_the_run_moves_alone_or_with_it(tmp_path):
     alone.rename(tmp_path / "project/runs/a")
     moved = (tmp_path / "project").rename(tmp_path / "moved")
     assert Run(moved / "runs/a").export_path() == moved / "saved_models/a/1"
+
+
+def test_an_export_on_another_drive_is_recorded(tmp_path, monkeypatch):
+    run = begun(tmp_path / "run")
+    (export := tmp_path / "1").mkdir()
+    monkeypatch.setattr("os.path.relpath", lambda *_: ntpath.relpath("D:/models/1", "C:/run"))
+    run.record_export(export)
+    assert run.export_path() == export
+
+
+@pytest.mark.parametrize("as_on_windows", [False, True])
+def test_an_abandoned_run_leaves_no_folder(tmp_path, monkeypatch, as_on_windows):
+    def unlink_unless_open(path, *, unlink=os.unlink):
+        if str(path) in {file.path for file in psutil.Process().open_files()}:
+            raise PermissionError(13, "The file is being used by another process", str(path))
+        unlink(path)
+
+    run = begun(tmp_path / "run")
+    if as_on_windows:
+        monkeypatch.setattr("os.unlink", unlink_unless_open)
+    with run.locked():
+        run.abandon()
+    assert not run.folder.exists()
 
 
 def test_only_settings_that_change_the_result_conflict(tmp_path):
