@@ -7,7 +7,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -76,21 +76,27 @@ def locked(folder: Path) -> Iterator[None]:
     A read-only folder is entered without the lock, so that only a write fails.
     """
     with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / LOCK)
         try:
-            with unless_read_only():
-                _acquire(lock)
-                for left_by_a_kill in folder.glob(".partial-*"):
-                    left_by_a_kill.unlink()
+            # Until the lock is held, `cache --clear` may take the folder away.
+            for _ in range(10):
+                with suppress(FileNotFoundError, FileExistsError):
+                    _enter(folder, lock)
+                    break
+            else:
+                _enter(folder, lock)
             yield
         finally:
             lock.release()
 
 
-def _acquire(lock: BaseFileLock) -> None:
-    try:
-        lock.acquire(timeout=2)
-    except Timeout:
-        _log.info("Waiting for another process that is writing to %s", Path(lock.lock_file).parent)
-        lock.acquire()
+def _enter(folder: Path, lock: BaseFileLock) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with unless_read_only():
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            _log.info("Waiting for another process that is writing to %s", folder)
+            lock.acquire()
+        for left_by_a_kill in folder.glob(".partial-*"):
+            left_by_a_kill.unlink()

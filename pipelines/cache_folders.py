@@ -18,11 +18,12 @@ _LAYOUT = {
         r"|features\.json|dataset_info\.json|label\.labels\.txt",
     ),
     "backbone": (f"backbones/{_KEY}", r"backbone\.keras|scaling\.json"),
-    "image checks": ("contents", rf"{_KEY}\.json"),
+    "image checks": ("contents", rf"{_KEY}\.(?:msgpack|json)"),
 }
 """For each kind of folder, the patterns of its path and of its files' names."""
 _SCRATCH = r"\.partial-[0-9a-f]{8}-"
-_START_OF_CHECKS = re.compile(rb'\{(\}|"[0-9a-f]{32}": \[)')
+_START_OF_CHECKS = re.compile(rb'(\x80|\{\})\Z|.{2,7}[0-9a-f]{32}([\x90-\x9f]|": \[)', re.DOTALL)
+"""A map from files' hashes to lists, in MessagePack or, up to release 0.4, in JSON."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,10 @@ class CacheFolder:
 
     def files(self) -> dict[Path, int]:
         """The files that scaleproof wrote there, with their sizes in bytes."""
-        sizes = {}
-        for file in sorted(self.path.glob("*")):
+        listed, sizes = [], {}
+        with suppress(FileNotFoundError, PermissionError):
+            listed = sorted(self.path.iterdir())
+        for file in listed:
             with suppress(FileNotFoundError):  # A build may be renaming it.
                 if self._is_ours(file):
                     sizes[file] = file.stat().st_size
@@ -42,12 +45,17 @@ class CacheFolder:
     def clear(self) -> bool:
         """Delete those files. If a process is writing there, do nothing and return false."""
         lock = FileLock(self.path / LOCK, blocking=False)
-        with writing_to(self.path), suppress(Timeout), lock:
-            for file in self.files():
-                file.unlink()
-            release_and_remove(lock)
-            return True
-        return False
+        # Another clearing may have taken the folder meanwhile.
+        with writing_to(self.path), suppress(FileNotFoundError, FileExistsError):
+            try:
+                held = lock.acquire()
+            except Timeout:
+                return False
+            with held:
+                for file in self.files():
+                    file.unlink(missing_ok=True)
+                release_and_remove(lock)
+        return True
 
     def _is_ours(self, file: Path) -> bool:
         found = re.fullmatch(f"({_SCRATCH})?(?:{_LAYOUT[self.kind][1]})", file.name)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,7 +120,8 @@ def _inspect(
                 file_hashes.append(key)
                 advance(1)
     if checked != remembered:
-        with locked(memo.parent), atomic_file(memo) as scratch:
+        # It only saves time, and the cache may be read-only.
+        with suppress(UserError), locked(memo.parent), atomic_file(memo) as scratch:
             scratch.write_bytes(msgspec.msgpack.encode(checked))
     return file_hashes, checked, dict(sorted(problems.items()))
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,7 @@ def test_a_missing_cache_is_empty_and_is_not_made(tmp_path, monkeypatch, capsys)
 def test_clearing_takes_all_that_is_ours_and_nothing_else(root, tmp_path):
     [records] = root.glob("photos-*")
     (records / ".partial-0123abcd-images-train.tfrecord-00000-of-00001").touch()
+    (root / "contents/0000000000000040.json").write_text(f'{{"{"a" * 32}": ["b", 8, 8, 1]}}')
     elsewhere = shutil.copytree(records, tmp_path / "elsewhere")
     linked = files_in(elsewhere)
     (root / "linked-8x8-0123456789abcdef").symlink_to(elsewhere)
@@ -120,6 +122,18 @@ def test_a_build_that_waited_for_a_clearing_gets_its_folder_back(root, monkeypat
 
     monkeypatch.setattr("pipelines.cache._log.info", finish_clearing)
     with clearing, locked(records):
+        assert [*records.iterdir()] == [records / ".lock"]
+
+
+def test_a_build_survives_a_clearing_just_before_it_takes_the_lock(root, monkeypatch):
+    def cleared_first(path, *arguments, **options):
+        monkeypatch.setattr("os.open", real_open)
+        shutil.rmtree(records)
+        return real_open(path, *arguments, **options)
+
+    [records], real_open = root.glob("photos-*"), os.open
+    monkeypatch.setattr("os.open", cleared_first)
+    with locked(records):
         assert [*records.iterdir()] == [records / ".lock"]
 
 
