@@ -1,6 +1,5 @@
 """Training only the last layer, on features that are computed once."""
 
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +19,7 @@ from app.training.step import TrainingStep, summed_scores
 from app.training.trainer import class_weights, epoch_logs
 from app.training.variables import copy_values, restore, values_of
 from pipelines.batches import ordered_batches
-from pipelines.cache import cache_root
+from pipelines.cache import scratch_file
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
 
@@ -116,7 +115,7 @@ def _stored_features(model: keras.Model, batches: tf.data.Dataset, count: int) -
 
     labels = []
     with (
-        tempfile.TemporaryFile(dir=cache_root()) as file,
+        scratch_file() as file,
         track("Computing features", count) as advance,
     ):
         for batch in batches:

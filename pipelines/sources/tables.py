@@ -1,9 +1,9 @@
 """A CSV or TSV of paths and labels, with optional split, group and box columns."""
 
-import os
 from pathlib import Path
 
 from pipelines.errors import UserError
+from pipelines.portable import relative_path
 from pipelines.settings import DataSettings
 from pipelines.sources.boxes.annotations import Annotations, source_from_boxes
 from pipelines.sources.boxes.tables import add_boxes, holds_boxes
@@ -29,7 +29,7 @@ def open_table(file: Path, settings: DataSettings) -> Source:
     files = locate(file, root, examples, search=not settings.verbatim)
     if len(set(files)) > len({example.source for example in examples}):
         # The table's names are not enough to tell its images apart.
-        paths = (Path(os.path.relpath(path, root)).as_posix() for path in files)
+        paths = (relative_path(path, root) for path in files)
         examples = [e._replace(source=path) for e, path in zip(examples, paths, strict=True)]
     return source_from_chosen_files(
         file.stem, str(file), examples, lambda row: files[row].read_bytes(), settings

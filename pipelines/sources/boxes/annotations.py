@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pipelines.errors import UserError
 from pipelines.examples import Example, as_table
+from pipelines.portable import relative_path
 from pipelines.settings import DataSettings
 from pipelines.sources.choosing import choose_classes, grouped
 from pipelines.sources.labels import number_classes
@@ -49,7 +50,7 @@ class Annotations:
     problems: list[str] = field(default_factory=list)
 
     def name(self, file: Path) -> str:
-        relative = Path(os.path.relpath(file, self.root)).as_posix()
+        relative = relative_path(file, self.root)
         name = file.as_posix() if relative.startswith("../../") else relative
         return os.fsencode(name).decode(errors="backslashreplace")
 
