@@ -1,7 +1,8 @@
 """Flags of the commands that train. A recipe, or a stored plan, gives the others their defaults."""
 
 import argparse
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import tyro
 
 from app.console import Flags, parse
+from app.keywords import converted, with_keywords
 from app.recipes import PRESETS, preset
 from app.runs import Folder, Plan
 from app.runs.warm_start import starting_from
@@ -31,14 +33,41 @@ def parse_twice(
     parser.add_argument("--resume", action="store_true")
     parser.add_argument("--mirror", action=argparse.BooleanOptionalAction)
     early, _ = parser.parse_known_args(argv)
-    stored = kind(early.out) if early.out and early.resume and kind(early.out).exists() else None
+    return parse(flags, argv, prog=prog, default=_defaults(flags, default, kind, **vars(early)))
+
+
+def read_keywords(
+    flags: type[Flags], default: Plan, kind: type[Folder], keywords: Mapping[str, object]
+) -> Flags:
+    """What `parse_twice` gives for the same flags, from Python's keywords."""
+    early = {
+        name: converted(name, keywords[name], each.annotation)
+        for name, each in inspect.signature(_defaults).parameters.items()
+        if each.kind is each.KEYWORD_ONLY and keywords.get(name) is not None
+    }
+    return with_keywords(_defaults(flags, default, kind, **early), keywords)
+
+
+def _defaults(
+    flags: type[Flags],
+    default: Plan,
+    kind: type[Folder],
+    *,
+    recipe: str | None = None,
+    backbone: str | None = None,
+    start_from: Path | None = None,
+    out: Path | None = None,
+    resume: bool = False,
+    mirror: bool | None = None,
+) -> Flags:
+    stored = kind(out) if out and resume and kind(out).exists() else None
     plan = default.of(stored.manifest()) if stored else default
-    if early.backbone or early.recipe not in (None, plan.recipe.name):
-        plan = replace(plan, recipe=preset(early.recipe or plan.recipe.name, early.backbone))
-    if early.start_from and hasattr(flags, "start_from"):
-        plan = starting_from(early.start_from, plan)
-    if early.mirror is not None:
+    if backbone or recipe not in (None, plan.recipe.name):
+        plan = replace(plan, recipe=preset(recipe or plan.recipe.name, backbone))
+    if start_from and hasattr(flags, "start_from"):
+        plan = starting_from(start_from, plan)
+    if mirror is not None:
         forced = replace(plan.recipe.augmentation, check_mirror=False)
         plan = replace(plan, recipe=replace(plan.recipe, augmentation=forced))
     make: Any = flags
-    return parse(flags, argv, prog=prog, default=make(plan, plan.recipe.name))
+    return make(plan, plan.recipe.name)

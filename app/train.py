@@ -32,20 +32,19 @@ class Flags:
     """Folder for the run. The default is runs/<data>-<recipe>, then -2, -3."""
     resume: bool = False
     """Go on with a stopped run: give only --out, or repeat the original command."""
+    tensorboard: bool = False
+    """Also keep the curves as TensorBoard's event files, in the run's folder."""
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(argv)
-    if flags.out is not None and flags.resume and is_run(flags.out):
-        Run(flags.out).check_resumable(flags.plan)
-    elif flags.plan.recipe.start_from:
-        first_stage(flags.plan)
+    check(flags)
     load_tensorflow()
     from app.evaluation.display import scales_for_display, stored_by_for_display
     from app.workflow import train
 
-    outcome = train(flags.plan, flags.out, resume=flags.resume)
+    outcome = train(flags.plan, flags.out, resume=flags.resume, tensorboard=flags.tensorboard)
     if outcome is not None:
         run = outcome.run
         print_headlines(outcome.headlines)
@@ -53,6 +52,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         for title, table in stored_by_for_display(run.folder).items():
             print_table(table, title)
         print_paths({"Run": run.folder, "Report": run.report_path, "Export": outcome.export})
+
+
+def check(flags: Flags) -> None:
+    """Refuse what can be refused before TensorFlow is imported."""
+    if flags.out is not None and flags.resume and is_run(flags.out):
+        Run(flags.out).check_resumable(flags.plan)
+    elif flags.plan.recipe.start_from:
+        first_stage(flags.plan)
 
 
 def parse_flags(argv: Sequence[str] | None) -> Flags:

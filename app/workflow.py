@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from app.training.calibration import calibrated
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
+from app.training.events import write_events
 from app.training.trainer import checked_batch_size
 from app.training.variables import values_of
 from pipelines.atomic import atomic_file
@@ -36,6 +37,7 @@ from pipelines.records import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
 
+_CURVES = "tensorboard"
 _log = logging.getLogger(__name__)
 
 
@@ -53,11 +55,14 @@ def prepare_data(recipe: Recipe, settings: DataSettings) -> PreparedData:
 
 
 @reading_records()
-def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outcome | None:
+def train(
+    plan: Plan, out: Path | None = None, *, resume: bool = False, tensorboard: bool = False
+) -> Outcome | None:
     """Take a run from wherever it stands to its export. Only a cluster's chief gets the outcome.
 
     Nothing is written to `out` until the data, the network and the export's name have proved good.
-    With `resume`, a run that had not begun when it was killed begins now.
+    With `resume`, a run that had not begun when it was killed begins now. Once a run has had
+    `tensorboard`, every resume continues its curves.
     """
     cluster = join_cluster()
     with cluster.watching_peers(), ExitStack() as held:
@@ -70,6 +75,8 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
         if run is not None and finished:
             _log.info("%s has already finished training.", run.folder)
+            if tensorboard:
+                write_events(run.history().to_dict("records"), run.folder / _CURVES)
             return Outcome(run, export_once(run, manifest.export), stored_headlines(run))
 
         with cluster.together():
@@ -79,6 +86,8 @@ def train(plan: Plan, out: Path | None = None, *, resume: bool = False) -> Outco
             run = run or _begin(manifest, data, out, held)
             if inherited:
                 inherited.save(run.checkpoint_folder)
+            if tensorboard and not (run.folder / _CURVES).exists():
+                (run.folder / _CURVES).mkdir()
         with run.resumable(), _abandoned_if_hopeless(run):
             _fit(model, manifest, data, run)
             with cluster.together():
@@ -209,11 +218,14 @@ def _abandoned_if_hopeless(run: Run) -> Iterator[None]:
         yield
     except (DivergedError, OutOfMemoryError):
         if not run.checkpoint_folder.exists():  # nothing to keep, so free the name for a new try
+            with suppress(OSError):
+                (run.folder / _CURVES).rmdir()
             run.abandon()
         raise
 
 
 def _fit(model: keras.Model, manifest: Manifest, data: PreparedData, run: Run | None) -> None:
+    curves = run.folder / _CURVES if run else None
     fit(
         model,
         manifest.recipe,
@@ -222,6 +234,7 @@ def _fit(model: keras.Model, manifest: Manifest, data: PreparedData, run: Run | 
         precision=manifest.precision,
         checkpoint_folder=run.checkpoint_folder if run else None,
         history_path=run.history_path if run else None,
+        tensorboard_folder=curves if curves and curves.is_dir() else None,
     )
 
 

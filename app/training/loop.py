@@ -19,10 +19,12 @@ from app.recipes import Recipe
 from app.recipes.settings import Precision
 from app.reporting.tables import write_csv
 from app.training.building import decided
+from app.training.callbacks import Callbacks
 from app.training.checkpoints import Checkpoint, History, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
 from app.training.errors import DivergedError, out_of_memory_explained
+from app.training.events import write_events
 from app.training.incremental import IncrementalTrainer
 from app.training.trainer import Trainer, checked_batch_size
 from pipelines.prepared import PreparedData
@@ -46,18 +48,21 @@ def fit(
     stop_epoch: int | None = None,
     checkpoint_folder: Path | None = None,
     history_path: Path | None = None,
+    tensorboard_folder: Path | None = None,
 ) -> History:
     """Train `new_model(recipe, data, seed)` in place, and return a row for every epoch so far.
 
     Args:
         callbacks: Get the train and epoch hooks, on the chief. They may add numbers to the logs
             and set `model.stop_training`. There are no batch hooks: steps never return to Python.
+            `model.optimizer` shows them the step and the learning rate, and sets neither.
         start_epoch: Epochs that the model has already had. A checkpoint overrides it.
         stop_epoch: Pause after this many. The learning rate follows the whole schedule, so a
             later call with the same checkpoint folder ends as one unbroken call would. A
             classifier's further epochs come with the schedule's last.
         checkpoint_folder: Where to save after each epoch, and to continue from.
         history_path: A CSV file to keep up to date.
+        tensorboard_folder: Where to keep the same rows as TensorBoard's event files.
 
     Raises:
         DivergedError, OutOfMemoryError: Both are `UserError`s.
@@ -68,10 +73,9 @@ def fit(
     epochs = recipe.total_epochs
     if stop_epoch is None or stop_epoch >= recipe.schedule.epochs:
         stop_epoch = epochs
-    hooks = keras.callbacks.CallbackList(list(callbacks) if cluster.is_chief else [], model=model)
-    hooks.set_params({"epochs": stop_epoch, "verbose": 0})
+    hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, data.train.count)
 
-    with out_of_memory_explained(), cluster.watching_peers():
+    with out_of_memory_explained(), cluster.watching_peers(), hooks.attached(model, stop_epoch):
         kind = IncrementalTrainer if recipe.incremental else Trainer
         trainer = kind(model, recipe, data, seed, execution, cluster)
         _announce(model, recipe, data, hardware, execution, cluster)
@@ -84,7 +88,7 @@ def fit(
             trainer.restore(checkpoint.values, start_epoch)
             _log.info("Resuming after epoch %d of %d.", start_epoch, epochs)
             if cluster.is_chief:
-                _write_history(history, history_path)
+                _write_history(history, history_path, tensorboard_folder)
 
         hooks.on_train_begin()
         for epoch in range(start_epoch, stop_epoch):
@@ -101,24 +105,15 @@ def fit(
                     _check_finite(
                         [logs["val_loss"], *model.get_weights()], epoch, recipe, execution
                     )
-                    history.append(_row(epoch, _with_callback_logs(hooks, epoch, logs)))
+                    history.append(_row(epoch, hooks.on_epoch_end(epoch, logs)))
                     if checkpoint_folder is not None:
                         state = Checkpoint(trainer.state(), history, bool(model.stop_training))
                         state.save(checkpoint_folder)
-                    _write_history(history, history_path)
+                    _write_history(history, history_path, tensorboard_folder)
             history, model.stop_training = cluster.agree((history, bool(model.stop_training)))
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
     return history
-
-
-def _with_callback_logs(
-    hooks: keras.callbacks.CallbackList, epoch: int, logs: dict[str, float]
-) -> dict[str, float]:
-    # `CallbackList` hands out a copy of the logs, which would lose what the callbacks add.
-    for callback in hooks.callbacks:
-        callback.on_epoch_end(epoch, logs)
-    return logs
 
 
 def _row(epoch: int, logs: dict[str, float]) -> dict[str, float]:
@@ -142,9 +137,11 @@ def _check_finite(
     )
 
 
-def _write_history(history: History, path: Path | None) -> None:
+def _write_history(history: History, path: Path | None, tensorboard_folder: Path | None) -> None:
     if path is not None:
         write_csv(pd.DataFrame(history), path)
+    if tensorboard_folder is not None:
+        write_events(history, tensorboard_folder)
 
 
 def _announce(

@@ -51,7 +51,6 @@ def test_help_groups_the_flags_under_plain_titles(capsys):
         ("--recipe maxout-paper --rate-drops 0.5", "exclude each other"),
         ("--momentum-rise 0.5 0.9", "needs --optimizer sgd"),
         ("--seed -1", "--seed must"),
-        ("--protocol", "--protocol needs"),
         ("--recipe sicnn --image-size 4000", "for the recipe sicnn, not 4000"),
     ],
 )

@@ -29,6 +29,9 @@ def reader(tmp_path, monkeypatch, tiny_npz):
     monkeypatch.chdir(tmp_path)
     Path("saved_models/finished").rename("saved_models/flowers")
     Image.open("photos/red-0.png").save("rose.jpg")
+    for photo in Path("photos").glob("*.png"):
+        (folder := Path("flowers", photo.name.split("-")[0])).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, folder)
     with np.load(tiny_npz) as arrays:
         np.savez("cifar10.npz", **{name: arrays[name][:30] for name in arrays})
     data = prepare_data(preset("sfcnn"), DataSettings("cifar10.npz"))
@@ -43,4 +46,4 @@ def test_a_snippet_runs(name, reader):
 
 
 def test_the_snippets_are_found():
-    assert {"layers.md-2", "training.md-1", "tuning.md-1", "exports.md-1"} <= SNIPPETS.keys()
+    assert {"layers.md-2", "python.md-3", "tuning.md-1", "exports.md-1"} <= SNIPPETS.keys()

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from app.recipes import PRESETS, Schedule
 from app.training import DivergedError, OutOfMemoryError, building, fit, new_model
 from app.training.loop import COLUMNS
+from app.training.schedules import learning_rates
 from app.workflow import prepare_data
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation, DataSettings
@@ -109,6 +111,71 @@ def test_callbacks_add_logs_and_their_stop_outlasts_a_resume(data, tmp_path):
     assert [row["epoch"] for row in history] == [2]
     assert seen.history["score"] == [history[0]["score"]] == [history[0]["val_accuracy"] / 2]
     assert trained(data, checkpoint_folder=tmp_path)[1] == history
+
+
+def points(events, tag):
+    return {each.step: float(tf.make_ndarray(each.tensor_proto)) for each in events.Tensors(tag)}
+
+
+def test_keras_callbacks_work_and_change_nothing(unbroken, data, tmp_path):
+    stock = keras.callbacks
+    best, weights = tmp_path / "best.keras", tmp_path / "last.weights.h5"
+    callbacks = [
+        stock.TensorBoard(tmp_path / "plain"),
+        stock.TensorBoard(tmp_path / "full", histogram_freq=1, write_steps_per_second=True),
+        stock.ModelCheckpoint(best, monitor="val_accuracy", save_best_only=True),
+        stock.ModelCheckpoint(weights, save_weights_only=True),
+        stock.CSVLogger(tmp_path / "log.csv"),
+        stock.EarlyStopping("val_accuracy", patience=5),
+        stock.ProgbarLogger(),
+        stock.TerminateOnNaN(),
+    ]
+    model, history = trained(data, callbacks=callbacks)
+    assert same_weights(model, unbroken[0])
+    assert not hasattr(model, "optimizer")
+
+    losses = [row["loss"] for row in history]
+    plain, full = (
+        EventAccumulator(f"{tmp_path}/{name}/train").Reload() for name in ("plain", "full")
+    )
+    assert points(plain, "epoch_loss") == pytest.approx(dict(enumerate(losses)))
+    steps = data.train.count // SCHEDULE.batch_size
+    assert points(plain, "epoch_learning_rate")[1] == learning_rates(SCHEDULE, 1, steps)[-1]
+    assert min(points(full, "epoch_steps_per_second").values()) > 0
+    assert len(full.Tensors("logits/kernel/histogram")) == 3
+    assert pd.read_csv(tmp_path / "log.csv")["loss"].tolist() == pytest.approx(losses)
+    assert callbacks[2].best == max(row["val_accuracy"] for row in history)
+    (loaded := keras.saving.load_model(best)).load_weights(weights)
+    assert same_weights(loaded, model)
+
+
+class SetsTheRate(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs):
+        self.model.optimizer.learning_rate = 0.5
+
+
+@pytest.mark.parametrize(
+    ("callback", "message"),
+    [
+        (keras.callbacks.ReduceLROnPlateau(), "schedule sets the learning rate"),
+        (SetsTheRate(), "schedule sets the learning rate"),
+        (keras.callbacks.BackupAndRestore("unused"), "checkpoint_folder"),
+        (keras.callbacks.ModelCheckpoint("unused.keras", save_freq=5), "would never save"),
+    ],
+)
+def test_a_callback_that_could_do_nothing_is_refused(callback, message, data):
+    with pytest.raises(UserError, match=message):
+        trained(data, callbacks=[callback])
+
+
+def test_a_running_tensorboard_gets_each_epoch_once(paused, data, tmp_path):
+    options = {"checkpoint_folder": shutil.copytree(paused, tmp_path / "checkpoint")}
+    trained(data, stop_epoch=2, tensorboard_folder=tmp_path, **options)
+    watching = EventAccumulator(str(tmp_path / "validation")).Reload()
+    _, history = trained(data, tensorboard_folder=tmp_path, **options)
+    assert [each.step for each in watching.Reload().Tensors("epoch_loss")] == [1, 2, 3]
+    expected = {row["epoch"]: row["val_loss"] for row in history}
+    assert points(watching, "epoch_loss") == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

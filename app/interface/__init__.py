@@ -1,0 +1,1 @@
+"""The commands as Python calls. `scaleproof.py` gives them their public names."""

@@ -1,0 +1,111 @@
+"""A command owns its process. A call from Python borrows it, and puts its settings back."""
+
+import logging
+import os
+import random
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+from PIL import Image
+
+from app.console import load_tensorflow, notes_shown
+from pipelines.errors import UserError
+
+_VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL")
+_KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
+
+_lock = threading.Lock()
+_shared = ExitStack()
+_borrowers = 0
+
+
+@contextmanager
+def borrowed() -> Iterator[None]:
+    """Show notes, and set up the libraries as a command would find them.
+
+    Threads may overlap: the first to come changes the settings, and the last restores them.
+    """
+    global _borrowers
+    with _lock:
+        if not _borrowers:
+            _shared.enter_context(_set_up())
+        _borrowers += 1
+    try:
+        import keras
+
+        policy = keras.config.dtype_policy()  # Keras keeps one for each thread
+        keras.config.set_dtype_policy("float32")
+        try:
+            yield
+        finally:
+            keras.config.set_dtype_policy(policy)
+    finally:
+        with _lock:
+            _borrowers -= 1
+            if not _borrowers:
+                _shared.close()
+
+
+@contextmanager
+def seeds_kept() -> Iterator[None]:
+    """Building a model seeds every global generator, and the caller's numbers would then repeat."""
+    import tensorflow as tf
+    from keras.src.backend.common import global_state
+    from tensorflow.python.eager import context
+
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(tf.random.set_seed, context.global_seed())
+        for name in _KERAS_SEEDS:
+            before = global_state.get_global_attribute(name)
+            undo.callback(global_state.set_global_attribute, name, before)
+        yield
+
+
+@contextmanager
+def _set_up() -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.enter_context(notes_shown())
+        undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+        _import_tensorflow(undo)
+        import keras
+        import tensorflow as tf
+
+        from pipelines.images import MAX_PIXELS
+
+        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+        config, experimental = keras.config, tf.config.experimental
+        undo.callback(config.set_image_data_format, config.image_data_format())
+        config.set_image_data_format("channels_last")
+        undo.callback(config.set_floatx, config.floatx())
+        config.set_floatx("float32")
+        rounds = experimental.tensor_float_32_execution_enabled()
+        undo.callback(experimental.enable_tensor_float_32_execution, rounds)
+        yield
+
+
+def _import_tensorflow(undo: ExitStack) -> None:
+    for logger in map(logging.getLogger, ("tensorflow", "absl")):
+        undo.callback(logger.setLevel, logger.level)
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+            logger.setLevel(logging.ERROR)
+    if "keras" not in sys.modules:
+        for name in _VARIABLES:
+            undo.callback(_set_variable, name, os.environ.get(name))
+        load_tensorflow()
+    elif (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
+        raise UserError(
+            f"Keras was imported with the {backend} back end, and scaleproof needs tensorflow. "
+            "Restart Python with KERAS_BACKEND=tensorflow, or use the scaleproof command."
+        )
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value

@@ -1,0 +1,98 @@
+"""What Keras's callbacks expect of a model that Keras's own `fit` trains."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import keras
+
+from app.recipes import Recipe
+from app.recipes.incremental import Refitting
+from app.training.schedules import learning_rates
+from pipelines.errors import UserError
+
+_RATE = "The recipe's schedule sets the learning rate, so change that instead."
+_UNSUPPORTED = {
+    keras.callbacks.LearningRateScheduler: _RATE,
+    keras.callbacks.ReduceLROnPlateau: _RATE,
+    keras.callbacks.SwapEMAWeights: "No recipe keeps an average of the weights. Leave it out.",
+    keras.callbacks.BackupAndRestore: "Give checkpoint_folder, which also keeps the optimizer.",
+}
+
+_log = logging.getLogger(__name__)
+
+
+class Callbacks:
+    """Calls the train and epoch hooks. A callback that could not do its job is refused at once."""
+
+    def __init__(
+        self, callbacks: Sequence[keras.callbacks.Callback], recipe: Recipe, images: int
+    ) -> None:
+        self._callbacks = list(callbacks)
+        self._recipe, self._steps = recipe, max(images // recipe.schedule.batch_size, 1)
+        for callback in callbacks:
+            _check(callback)
+            # Keras reads the direction from compiled metrics, and this model has none.
+            monitor = getattr(callback, "monitor", None)
+            if monitor in ("accuracy", "val_accuracy") and getattr(callback, "mode", "") == "auto":
+                callback.mode = "max"
+
+    @contextmanager
+    def attached(self, model: keras.Model, epochs: int) -> Iterator[None]:
+        """Lend the model an optimizer that only shows the step and the rate."""
+        self._shown = keras.optimizers.SGD(name="schedule")
+        self._rate = float(self._shown.learning_rate)
+        lent = self._callbacks and not hasattr(model, "optimizer")
+        if lent:
+            model.optimizer = self._shown
+        try:
+            self._hooks = keras.callbacks.CallbackList(
+                self._callbacks, model=model, epochs=epochs, steps=self._steps, verbose=0
+            )
+            yield
+        finally:
+            if lent:
+                del model.optimizer
+
+    def on_train_begin(self) -> None:
+        self._hooks.on_train_begin()
+
+    def on_epoch_begin(self, epoch: int) -> None:
+        self._show(epoch, 0)
+        self._hooks.on_epoch_begin(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> dict[str, float]:
+        """Return the logs with what the callbacks added, which `CallbackList` would lose."""
+        self._show(epoch, self._steps)
+        for callback in self._callbacks:
+            callback.on_epoch_end(epoch, logs)
+        return logs
+
+    def on_train_end(self, logs: dict[str, float]) -> None:
+        self._hooks.on_train_end(logs)
+
+    def _show(self, epoch: int, steps_taken: int) -> None:
+        if float(self._shown.learning_rate) != self._rate:
+            raise UserError(f"A callback changed model.optimizer.learning_rate. {_RATE}")
+        self._shown.iterations.assign(epoch * self._steps + steps_taken)
+        schedule, later = self._recipe.schedule, self._recipe.incremental
+        if isinstance(later, Refitting) and epoch >= schedule.epochs:
+            epoch -= schedule.epochs
+            rate = later.classifier_learning_rate
+            schedule = replace(schedule, epochs=later.classifier_epochs, learning_rate=rate)
+        self._rate = float(learning_rates(schedule, epoch, self._steps)[max(steps_taken - 1, 0)])
+        self._shown.learning_rate = self._rate
+
+
+def _check(callback: keras.callbacks.Callback) -> None:
+    name = type(callback).__name__
+    for kind, advice in _UNSUPPORTED.items():
+        if isinstance(callback, kind):
+            raise UserError(f"{name} cannot work with this training loop. {advice}")
+    if isinstance(callback, keras.callbacks.ModelCheckpoint) and callback.save_freq != "epoch":
+        raise UserError(
+            f'{name} would never save: there are no batch hooks. Use save_freq="epoch".'
+        )
+    if isinstance(callback, keras.callbacks.TensorBoard) and callback.update_freq != "epoch":
+        _log.warning("%s gets one point an epoch: there are no batch hooks.", name)

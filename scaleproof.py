@@ -1,0 +1,103 @@
+"""Train, measure and use image classifiers that keep working when objects change size.
+
+The commands' flags are keywords here: `--batch-size 32` is `batch_size=32`, `--zoom 0.5 1.5` is
+`zoom=(0.5, 1.5)` and `--no-export` is `export=False`. A mistake raises `UserError`.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+
+def _import_own(package: str) -> None:
+    """A script's folder comes first on the path, and many a script is called `app.py`."""
+    own = Path(__file__).with_name(package) / "__init__.py"
+    found = importlib.util.find_spec(package)
+    if not (found and found.origin) or own.samefile(found.origin):
+        return
+    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or own)
+    if package in sys.modules or script.resolve() != Path(found.origin).resolve():
+        raise ImportError(f"{found.origin} hides scaleproof's own package `{package}`. Rename it.")
+    spec: Any = importlib.util.spec_from_file_location(package, own)
+    sys.modules[package] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[package])
+
+
+_import_own("app")
+_import_own("pipelines")
+
+from app import __version__  # noqa: E402
+from pipelines.errors import UserError  # noqa: E402
+
+if TYPE_CHECKING:  # The functions import what they need, so that importing this module is quick.
+    from app.evaluation.results import Results
+    from app.interface.calls import TrainedRun
+    from app.interface.model import Model
+
+__all__ = ["UserError", "__version__", "evaluate", "load", "train"]
+
+
+def train(data: str | PathLike[str] | None = None, **flags: Any) -> TrainedRun | Any:
+    """Train a model, measure its accuracy at each scale and export it, as `scaleproof train` does.
+
+    Args:
+        data: What `--data` takes. The default is a built-in sample of Fashion-MNIST.
+        **flags: Any other flag, such as `recipe`, `backbone`, `epochs`, `out` or `resume`.
+
+    Returns:
+        The run, which stands for its folder wherever a path is taken. It has `history()`,
+        `scales()`, `report_path` and `export_path()`. In a cluster, all but the chief get None.
+
+    Example:
+        >>> run = train("photos", recipe="lenet5", epochs=2, out="runs/first")
+        >>> run.history()["epoch"].tolist()
+        [1, 2]
+    """
+    from app.interface import calls
+
+    return calls.train(data, flags)
+
+
+def load(model: str | PathLike[str], **flags: Any) -> Model:
+    """Load a model to `predict` with.
+
+    Args:
+        model: A run, an export, or any file that `scaleproof evaluate` takes, such as ONNX.
+        **flags: For a model from elsewhere, those of `evaluate` that describe it, such as
+            `pixel_range` and `class_order`.
+
+    Example:
+        >>> model = load("runs/first")
+        >>> model.class_names
+        ('blue', 'green', 'red')
+        >>> answers = model.predict(["photos/red/0.png", np.zeros((48, 64, 3), np.uint8)])
+        >>> answers.columns.tolist(), len(answers)
+        (['path', 'label', 'probability'], 2)
+    """
+    from app.interface import calls
+
+    return calls.load(model, flags)
+
+
+def evaluate(*models: str | PathLike[str], **flags: Any) -> Results:
+    """Score models on the same images and write a report, as `scaleproof evaluate` does.
+
+    Args:
+        *models: Runs, exports or models from elsewhere. The first is the baseline.
+        **flags: Any flag, such as `data`, `protocol` or `out`.
+
+    Returns:
+        The tables as DataFrames: `scales`, `classes`, `predictions`, `summary`, `differences`.
+
+    Example:
+        >>> scales = evaluate("runs/first", data="photos").scales
+        >>> scales[["model", "protocol"]].drop_duplicates().values.tolist()
+        [['first', 'seven-scales']]
+    """
+    from app.interface import calls
+
+    return calls.evaluate(models, flags)

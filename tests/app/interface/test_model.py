@@ -1,0 +1,158 @@
+"""`scaleproof.load(...).predict(...)`."""
+
+import json
+import logging
+import shutil
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import ExifTags, Image
+
+import scaleproof
+from app import predict
+from app.layers.auxiliary import Auxiliary
+from scaleproof import UserError
+
+
+@pytest.fixture(scope="module")
+def model(colours):
+    return scaleproof.load(colours.export_path())
+
+
+@pytest.fixture
+def photos(tmp_path, picture):
+    """More than one batch."""
+    (folder := tmp_path / "photos").mkdir()
+    for seed in range(260):
+        Image.fromarray(picture(seed, 10 + seed % 9, 16)).save(folder / f"{seed:03}.png")
+    return folder
+
+
+def assert_same(answers, expected):
+    assert answers["label"].tolist() == list(expected["label"])
+    np.testing.assert_allclose(answers["probability"], expected["probability"], atol=1e-5)
+
+
+def test_a_run_and_an_export_answer_as_the_command_does(colours, model, photos, capsys, tmp_path):
+    predict.main([str(colours.folder), str(photos), "--json", "--top-k", "2"])
+    printed = pd.DataFrame(json.loads(capsys.readouterr().out))
+    unexported = shutil.copytree(colours.folder, tmp_path / "run")
+    (unexported / "export.json").unlink()
+    for each in (model, scaleproof.load(str(unexported))):
+        answers = each.predict(photos, top_k=2)
+        assert_same(answers, printed)
+        assert answers["path"].tolist() == printed["path"].tolist()
+        assert answers.index.tolist() == np.repeat(range(260), 2).tolist()
+
+
+def test_every_form_of_an_image_gets_its_files_answer(model, picture, tmp_path):
+    pixels, path = picture(3, 30, 50), tmp_path / "turned.png"
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(pixels)).save(path, exif=exif)
+    opaque = np.dstack([pixels, np.full((30, 50), 255, np.uint8)])
+    with Image.open(path) as turned:
+        forms = [path, str(path), path.read_bytes(), turned, Image.fromarray(pixels), pixels]
+        forms += [opaque, pixels / 255, pixels.astype(np.float32), pixels.astype(np.uint16) * 257]
+        forms += [pixels.transpose(2, 0, 1), keras.ops.convert_to_tensor(pixels)]
+        answers = model.predict(forms)
+        alone = pd.concat([model.predict(form) for form in forms])
+    assert_same(answers, answers.iloc[[0] * len(forms)])
+    assert_same(alone, answers)
+    assert answers["path"].notna().tolist() == [True, True] + [False] * 10
+    assert model.predict(np.rot90(pixels))["probability"][0] != answers["probability"][0]
+
+
+def test_an_array_may_be_a_batch_with_one_range(model, picture):
+    batch = np.stack([picture(1), picture(2), picture(3) // 255, picture(4) // 40])
+    assert_same(model.predict(batch.astype(np.float32)), model.predict(list(batch)))
+    assert_same(model.predict(batch[..., 0]), model.predict(list(batch[..., :1])))
+    assert model.predict([]).columns.tolist() == ["path", "label", "probability"]
+    assert model.predict(batch[:0]).empty
+
+
+def test_a_generators_images_are_not_kept(model, picture):
+    alive = []
+
+    def frames():
+        for seed in range(20):
+            assert sum(each() is not None for each in alive) <= 2
+            alive.append(weakref.ref(frame := picture(seed, 40, 40).copy()))
+            yield frame
+
+    assert len(model.predict(frames())) == 20
+
+
+def test_a_generator_may_reuse_its_buffer(model, picture):
+    def frames(buffer):
+        for seed in range(5):
+            buffer[:] = picture(seed)
+            yield buffer
+
+    expected = model.predict([picture(seed) for seed in range(5)])
+    assert_same(model.predict(frames(picture(0).copy())), expected)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ("gone.jpg", "gone.jpg: No such file"),
+        (b"text", "image 1: it is damaged"),
+        (None, "image 1: it is a NoneType"),
+        (np.zeros((9, 9, 9)), r"its shape is \(9, 9, 9\)"),
+        (np.linspace(-2, 2, 81).reshape(9, 9), "from -2 to 2"),
+        (np.full((9, 9), np.nan), "from nan"),
+        (Image.new("RGB", (0, 0)), "empty"),
+        (Image.new("RGB", (5, 0)), "empty"),
+    ],
+)
+def test_a_bad_image_is_named_and_shifts_no_answer(bad, message, model, picture, capsys):
+    images = [picture(0), bad, picture(2)]
+    with pytest.raises(UserError, match=message):
+        model.predict(images)
+    answers = model.predict(images, skip_unreadable=True)
+    assert answers.index.tolist() == [0, 2]
+    assert_same(answers, model.predict(images[::2]))
+    assert "Cannot classify" in capsys.readouterr().err
+
+
+@keras.saving.register_keras_serializable("tests")
+class MeanColour(Auxiliary):
+    def call(self, images):
+        return keras.ops.mean(images, axis=(1, 2))
+
+    def named(self, outputs):
+        return {"red": outputs[:, 0], "colour": outputs}
+
+
+def test_further_outputs_become_columns(make_run, tmp_path):
+    images = keras.Input((4, 4, 3))
+    network = keras.Model(images, keras.layers.Dense(4, "softmax")(MeanColour()(images)))
+    model = scaleproof.load(make_run(tmp_path, model=network).folder)
+    answers = model.predict([Image.new("RGB", (4, 4), (red, 2, 3)) for red in (8, 9)], top_k=2)
+    assert answers["red"].tolist() == [8, 8, 9, 9]
+    assert answers["colour"].iloc[-1] == [9, 2, 3]
+
+
+def test_keywords_describe_a_model_from_elsewhere(colour_model, colours, tmp_path):
+    colour_model(gain=1).save(path := tmp_path / "theirs.keras")
+    model = scaleproof.load(path, pixel_range=(0, 1), class_order=["blue", "green", "red"])
+    answers = model.predict(Image.new("RGB", (20, 30), "red"))
+    assert_same(answers, {"label": ["red"], "probability": [np.e / (np.e + 2)]})
+    with pytest.raises(UserError, match="3 outputs"):
+        scaleproof.load(path, pixel_range=(0, 1), class_order=["blue", "green"])
+    with pytest.raises(UserError, match="knows its own"):
+        scaleproof.load(colours.folder, pixel_range=(0, 1))
+    with pytest.raises(UserError, match="does not exist"):
+        scaleproof.load(tmp_path / "gone")
+
+
+def test_threads_share_a_model_and_leave_the_log_as_it_was(model, picture):
+    images, handlers = [picture(seed) for seed in range(40)], logging.getLogger("app").handlers
+    with ThreadPoolExecutor(8) as pool:
+        assert_same(pd.concat(pool.map(model.predict, images)), model.predict(images))
+    assert logging.getLogger("app").handlers is handlers
