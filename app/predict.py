@@ -19,7 +19,7 @@ class Flags:
     """Classify images, and print CSV with the columns path, label and probability."""
 
     model: Annotated[Positional[Path], arg(metavar="MODEL")]
-    """An export's folder (its latest version), one version, or a run."""
+    """An export's folder (its latest version), one version, its model.onnx, or a run."""
     paths: Annotated[Positional[tuple[Path, ...]], arg(metavar="PATH [PATH ...]")]
     """Image files, and folders to search for them."""
     top_k: int = 1
@@ -37,15 +37,18 @@ class Flags:
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(Flags, argv, prog="scaleproof predict")
-    version = find_version(flags.model)
+    is_onnx = flags.model.is_file() and flags.model.suffix.lower() == ".onnx"
+    path = flags.model if is_onnx else find_version(flags.model)
     load_tensorflow()
     from app.inference.files import FileClassifier, write_csv, write_json
+    from app.inference.onnx_files import load_onnx
     from app.inference.predictor import Predictor
 
+    model = load_onnx(path) if is_onnx else Predictor(path)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid UTF-8.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # On a terminal the rows themselves show the progress, and a bar would overwrite them.
-    classifier = FileClassifier(Predictor(version), flags.top_k, progress=not sys.stdout.isatty())
+    classifier = FileClassifier(model, flags.top_k, progress=not sys.stdout.isatty())
     write = write_json if flags.json else write_csv
     write(classifier.rows(flags.paths), sys.stdout)
     if classifier.failures:

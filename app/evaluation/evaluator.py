@@ -10,10 +10,11 @@ from typing import Any
 
 import keras
 
-from app.evaluation.candidates import candidate, describe_foreign
+from app.evaluation.candidates import candidates_for
 from app.evaluation.classes import are_numbers
 from app.evaluation.columns import check_by, example_columns
 from app.evaluation.destination import check_destination, earlier_files
+from app.evaluation.pixel_advice import pixel_advice
 from app.evaluation.predictions import read_predictions
 from app.evaluation.report import write_report
 from app.evaluation.results import Results
@@ -70,7 +71,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     models = [load_classifier(path, settings.foreign) for path in settings.models]
     _name_apart(models, settings.models)
     runs = [model.run for model in models if model.run]
-    if len(runs) == len(models) and settings.foreign != ForeignSettings():
+    if not any(model.foreign for model in models) and settings.foreign != ForeignSettings():
         raise UserError(
             "A run knows its own pixels, size, fit, classes and outputs. Leave out the flags for "
             "those: they describe models that were not trained here."
@@ -79,7 +80,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     source, data_settings = open_data(settings, first_run)
     check_by(settings.by, source, data_settings)
     by = settings.by or (first_run.by if first_run else ())
-    candidates = [candidate(model, source, data_settings, settings) for model in models]
+    candidates, how_fed = candidates_for(models, source, data_settings)
 
     data = candidates[0].data
     # A run's protocols hold for its own kind of data: scenes need boxes, and boxes deserve scenes.
@@ -89,17 +90,14 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     protocols = data.protocols(settings.protocol or own)
     images, notes = choose_images(data, runs, settings.per_class, settings.seed)
     notes += [note_on_scenes(data, images)] if "scenes" in protocols and source.has_boxes else []
-    notes += [describe_foreign(model, source, settings) for model in models if not model.run]
+    notes += how_fed
     for note in notes:
         _log.info("%s", note)
     columns = example_columns(source, data_settings, by)
     results = replace(score(candidates, images, protocols, settings.vote, columns), by_columns=by)
-    for model in models:
-        if not model.run and model.name in results.guesswork:
-            notes.append(
-                f"If {model.name} should do better, check --pixel-range and --class-order."
-            )
-            _log.warning("%s", notes[-1])
+    for advice in (each for own in candidates for each in pixel_advice(own, images, results)):
+        notes.append(advice)
+        _log.warning("%s", advice)
 
     folder = settings.out or new_folder(Path("runs", f"{source.name}-evaluation"))
     folder.mkdir(parents=True, exist_ok=True)

@@ -38,6 +38,15 @@ def prediction_rows(
     return pd.DataFrame(keys | columns)
 
 
+def without_unused_classes(predictions: pd.DataFrame, kept: Sequence[str]) -> pd.DataFrame:
+    """Of a model's classes outside the data's, only those that it answered stay as categories."""
+    answered = predictions["predicted_class"].cat.remove_unused_categories().cat.categories
+    names = list(dict.fromkeys([*kept, *answered]))
+    return predictions.assign(
+        **{column: predictions[column].cat.set_categories(names) for column in CLASS_COLUMNS}
+    )
+
+
 def read_predictions(folder: Path, class_names: Sequence[str] = ()) -> pd.DataFrame:
     """A stored table, so that no model has to run again. A run's is named for its folder."""
     table = pd.read_csv(folder / "predictions.csv", dtype=str, keep_default_na=False)

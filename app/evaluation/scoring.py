@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from app.evaluation.predictions import prediction_rows
+from app.evaluation.predictions import prediction_rows, without_unused_classes
 from app.evaluation.results import Results
 from app.evaluation.selection import Images
 from app.inference.classifier import Classifier, batch_size_for
@@ -23,10 +23,15 @@ VOTE = "vote"
 
 @dataclass(frozen=True)
 class Candidate:
-    """A classifier with its classes in the data's order, and the data at its input shape."""
+    """A classifier with the data's classes first and in order, and the data at its shape."""
 
     model: Classifier
     data: PreparedData
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The data's, and then those that only the models have."""
+        return (*self.data.class_names, *self.model.class_names[len(self.data.class_names) :])
 
     @property
     def history(self) -> pd.DataFrame:
@@ -54,6 +59,7 @@ def score(
     usable = [name for name in protocols if data.rows(images.split, name).index.isin(allowed).any()]
     scored = {name: _predict(candidates, images, name, names) for name in usable or ["unscaled"]}
     answers = pd.concat(rows for rows, _ in scored.values())
+    answers = without_unused_classes(answers, data.class_names)
     parts = [answers] if columns is None else [answers, columns.loc[answers.index]]
     return Results(
         pd.concat([part.reset_index(drop=True) for part in parts], axis="columns"),
@@ -85,7 +91,7 @@ def _predict(
     record_sets = [candidate.data.scaled(images.split, protocol) for candidate in candidates]
     listed, class_names = (
         candidates[0].data.rows(images.split, protocol),
-        candidates[0].data.class_names,
+        candidates[0].class_names,
     )
     examples = listed[chosen := listed.index.isin(images.examples.index)]
     seconds = [0.0] * len(candidates)

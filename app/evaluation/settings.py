@@ -14,7 +14,7 @@ from pipelines.settings import ReadingSettings
 
 @dataclass(frozen=True)
 class EvaluationSettings(ReadingSettings):
-    """Score runs, exports, .keras files or SavedModels by scale, on the same images."""
+    """Score runs, exports, .keras and .onnx files or SavedModels by scale, on the same images."""
 
     models: Annotated[Positional[tuple[Path, ...]], arg(metavar="MODEL [MODEL ...]")]
     """The first is the baseline."""
@@ -43,11 +43,13 @@ class EvaluationSettings(ReadingSettings):
 
     def __post_init__(self) -> None:
         if not self.models:
-            raise UserError("Name a run, an export, a .keras file or a SavedModel to score.")
+            raise UserError(
+                "Name a run, an export, a .keras or .onnx file or a SavedModel to score."
+            )
         for path in self.models:
             if not path.exists():
                 raise UserError(
-                    f"{path} does not exist. Give a run, an export, a .keras file or a SavedModel."
+                    f"{path} does not exist. Give a run, an export or a model's file or folder."
                 )
         if self.vote and len(self.models) < 2:
             raise UserError("--vote needs two models or more.")

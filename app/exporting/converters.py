@@ -1,6 +1,8 @@
-"""ONNX and LiteRT files. Both take uint8 `images` at the input size, and give no `label`."""
+"""ONNX and LiteRT files. Both take uint8 `images`, and carry their class names."""
 
 import importlib.util
+import io
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ import tensorflow as tf
 
 from app.exporting.graph import frozen
 from app.inference.classifier import Forward
+from app.inference.exports import ModelCard
 from pipelines.errors import UserError
 
 
@@ -23,7 +26,7 @@ class Converter:
     extra: str
     modules: tuple[str, ...]
     file_name: str
-    convert: Callable[[keras.Model], bytes]
+    convert: Callable[[keras.Model, ModelCard], bytes]
     load: Callable[[bytes], Forward]
 
     def check_installed(self) -> None:
@@ -33,11 +36,11 @@ class Converter:
                 f"In the checkout: pip install -e '.[{self.extra}]'"
             )
 
-    def write(self, model: keras.Model, folder: Path) -> Forward:
+    def write(self, model: keras.Model, card: ModelCard, folder: Path) -> Forward:
         """Write the file, and return it as its own runtime has read it back."""
         path = folder / self.file_name
         try:
-            path.write_bytes(self.convert(model))
+            path.write_bytes(self.convert(model, card))
             return self.load(path.read_bytes())
         except OSError:
             raise
@@ -48,40 +51,38 @@ class Converter:
             ) from error
 
 
-def _function(model: keras.Model, batch_size: int | None) -> Any:
+def _function(model: keras.Model, batch_size: int | None, name: str) -> Any:
     # One form for every batch size leaves the graph without branches, which runtimes prefer.
     classify = frozen(model, batch_size=1)
-    images = tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.uint8, name="images")
-    return tf.function(
-        classify,
-        input_signature=[images],
-        autograph=False,
-    )
+    images = tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.uint8, name=name)
+    return tf.function(classify, input_signature=[images], autograph=False)
 
 
-def _to_onnx(model: keras.Model) -> bytes:
-    import tf2onnx
+def _to_onnx(model: keras.Model, card: ModelCard) -> bytes:
+    from app.exporting.onnx_graph import to_onnx
 
-    function = _function(model, batch_size=None)
-    converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=17)
-    return converted.SerializeToString()
+    return to_onnx(_function(model, None, "fitted"), card).SerializeToString()
 
 
 def _load_onnx(content: bytes) -> Forward:
-    import onnxruntime
+    from app.inference.onnx_files import OnnxSession
 
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True))
+    return OnnxSession(content).run
 
 
-def _to_litert(model: keras.Model) -> bytes:
+def _to_litert(model: keras.Model, card: ModelCard) -> bytes:
     # The converter crashes on a matrix product whose number of columns follows a free batch size.
-    function = _function(model, batch_size=1)
+    function = _function(model, 1, "images")
     owner = tf.Module()  # The converter writes a signature only for a function with an owner.
     owner.function = function
     concrete = function.get_concrete_function()
-    return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()
+    file = io.BytesIO(tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert())
+    # LiteRT's own way to pack files with a model: a zip archive after it.
+    with zipfile.ZipFile(file, "a") as archive:
+        lines = (" ".join(name.splitlines()) + "\n" for name in card.class_names)
+        archive.writestr("labels.txt", "".join(lines))
+        archive.writestr("model.json", card.model_dump_json(indent=2))
+    return file.getvalue()
 
 
 def _load_litert(content: bytes) -> Forward:
@@ -97,9 +98,7 @@ def _load_litert(content: bytes) -> Forward:
 
 
 CONVERTERS = {
-    "onnx": Converter(
-        "ONNX model", "onnx", ("tf2onnx", "onnxruntime"), "model.onnx", _to_onnx, _load_onnx
-    ),
+    "onnx": Converter("ONNX model", "onnx", ("tf2onnx",), "model.onnx", _to_onnx, _load_onnx),
     "litert": Converter(
         "LiteRT model", "litert", ("ai_edge_litert",), "model.tflite", _to_litert, _load_litert
     ),

@@ -58,7 +58,7 @@ def export_run(
             (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
             _compare("SavedModel", Predictor(folder).forward, model, card, any_size=True)
             if converter:
-                _compare(converter.title, converter.write(model, folder), model, card)
+                _compare(converter.title, converter.write(model, card, folder), model, card)
             # Another exporter may have taken the name while this one waited for its turn.
             check_target(target, card.class_names, card.input_shape[-1])
             version = publish(folder, export_to / (name or unused_name(export_to, run.name)))

@@ -1,6 +1,7 @@
 """The graph of an export: fit the images, classify them, name the class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from app.inference.session import LARGE_BATCH
 from app.layers.auxiliary import named_outputs
-from app.layers.folding import for_inference, multiplications
+from app.layers.folding import convolve_channels_last, for_inference, multiplications
 from pipelines.geometry import fit_images
 from pipelines.settings import Fit
 
@@ -27,14 +28,31 @@ def frozen(model: keras.Model, batch_size: int) -> Traceable:
     filter once, at load time, which it cannot do with variables.
     """
     model = named_outputs(for_inference(model, batch_size))
+    convolve_channels_last(model)
     trainable = [variable.numpy() for variable in model.trainable_variables]
     others = [variable.numpy() for variable in model.non_trainable_variables]
 
     def forward(images: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = tf.cast(images, tf.float32)
-        return model.stateless_call(trainable, others, pixels, training=False)[0]
+        with _without_xla():
+            return model.stateless_call(trainable, others, pixels, training=False)[0]
 
     return forward
+
+
+@contextmanager
+def _without_xla() -> Iterator[None]:
+    """Trace inner `tf.function`s in line.
+
+    Keras wraps some operations, such as a grouped convolution, in one that demands XLA. TensorFlow
+    Serving has XLA off, and the converters cannot read such a call.
+    """
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def _for_any_batch(model: keras.Model) -> Traceable:

@@ -1,14 +1,15 @@
 """The one interface to a trained model, whatever its format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from app.inference.settings import ForeignSettings
 from app.runs import Run
 from pipelines.geometry import fit_images
 from pipelines.images import decode
@@ -26,12 +27,20 @@ class Classifier:
     name: str
     forward: Forward
     class_names: tuple[str, ...]
-    """Numbers, for a model that does not know its classes."""
     input_shape: Shape
     fit: Fit = "crop"
     parameters: int | None = None
     run: Run | None = None
     """The run that trained it, or the copy of that run's records in an export."""
+    foreign: ForeignSettings | None = None
+    """How it is fed and read, if it was not trained here."""
+    knows_classes: bool = True
+    """If not, `class_names` are the numbers of its outputs."""
+
+    @cached_property
+    def batch_size(self) -> int:
+        """For classifying files. Larger batches take more memory and run no faster."""
+        return int(np.clip(2**20 // (self.input_shape[0] * self.input_shape[1]), 1, 128))
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         return self.forward(images)["probabilities"]
@@ -45,16 +54,6 @@ class Classifier:
     def read(self, file: bytes | Path) -> np.ndarray:
         """An image file, decoded and fitted."""
         return self.fitted(decode(file, channels=self.input_shape[-1]))
-
-    def reordered(self, order: Sequence[int], class_names: Sequence[str]) -> "Classifier":
-        """The same model, with the class that is number `order[i]` here as `class_names[i]`."""
-
-        def forward(images: np.ndarray) -> Outputs:
-            outputs = self.forward(images)
-            return outputs | {"probabilities": outputs["probabilities"][:, order]}
-
-        facts = (self.input_shape, self.fit, self.parameters, self.run)
-        return Classifier(self.name, forward, tuple(class_names), *facts)
 
 
 def batch_size_for(shape: Shape) -> int:

@@ -41,20 +41,26 @@ class ModelCard(_Versioned, frozen=True):
 
 
 def read_card(version: Path) -> ModelCard:
-    """Read a version's card, refusing one that a later release wrote."""
-    path = version / CARD_FILE
     try:
-        text = path.read_bytes()
+        text = (version / CARD_FILE).read_bytes()
+    except OSError:
+        text = b""
+    return parse_card(text, version / CARD_FILE)
+
+
+def parse_card(text: str | bytes, file: Path) -> ModelCard:
+    """The card that `file` holds, refusing one that a later release wrote."""
+    try:
         written_as = _Versioned.model_validate_json(text).format_version
         if written_as > FORMAT_VERSION:
             raise UserError(
-                f"{version} has format version {written_as}, and this release reads up to "
+                f"{file} has format version {written_as}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade scaleproof."
             )
         return ModelCard.model_validate_json(text)
-    except (OSError, ValidationError) as error:
+    except ValidationError as error:
         raise DamagedExportError(
-            f"{path} is missing or damaged, so {version} is not a whole scaleproof export. "
+            f"{file} is missing or damaged, so this is not a whole scaleproof export. "
             "Write one with `scaleproof export RUN`."
         ) from error
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from app.inference.predictor import Predictor
+from app.inference.classifier import Classifier
 from pipelines.cells import as_text
 from pipelines.errors import UserError
 from pipelines.images import UnreadableImageError
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 class FileClassifier:
     """Names each path that it cannot read in a warning, counts it, and goes on."""
 
-    def __init__(self, predictor: Predictor, top_k: int = 1, progress: bool = False) -> None:
+    def __init__(self, predictor: Classifier, top_k: int = 1, progress: bool = False) -> None:
         self._predictor = predictor
         self._top_k = top_k
         self._progress = progress

@@ -1,22 +1,34 @@
 """A model that was not trained here, made to take uint8 images and return probabilities."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from scipy.special import expit, softmax
 
-from app.inference.classifier import Outputs
+from app.inference.classifier import Classifier, Outputs
 from app.inference.foreign_graphs import Graph
 from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
 from pipelines.settings import Shape
-from pipelines.wording import first_line
+from pipelines.wording import first_line, some
 
 _CHANNELS = (1, 3)
 _OUTPUT_NAMES = ("probabilities", "logits")
 _ROUNDING = 1e-3
+
+
+def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettings) -> Classifier:
+    """What the file says of its pixels and its fit holds where the flags say nothing."""
+    fit = flags.fit or graph.stated.get("fit", "stretch")
+    flags = replace(flags, pixel_range=flags.pixel_range or graph.stated.get("pixel_range"))
+    model = ForeignModel(str(path), graph, flags)
+    stated = graph.stated.get("class_order", ())
+    known = len(stated) == model.classes
+    names = stated if known else tuple(map(str, range(model.classes)))
+    facts = (names, model.shape, fit, graph.parameters)
+    return Classifier(name, model.forward, *facts, foreign=flags, knows_classes=known)
 
 
 class ForeignModel:
@@ -25,20 +37,24 @@ class ForeignModel:
     def __init__(self, name: str, graph: Graph, settings: ForeignSettings) -> None:
         self.name, self._graph, self._settings = name, graph, settings
         self.shape, self._arrange = self._read_input()
-        self._scale, self._offset = np.array(settings.scale_and_offset(self.shape[-1]), np.float32)
-        if graph.input.dtype.is_integer and ((self._scale != 1) | (self._offset != 0)).any():
+        scale, offset = settings.scale_and_offset(self.shape[-1])
+        if graph.input.dtype.is_integer and (set(scale), set(offset)) != ({1}, {0}):
             raise UserError(f"{name} takes pixels from 0 to 255. Leave out the --pixel flags.")
-        self._forward = tf.function(
-            self._scores, input_signature=[tf.TensorSpec((None, *self.shape))], autograph=False
-        )
-        probed = self._probe()
+        probes = _probes(self.shape)
+        self._output = self._pick_output(probes)
+        probed = self._scores(probes)
+        if not np.allclose(probed, self._scores(probes), _ROUNDING, _ROUNDING, equal_nan=True):
+            raise UserError(
+                f"{name} answers differently each time, as with dropout or augmentation left on. "
+                "Export it again in inference mode: without training=True, or after model.eval()."
+            )
         self.classes = max(probed.shape[1], 2)
         # Inputs far out of range drive logits out of 0 to 1; a softmax or a sigmoid stays inside.
         guess = "probabilities" if _within_0_and_1(probed) else "logits"
         self.outputs = guess if settings.outputs == "auto" else settings.outputs
 
     def forward(self, images: np.ndarray) -> Outputs:
-        scores = self._run(images * self._scale + self._offset)
+        scores = self._scores(self._settings.pixels(images))
         if np.isnan(scores).any() or np.isposinf(scores).any():
             raise UserError(f"{self.name} returns NaN or infinity. Check --pixel-range.")
         if self.outputs == "logits":
@@ -49,15 +65,15 @@ class ForeignModel:
             scores = np.hstack([1 - scores, scores])
         return {"probabilities": scores / scores.sum(axis=1, keepdims=True).clip(min=1e-30)}
 
-    def _read_input(self) -> tuple[Shape, Callable[[tf.Tensor], tf.Tensor]]:
+    def _read_input(self) -> tuple[Shape, Callable[[np.ndarray], np.ndarray]]:
         """The image shape, and the function from channels last to the model's layout."""
         spec = self._graph.input
         numeric = spec.dtype.is_floating or spec.dtype.is_integer
         match spec.shape.as_list() if numeric and spec.shape.rank else None:
             case [_, height, width, channels] if channels in _CHANNELS:
-                arrange = tf.identity
+                arrange: Callable[[np.ndarray], np.ndarray] = np.asarray
             case [_, channels, height, width] if channels in _CHANNELS:
-                arrange = lambda images: tf.transpose(images, (0, 3, 1, 2))  # noqa: E731
+                arrange = lambda images: images.transpose(0, 3, 1, 2)  # noqa: E731
             case [_, height, width]:
                 channels, arrange = 1, lambda images: images[..., 0]
             case _:
@@ -73,41 +89,59 @@ class ForeignModel:
             )
         return (height, width, channels), arrange
 
-    def _scores(self, pixels: tf.Tensor) -> tf.Tensor:
-        images = tf.saturate_cast(self._arrange(pixels), self._graph.input.dtype)
-        scores = self._pick_output(self._graph.call(images))
-        if sum(size != 1 for size in scores.shape[1:]) > 1:
-            raise UserError(f"{self.name} returns shape {scores.shape}, not one score a class.")
-        return tf.reshape(tf.cast(scores, tf.float32), (tf.shape(pixels)[0], -1))
-
-    def _pick_output(self, outputs: Any) -> tf.Tensor:
-        if isinstance(outputs, dict):
-            outputs = next((outputs[name] for name in _OUTPUT_NAMES if name in outputs), outputs)
-        scores = [tensor for tensor in tf.nest.flatten(outputs) if tensor.dtype.is_floating]
-        if len(scores) != 1:
+    def _pick_output(self, probes: np.ndarray) -> str:
+        """By its name, or else the only one with a score a class, or the only softmax."""
+        outputs = self._run(probes)
+        named = [name for name in _OUTPUT_NAMES if name in outputs][:1] or list(outputs)
+        rows = [name for name in named if sum(size != 1 for size in outputs[name].shape[1:]) <= 1]
+        if len(named) == 1 and not rows:
+            shape = "x".join(map(str, outputs[named[0]].shape[1:]))
+            raise UserError(f"{self.name} returns {shape} values an image, not one score a class.")
+        chosen = rows if len(rows) == 1 else [name for name in rows if _is_softmax(outputs[name])]
+        if len(chosen) != 1:
             raise UserError(
-                f"{self.name} has {len(scores)} outputs that could be class scores. "
-                "Save it with one, or name that one `probabilities` or `logits`."
+                f"{self.name} has {len(rows)} outputs that could be class scores, among "
+                f"{some(outputs) or 'none'}. Save it with one, or name that one `probabilities` or "
+                "`logits`."
             )
-        return scores[0]
+        return chosen[0]
 
-    def _run(self, pixels: np.ndarray) -> np.ndarray:
-        size = self._graph.input.shape[0]
-        if size is None:
-            return self._forward(pixels).numpy()
+    def _scores(self, pixels: np.ndarray) -> np.ndarray:
+        return self._run(pixels)[self._output].reshape(len(pixels), -1)
+
+    def _run(self, pixels: np.ndarray) -> Outputs:
+        """Every output that has a row for each image. A fixed batch size is filled up."""
+        size = self._graph.input.shape[0] or len(pixels)
         filled = np.resize(pixels, (-(-len(pixels) // size), size, *self.shape))
-        return np.concatenate([self._forward(batch) for batch in filled])[: len(pixels)]
-
-    def _probe(self) -> np.ndarray:
-        noise = np.random.default_rng(0).normal(size=(4, *self.shape))
-        inputs = np.concatenate(
-            [noise * 1e3, noise + np.reshape([0, 255, 1e3, -1e3], (4, 1, 1, 1))]
-        )
         try:
-            return self._run(inputs.astype(np.float32))
-        except (tf.errors.OpError, ValueError, TypeError, NotImplementedError) as error:
-            size = "x".join(map(str, self.shape))
-            raise UserError(f"{self.name} fails on {size} images: {first_line(error)}") from error
+            parts = [self._graph.call(self._arrange(batch)) for batch in filled]
+        except Exception as error:  # each runtime has exceptions of its own
+            shape = "x".join(map(str, self.shape))
+            raise UserError(f"{self.name} fails on {shape} images: {first_line(error)}") from error
+        if size == 1:  # a `squeeze` may have taken the batch's axis with the others
+            parts = [
+                {
+                    name: each if each.shape[:1] == (1,) else each[None]
+                    for name, each in part.items()
+                }
+                for part in parts
+            ]
+        return {
+            name: np.concatenate([part[name] for part in parts])[: len(pixels)]
+            for name, first in parts[0].items()
+            if first.shape[:1] == (size,)
+        }
+
+
+def _probes(shape: Shape) -> np.ndarray:
+    noise = np.random.default_rng(0).normal(size=(4, *shape))
+    shifted = noise + np.reshape([0, 255, 1e3, -1e3], (4, 1, 1, 1))
+    return np.concatenate([noise * 1e3, shifted], dtype=np.float32)
+
+
+def _is_softmax(scores: np.ndarray) -> bool:
+    totals = scores.reshape(len(scores), -1).sum(axis=1)
+    return _within_0_and_1(scores) and np.allclose(totals, 1, atol=10 * _ROUNDING)
 
 
 def _within_0_and_1(scores: np.ndarray) -> bool:

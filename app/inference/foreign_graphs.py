@@ -1,41 +1,55 @@
-"""A `.keras` file or a SavedModel as a function of one tensor."""
+"""A `.keras` file, a SavedModel or an ONNX file as a function of one array."""
 
+import ast
+import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from app.models.loading import load_keras, scales_pixels
+from app.inference.classifier import Outputs
+from app.inference.conversion import keras_2_advice
+from app.inference.onnx_files import OnnxSession
+from app.models.loading import is_from_keras_2, load_keras
 from pipelines.errors import UserError
 from pipelines.wording import first_line
 
 _AS_SAVED_MODEL = 'In the program that defines it, call model.export("folder") and score that.'
+_ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
 @dataclass(frozen=True)
 class Graph:
-    call: Callable[[tf.Tensor], Any]
+    call: Callable[[np.ndarray], Outputs]
+    """From float32 in the input's shape to the outputs that are floats, by name."""
     input: tf.TensorSpec
     parameters: int | None = None
-    rescales: bool | None = None
-    """Whether it has a layer that brings pixels into range, if that can be seen."""
+    stated: dict[str, Any] = field(default_factory=dict)
+    """Those of the `ForeignSettings` that the file gives itself."""
 
 
 def keras_graph(path: Path) -> Graph:
-    model = load_keras(path, _AS_SAVED_MODEL)
+    model = load_keras(path, keras_2_advice(path) if is_from_keras_2(path) else _AS_SAVED_MODEL)
     inputs = getattr(model, "inputs", None) or []
-    if len(inputs) != 1:
-        raise UserError(f"{path} has {len(inputs)} inputs. It needs one, for a batch of images.")
+    _check_one_input(path, len(inputs))
 
-    def call(images: tf.Tensor) -> Any:
+    def call(images: tf.Tensor) -> dict[str, Any]:
         as_declared = getattr(model, "input", inputs[0])  # perhaps in a list or a dictionary
-        return model(keras.tree.map_structure(lambda _: images, as_declared), training=False)
+        outputs = model(keras.tree.map_structure(lambda _: images, as_declared), training=False)
+        if isinstance(outputs, dict) and not any(map(keras.tree.is_nested, outputs.values())):
+            return outputs
+        names = [tensor._keras_history.operation.name for tensor in model.outputs]
+        if len(set(names)) < len(names):  # one layer gives several
+            names = [f"output_{number}" for number in range(len(names))]
+        return dict(zip(names, keras.tree.flatten(outputs), strict=True))
 
     spec = tf.TensorSpec(inputs[0].shape, inputs[0].dtype)
-    return Graph(call, spec, model.count_params(), scales_pixels(model))
+    return Graph(_traced(call, spec), spec, model.count_params())
 
 
 def saved_model_graph(folder: Path) -> Graph:
@@ -48,8 +62,76 @@ def saved_model_graph(folder: Path) -> Graph:
         raise UserError(f"{folder} has no `serving_default` signature. {_AS_SAVED_MODEL}")
     name = "serving_default" if "serving_default" in names else names[0]
     inputs = loaded.signatures[name].structured_input_signature[1]
-    if len(inputs) != 1:
-        raise UserError(f"{folder} has {len(inputs)} inputs. It needs one, for a batch of images.")
+    _check_one_input(folder, len(inputs))
     ((key, spec),) = inputs.items()
     # Reached through `loaded`, which owns the weights and so must stay alive.
-    return Graph(lambda images: loaded.signatures[name](**{key: images}), spec)
+    return Graph(_traced(lambda images: loaded.signatures[name](**{key: images}), spec), spec)
+
+
+def onnx_graph(path: Path, session: OnnxSession) -> Graph:
+    _check_one_input(path, len(session.inputs))
+    declared = session.inputs[0]
+    shape = [size if isinstance(size, int) and size > 0 else None for size in declared.shape]
+    element = declared.type.removeprefix("tensor(").removesuffix(")")
+    try:
+        dtype = tf.as_dtype(_ONNX_TYPES.get(element, element))
+    except TypeError as error:
+        raise UserError(f"{path} takes a {declared.type}, not a batch of images.") from error
+
+    stated: dict[str, Any] = {}
+    if names := _class_names(session.metadata.get("names", "")):
+        stated["class_order"] = names
+    if session.metadata.get("author") == "Ultralytics":
+        if (task := session.metadata.get("task", "classify")) != "classify":
+            raise UserError(f"{path} is an Ultralytics `{task}` model. Give a `classify` model.")
+        stated |= {"pixel_range": (0, 1), "fit": "crop"}  # as its `classify_transforms` has it
+        match shape, _literal(session.metadata.get("imgsz", "")):
+            case [_, _, None, None], [int(height), int(width)]:
+                shape[2:] = height, width
+
+    def call(images: np.ndarray) -> Outputs:
+        outputs = session.run(tf.saturate_cast(images, dtype).numpy())
+        return {
+            name: output.astype(np.float32)
+            for name, output in outputs.items()
+            if isinstance(output, np.ndarray) and output.dtype.kind == "f"
+        }
+
+    return Graph(call, tf.TensorSpec(shape, dtype), stated=stated)
+
+
+def _traced(
+    call: Callable[[tf.Tensor], dict[str, Any]], spec: tf.TensorSpec
+) -> Callable[[np.ndarray], Outputs]:
+    @tf.function(autograph=False)
+    def floats(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = call(tf.saturate_cast(images, spec.dtype)).items()
+        return {name: tf.cast(each, tf.float32) for name, each in outputs if each.dtype.is_floating}
+
+    def run(images: np.ndarray) -> Outputs:
+        # The model sees the size of its images, and is traced once for batches of any length.
+        function = floats.get_concrete_function(tf.TensorSpec((spec.shape[0], *images.shape[1:])))
+        return {name: each.numpy() for name, each in function(tf.constant(images)).items()}
+
+    return run
+
+
+def _check_one_input(path: Path, count: int) -> None:
+    if count != 1:
+        raise UserError(f"{path} has {count} inputs. It needs one, for a batch of images.")
+
+
+def _class_names(text: str) -> tuple[str, ...]:
+    """Ultralytics writes `str({0: "cat", 1: "dog"})`. A list will do too."""
+    names = _literal(text)
+    if isinstance(names, dict) and set(names) == set(range(len(names))):
+        names = [names[number] for number in range(len(names))]
+    if not isinstance(names, list):
+        return ()
+    return tuple(unicodedata.normalize("NFC", str(name)) for name in names)
+
+
+def _literal(text: str) -> Any:
+    with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return ast.literal_eval(text)
+    return None

@@ -8,8 +8,6 @@ from app.inference.exports import RUN_FOLDER, find_version, read_card
 from app.inference.session import ModelSession
 from app.runs import Run
 
-_PIXELS_PER_BATCH = 2**20  # Larger batches take more memory and run no faster.
-
 
 class Predictor(Classifier):
     """One version of an export, named as in `flowers/3`. It takes any height and width.
@@ -27,8 +25,6 @@ class Predictor(Classifier):
         super().__init__(
             name, self.session.run, card.class_names, card.input_shape, card.fit, run=run
         )
-        height, width, _ = self.input_shape
-        self.batch_size = min(max(_PIXELS_PER_BATCH // (height * width), 1), 128)
 
     @classmethod
     def open(cls, path: Path | str) -> Self:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from tyro.conf import arg
+import numpy as np
+from tyro.conf import FlagCreatePairsOff, arg
 
 from app.recipes.pixels import PixelScaling
 from pipelines.errors import UserError
@@ -14,18 +15,25 @@ from pipelines.settings import Fit
 class ForeignSettings(PixelScaling):
     """How to feed and read models that were not trained here."""
 
+    bgr: FlagCreatePairsOff[bool] = False
+    """Give the channels as blue, green, red, and read --pixel-mean and --pixel-std so."""
     class_order: Annotated[tuple[str, ...] | None, arg(metavar="NAME [NAME ...]")] = None
     """The class of each of the model's outputs, or a text file with one a line. The default is
-    the order of numbered labels, and alphabetical for class folders."""
+    the file's own names, or else by label, or alphabetical for class folders."""
     outputs: Literal["auto", "probabilities", "logits"] = "auto"
     """What the model returns."""
     image_size: int | None = None
     """Side of the input, for a model that takes any size."""
-    fit: Fit = "stretch"
+    fit: Fit | None = None
     """How an image of another shape meets the input: stretch all of it, crop its centre, or pad it
-    with black."""
+    with black. The default is stretch, and crop for an Ultralytics model."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.image_size is not None and not 1 <= self.image_size <= 4096:
             raise UserError(f"--image-size must be from 1 to 4096, not {self.image_size}.")
+
+    def pixels(self, images: np.ndarray) -> np.ndarray:
+        """RGB images from 0 to 255, as the float32 values that the model expects."""
+        scale, offset = np.array(self.scale_and_offset(images.shape[-1]), np.float32)
+        return (images[..., ::-1] if self.bgr else images) * scale + offset

@@ -1,6 +1,7 @@
 """Whole models and their convolution forms: naming them, and folding them for inference."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import keras
 from keras import ops
@@ -44,6 +45,18 @@ def for_inference(model: keras.Model, batch_size: int = USUAL_BATCH) -> keras.Mo
     for layer in _convolutions(copy):
         layer.fold(batch_size)
     return copy
+
+
+def convolve_channels_last(model: keras.Model) -> None:
+    """Have Keras's channels-first convolutions transpose, for CPUs that lack that layout."""
+
+    def transposed(layer: keras.Layer, inputs: Tensor, kernel: Tensor) -> Tensor:
+        settings = (list(layer.strides), layer.padding, "channels_last", layer.dilation_rate)
+        return ops.moveaxis(ops.conv(ops.moveaxis(inputs, 1, -1), kernel, *settings), -1, 1)
+
+    for layer in model._flatten_layers():
+        if hasattr(layer, "convolution_op") and layer.data_format == "channels_first":
+            layer.convolution_op = partial(transposed, layer)
 
 
 class _PairwiseMaximum(keras.layers.MaxPooling2D):

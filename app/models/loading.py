@@ -1,14 +1,21 @@
 """Reading a `.keras` file, whoever wrote it."""
 
+import json
 import re
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
+import h5py
 import keras
 
 from pipelines.errors import UserError
 from pipelines.wording import first_line
+
+_FROM_KERAS_2 = "Keras 2 wrote it, and Keras 3 cannot rebuild it."
+_SCALING = (keras.layers.Rescaling, keras.layers.Normalization)
+_ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "TrueDivide", "BatchNormalization"}
 
 
 def load_keras(path: Path, advice: str) -> keras.Model:
@@ -24,18 +31,74 @@ def load_keras(path: Path, advice: str) -> keras.Model:
     try:
         with warnings.catch_warnings(action="ignore"):
             model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+            for layer in reversed(model._flatten_layers()):
+                _connect_sequential(layer)
     except Exception as error:  # each layer's own code decides what a bad file raises
-        raise UserError(f"Cannot load {path}: {_cause(error)} {advice}") from error
+        cause = _FROM_KERAS_2 if is_from_keras_2(path) else _cause(error)
+        raise UserError(f"Cannot load {path}: {cause} {advice}") from error
     for layer in model._flatten_layers():
+        _stop_forcing_training(layer)
         if layer.dtype_policy.name.startswith("mixed_"):
             layer.dtype_policy = "float32"
     return model
 
 
+def is_from_keras_2(path: Path) -> bool:
+    """Whether Keras 2 wrote this `.keras` or HDF5 file."""
+    with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile):
+        if h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                version = file.attrs["keras_version"]
+        else:
+            with zipfile.ZipFile(path) as archive:
+                version = json.loads(archive.read("metadata.json"))["keras_version"]
+        return version[:2] in ("2.", b"2.")
+    return False
+
+
 def scales_pixels(model: keras.Model) -> bool:
-    """Whether the model has a layer that could bring pixels into its own range."""
-    scaling = (keras.layers.Rescaling, keras.layers.Normalization)
-    return any(isinstance(layer, scaling) for layer in model._flatten_layers())
+    """Whether the model could bring pixels into its own range.
+
+    A layer may do so, or arithmetic ahead of the first weights, as a `preprocess_input` leaves.
+    """
+    if any(isinstance(layer, _SCALING) for layer in model._flatten_layers()):
+        return True
+    for operation in getattr(model, "operations", model.layers):
+        if type(operation).__name__ in _ARITHMETIC:
+            return True
+        if isinstance(operation, keras.Model) and scales_pixels(operation):
+            return True
+        if getattr(operation, "weights", None):
+            break
+    return False
+
+
+def _connect_sequential(model: keras.Layer) -> None:
+    """Early Keras 3 stored a model's one output as a list, which later ones keep.
+
+    A `Sequential` then cannot pass it to its next layer, and is left without a working graph.
+    """
+    if not isinstance(model, keras.Sequential):
+        return
+    listed = [
+        layer
+        for layer in model.layers
+        if isinstance(getattr(layer, "_outputs_struct", None), list) and len(layer.outputs) == 1
+    ]
+    for layer in listed:
+        layer._outputs_struct = layer.outputs[0]
+    if listed:
+        model._maybe_rebuild()
+
+
+def _stop_forcing_training(layer: keras.Layer) -> None:
+    """A call stored with `training=True` would augment or drop out in every prediction."""
+    for node in layer._inbound_nodes:
+        stored = node.arguments
+        if stored.kwargs.get("training") is True:
+            del stored.kwargs["training"]
+        if isinstance(layer, keras.Model) and stored.args[1:] and stored.args[1] is True:
+            stored.args = stored.args[:1]
 
 
 def _cause(error: Exception) -> str:

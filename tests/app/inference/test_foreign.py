@@ -1,3 +1,6 @@
+import json
+import zipfile
+
 import keras
 import numpy as np
 import pytest
@@ -21,6 +24,24 @@ def load(tmp_path):
         return load_classifier(path, ForeignSettings(**flags))
 
     return load
+
+
+@pytest.fixture
+def rewritten(tmp_path):
+    """Save a model, and change its file's configuration and metadata."""
+
+    def rewritten(model, change):
+        model.save(path := tmp_path / "earlier.keras")
+        with zipfile.ZipFile(path) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        texts = {name: json.loads(files[name]) for name in ("config.json", "metadata.json")}
+        change(*texts.values())
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in files.items():
+                archive.writestr(name, json.dumps(texts[name]) if name in texts else content)
+        return path
+
+    return rewritten
 
 
 @pytest.fixture
@@ -57,11 +78,56 @@ def test_pixels_follow_the_flags(load, colour_model):
     np.testing.assert_allclose(model.probabilities(IMAGES), expected, atol=1e-5)
 
 
-def test_a_model_that_may_expect_other_pixels_gets_a_warning(load, colour_model, caplog):
-    load(colour_model(), pixel_range=(0, 255))
-    assert "--pixel-range" not in caplog.text
-    load(colour_model())
-    assert "--pixel-range 0 1" in caplog.text
+def test_bgr_comes_before_the_means(load, colour_model):
+    model = load(colour_model((0, 1, 2), (6, 8, 3)), bgr=True, pixel_mean=(10, 50, 90))
+    expected = softmax(0.05 * (MEANS[:, ::-1] - [10, 50, 90]), axis=1)
+    np.testing.assert_allclose(model.probabilities(IMAGES), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "activation", "keys"),
+    [("logits", None, ()), ("species", "softmax", ()), ("species", None, ("a", "logits"))],
+)
+def test_of_several_outputs_the_named_one_or_the_softmax_is_read(load, name, activation, keys):
+    images = keras.Input((6, 8, 3))
+    means = keras.layers.GlobalAvgPool2D()(images / 50)
+    scores = keras.layers.Activation(activation, name=name)(means)
+    box = keras.layers.Dense(4, "sigmoid", name="box")(means)
+    outputs = dict(zip(keys, (box, scores), strict=False)) or [box, scores]
+    model = load(keras.Model(images, outputs))
+    np.testing.assert_allclose(model.probabilities(IMAGES), softmax(MEANS / 50, axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_training_that_a_file_forces_is_turned_off(load, nested):
+    images = keras.Input((6, 8, 3))
+    augment = keras.Sequential([keras.layers.RandomBrightness(0.9), keras.layers.Dropout(0.5)])
+    means = keras.layers.GlobalAvgPool2D()(augment(images, training=True) / 50)
+    model = keras.Model(images, keras.layers.Dropout(0.5)(means, training=True))
+    model = load(keras.Sequential([keras.Input((6, 8, 3)), model]) if nested else model)
+    np.testing.assert_allclose(model.probabilities(IMAGES), softmax(MEANS / 50, axis=1), atol=1e-5)
+
+
+def test_a_sequential_of_early_keras_3(load, rewritten):
+    images = keras.Input((6, 8, 3))
+    inner = keras.Model(images, keras.layers.Rescaling(1 / 50)(images))
+    model = keras.Sequential([keras.Input((6, 8, 3)), inner, keras.layers.GlobalAvgPool2D()])
+
+    def as_3_4_wrote_it(config, _):
+        inner = config["config"]["layers"][1]["config"]
+        inner |= {key: [inner[key]] for key in ("input_layers", "output_layers")}
+
+    model = load(rewritten(model, as_3_4_wrote_it))
+    np.testing.assert_allclose(model.probabilities(IMAGES), softmax(MEANS / 50, axis=1), atol=1e-5)
+
+
+def test_a_file_of_keras_2_is_named_as_that(load, rewritten, colour_model):
+    def as_2_wrote_it(config, metadata):
+        config["module"] = "tf_keras.src.engine.functional"
+        metadata["keras_version"] = "2.22.0"
+
+    with pytest.raises(UserError, match=r"(?s)Keras 2 wrote it.*tf_keras.*\.export"):
+        load(rewritten(colour_model(), as_2_wrote_it))
 
 
 def test_a_mixed_precision_model_runs_in_float32(load):
@@ -84,8 +150,9 @@ def test_a_model_of_any_size_needs_one(load, colour_model):
         (lambda x: tf.reduce_mean(x, (2, 3)) / 50, (None, 3, 6, 8), tf.float32),
         (lambda x: tf.reduce_mean(x, (1, 2), keepdims=True) / 50, (2, 6, 8, 3), tf.float64),
         (lambda x: {"logits": x[:, 0, 0] / 50, "features": x / 2}, (None, 6, 8, 3), tf.uint8),
+        (lambda x: tf.squeeze(tf.reduce_mean(x, (1, 2))) / 50, (1, 6, 8, 3), tf.float32),
     ],
-    ids=["channels first", "fixed batch", "whole numbers and two outputs"],
+    ids=["channels first", "fixed batch", "whole numbers and two outputs", "squeezed"],
 )
 def test_saved_models_of_other_layouts(load, saved_model, function, shape, dtype):
     model = load(saved_model(function, shape, dtype))
@@ -107,6 +174,7 @@ def test_a_keras_export_equals_its_model(load, colour_model, tmp_path):
         (lambda x: x * 2, (None, 6, 8, 3), "not one score a class"),
         (lambda x: {"a": x[:, 0, 0], "b": x[:, 1, 1]}, (None, 6, 8, 3), "has 2 outputs"),
         (lambda x: tf.math.log(-x[:, 0, 0]), (None, 6, 8, 3), "NaN"),
+        (lambda x: tf.nn.dropout(x[:, 0, 0], 0.5), (None, 6, 8, 3), "differently each time"),
     ],
 )
 def test_what_is_no_classifier_is_refused(load, saved_model, function, shape, message):
@@ -140,7 +208,12 @@ def test_a_custom_layer_is_named(load):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("a.keras", "damaged"), ("a.h5", "not a run"), ("saved_model.pb", "Cannot load")],
+    [
+        ("a.keras", "damaged"),
+        ("a.h5", "not a run"),
+        ("a.onnx", "Cannot load"),
+        ("saved_model.pb", "Cannot load"),
+    ],
 )
 def test_other_files_are_refused(load, tmp_path, name, message):
     (tmp_path / name).write_bytes(b"not a model")

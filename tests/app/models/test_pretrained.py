@@ -115,6 +115,22 @@ def test_a_backbone_that_may_want_other_pixels_gets_a_warning(built_on, caplog):
     assert "--pixel-range 0 1" in caplog.text
 
 
+def test_a_backbone_with_preprocess_input_inside_gets_none(built_on, caplog):
+    images = keras.Input((16, 16, 3))
+    pixels = keras.applications.mobilenet_v2.preprocess_input(images)
+    built_on(keras.Model(images, extractor()(pixels)))
+    assert "--pixel-range" not in caplog.text
+
+
+def test_augmentation_that_a_backbone_forces_stays_out_of_predictions(built_on, tmp_path):
+    images, backbone = keras.Input((16, 16, 3)), extractor()
+    augmented = keras.Sequential([layers.RandomBrightness(0.9)])(images, training=True)
+    built_on(keras.Model(images, backbone(augmented))).save(tmp_path / "ours.keras")
+    ours = keras.saving.load_model(tmp_path / "ours.keras")
+    features = keras.Model(ours.input, ours.layers[-3].input)(IMAGES, training=False)
+    np.testing.assert_allclose(features, mean_features(backbone, IMAGES), atol=1e-4)
+
+
 def test_grey_and_colour_meet_either_way(built_on):
     colour, grey = extractor(), extractor((None, None, 1))
     luma = IMAGES @ np.float32([[0.299], [0.587], [0.114]])

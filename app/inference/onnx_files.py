@@ -1,0 +1,77 @@
+"""ONNX files in ONNX Runtime, and our own as a classifier. None of this needs Keras."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from app.inference.classifier import Classifier, Outputs
+from app.inference.exports import CARD_FILE, RUN_FOLDER, ModelCard, parse_card, read_card
+from app.runs import Run
+from pipelines.errors import UserError
+
+CARD_KEY = "scaleproof"
+"""The entry of our files' metadata that holds `model.json`."""
+_FATAL_ONLY = 4  # Errors come as exceptions too.
+
+
+class OnnxSession:
+    """A model of one input, on the CPU. Weights in other files are read from beside it."""
+
+    def __init__(self, model: Path | bytes) -> None:
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        # Idle threads would otherwise spin while TensorFlow reads the next batch.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self.inputs = self._session.get_inputs()
+        self.outputs = [output.name for output in self._session.get_outputs()]
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+
+    def run(self, images: np.ndarray) -> Outputs:
+        outputs = self._session.run(self.outputs, {self.inputs[0].name: images})
+        return dict(zip(self.outputs, outputs, strict=True))
+
+
+def open_onnx(path: Path) -> OnnxSession:
+    try:
+        return OnnxSession(path)
+    except Exception as error:  # ONNX Runtime's exceptions share no other base
+        reason = " ".join(str(error).split())[-300:].rstrip(".")
+        raise UserError(
+            f"Cannot load {path}: {reason}. Export it again. If it came with a .data file, keep "
+            "that beside it under the same name."
+        ) from error
+
+
+def load_onnx(path: Path) -> Classifier:
+    """A `model.onnx` that `scaleproof export` wrote, wherever it lies.
+
+    Example:
+        model = load_onnx(Path("saved_models/flowers/1/model.onnx"))
+        label = model.forward(model.read(Path("rose.jpg"))[None])["label"]
+    """
+    if model := own_classifier(path, open_onnx(path)):
+        return model
+    raise UserError(
+        f"{path} does not carry a scaleproof model's classes and size. Write it with "
+        "`scaleproof export RUN --format onnx`. `evaluate` also takes other ONNX files."
+    )
+
+
+def own_classifier(path: Path, session: OnnxSession) -> Classifier | None:
+    """Nothing for a file from elsewhere. Inside its export, ours knows the images that it saw."""
+    version = path.resolve().parent
+    beside = read_card(version) if (version / CARD_FILE).is_file() else None
+    card: ModelCard | None = None
+    if CARD_KEY in session.metadata:
+        card = parse_card(session.metadata[CARD_KEY], path)
+    elif [(each.name, each.type) for each in session.inputs] == [("images", "tensor(uint8)")]:
+        card = beside  # Files from before version 0.5 carry none.
+    if card is None:
+        return None
+    name, run = path.name, None
+    if beside and beside.run_id == card.run_id:
+        name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
+    return Classifier(name, session.run, card.class_names, card.input_shape, card.fit, run=run)
