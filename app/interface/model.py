@@ -46,7 +46,7 @@ class Model:
     @classmethod
     def open(cls, path: Path, settings: ForeignSettings) -> Self:
         classifier = load_classifier(path, settings)
-        if classifier.run and settings != ForeignSettings():
+        if not classifier.foreign and settings != ForeignSettings():
             raise UserError(
                 f"{path} knows its own pixels, size, fit and classes. Leave out the keywords: "
                 "they describe models that were not trained here."

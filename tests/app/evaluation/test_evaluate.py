@@ -90,7 +90,7 @@ def test_a_foreign_model_is_scored_on_every_image(evaluate, their_model, photos,
     assert "from 50% to 150% scale" in page
     assert "Nothing records which images it trained on" in page
     assert "Balanced" not in page
-    assert "Check --pixel-range" not in page
+    assert "check --pixel-range" not in page
 
 
 @pytest.mark.slow
@@ -105,7 +105,7 @@ def test_a_report_of_unscaled_images_says_nothing_of_other_scales(evaluate, run,
 
 def test_a_wrong_class_order_is_pointed_out(evaluate, their_model, photos, capsys):
     evaluate(their_model, "--data", photos, "--protocol", "center-crops")
-    assert "Check --pixel-range and --class-order" in capsys.readouterr().err
+    assert "check --pixel-range and --class-order" in capsys.readouterr().err
 
 
 def test_numbers_in_alphabetical_order_are_pointed_out(

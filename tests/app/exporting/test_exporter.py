@@ -56,7 +56,7 @@ def test_the_export_describes_itself(make_run, tmp_path):
     )
     version = export_run(run, export_to=tmp_path / "exports")
     assert json.loads((version / "assets.extra/model.json").read_text()) == {
-        "format_version": 1,
+        "format_version": 2,
         "class_names": ["a", "b"],
         "input_shape": [8, 8, 1],
         "fit": "pad",
@@ -208,7 +208,7 @@ def test_a_newer_format_and_a_replaced_export_are_refused(run, root, colours):
     card.write_text(json.dumps(json.loads(card.read_text()) | {"run_id": "another"}))
     with pytest.raises(UserError, match="moved or replaced"):
         Predictor.open(run.folder)
-    card.write_text('{"format_version": 2}')
+    card.write_text('{"format_version": 3}')
     with pytest.raises(UserError, match="Upgrade"):
         Predictor.open(version)
 
