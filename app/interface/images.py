@@ -55,7 +55,8 @@ def pixels_of(image: Any, channels: int) -> np.ndarray:
     except (UnreadableImageError, MemoryError):
         raise
     except Exception as error:  # Pillow reports damage through many exception types.
-        raise UnreadableImageError(f"it is damaged or closed ({error!r})") from error
+        reason = str(error) or "its file was closed before it was read"
+        raise UnreadableImageError(reason) from error
 
 
 def _in_array(array: np.ndarray, channels: int) -> Iterator[np.ndarray]:

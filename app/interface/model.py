@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from app.inference.classifier import Classifier, batch_size_for, use_full_precision
+from app.evaluation.classes import read_class_order
+from app.inference.classifier import Classifier, use_full_precision
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.interface.images import each_image, pixels_of
@@ -52,7 +53,9 @@ class Model:
                 "they describe models that were not trained here."
             )
         if settings.class_order:
-            names = _class_order(settings.class_order, len(classifier.class_names))
+            names = tuple(read_class_order(settings.class_order))
+            if len(names) != (outputs := len(classifier.class_names)):
+                raise UserError(f"class_order must name each of the {outputs:,} outputs of {path}.")
             classifier = replace(classifier, class_names=names)
         return cls(classifier)
 
@@ -90,7 +93,7 @@ class Model:
         return pd.concat(tables) if tables else empty
 
     def _batches(self, images: Any, skip_unreadable: bool) -> Iterator[list["_Read"]]:
-        size = batch_size_for(self.input_shape)
+        size = self._classifier.batch_size
         listed: Iterable[Any] = each_image(images, self.input_shape[-1])
         if not isinstance(images, Iterable) or isinstance(images, str | list | tuple | pd.Series):
             listed = list(listed)  # all in memory already, or only names
@@ -143,12 +146,3 @@ class Model:
 
 _Read = tuple[int, str | None, np.ndarray]
 """An image's position, path and pixels."""
-
-
-def _class_order(given: tuple[str, ...], classes: int) -> tuple[str, ...]:
-    if len(given) == 1 and os.path.isfile(given[0]):  # noqa: PTH113  (Path raises on a long name)
-        lines = Path(given[0]).read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        given = tuple(line.strip() for line in lines if line.strip())
-    if not len(given) == len(set(given)) == classes:
-        raise UserError(f"class_order must name each of the model's {classes:,} outputs once.")
-    return given

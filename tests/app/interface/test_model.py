@@ -14,7 +14,9 @@ from PIL import ExifTags, Image
 
 import scaleproof
 from app import predict
+from app.exporting.exporter import export_run
 from app.layers.auxiliary import Auxiliary
+from app.runs import Run
 from scaleproof import UserError
 
 
@@ -27,7 +29,7 @@ def model(colours):
 def photos(tmp_path, picture):
     """More than one batch."""
     (folder := tmp_path / "photos").mkdir()
-    for seed in range(260):
+    for seed in range(130):
         Image.fromarray(picture(seed, 10 + seed % 9, 16)).save(folder / f"{seed:03}.png")
     return folder
 
@@ -46,7 +48,27 @@ def test_a_run_and_an_export_answer_as_the_command_does(colours, model, photos, 
         answers = each.predict(photos, top_k=2)
         assert_same(answers, printed)
         assert answers["path"].tolist() == printed["path"].tolist()
-        assert answers.index.tolist() == np.repeat(range(260), 2).tolist()
+        assert answers.index.tolist() == np.repeat(range(130), 2).tolist()
+
+
+@pytest.mark.slow
+def test_an_onnx_export_answers_as_its_run_does(colours, model, photos, tmp_path):
+    pytest.importorskip("tf2onnx")
+    run = Run(shutil.copytree(colours.folder, tmp_path / "run"))
+    version = export_run(run, export_to=tmp_path / "models", format="onnx")
+    alone = shutil.copy(version / "model.onnx", tmp_path / "alone.onnx")
+    expected = model.predict(photos, top_k=2)
+    for path in (version / "model.onnx", alone):
+        answers = scaleproof.load(path).predict(photos, top_k=2)
+        pd.testing.assert_frame_equal(answers, expected, atol=1e-5)
+
+
+def test_a_picture_whose_file_is_closed_is_named(model, picture, tmp_path):
+    Image.fromarray(picture(0)).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as unread:
+        pass
+    with pytest.raises(UserError, match=r"image 0: .*closed"):
+        model.predict(unread)
 
 
 def test_every_form_of_an_image_gets_its_files_answer(model, picture, tmp_path):
