@@ -1,5 +1,6 @@
 """Accuracy against a column: the rows of `by.csv`, and the sentence that sums them up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,15 +55,15 @@ class Breakdown:
         }
         return pd.DataFrame.from_dict(scores, "index", columns=BY_COLUMNS)
 
-    def sentence(self) -> str:
+    @cached_property
+    def finding(self) -> str:
+        """Where accuracy holds and falls, or "" if the test set cannot tell."""
         title, table = title_of(self.column), self.table
-        if len(table) == 1:
-            return f"Every test image has the same {title}, so its effect cannot be measured."
         if len(strong := self._strong()) < len(table):
             return f"By {title}, accuracy {self._holds_and_falls(strong)}."
         accuracy = is_correct(self.rows).mean()
         # A cell that was left empty says nothing about the column's numbers.
-        judged = table.loc[: self.bins.ordered - 1] if self.bins.ordered else table
+        judged = table.loc[: self.bins.ordered - 1] if self.bins.ordered > 1 else table
         is_sure = accuracy - judged["accuracy_low"] <= _WIDEST_DOUBT
         if is_sure.sum() > 1 and judged["images"][is_sure].sum() >= 0.9 * judged["images"].sum():
             floor = np.floor(100 * judged["accuracy_low"][is_sure].min())
@@ -71,12 +72,20 @@ class Breakdown:
                 f"By {title}, accuracy holds at {accuracy:.0%} with no clear fall: no interval "
                 f"reaches below {floor:.0f}%{rare and f', but for {rare}, with too few images'}."
             )
-        weakest = judged["accuracy"].idxmin() if accuracy < 1 else judged["accuracy_low"].idxmin()
+        return ""
+
+    def doubt(self, *, with_figures: bool) -> str:
+        """Why there is no finding."""
+        title = title_of(self.column)
+        if len(self.table) == 1:
+            return f"Every test image has the same {title}, so its effect cannot be measured."
         size = counted(len(self.rows), "object" if OBJECT_PIXELS in self.rows else "image")
-        return (
-            f"The test set of {size} is too small to tell whether accuracy depends on {title}: "
-            f"it is {self._score([weakest])} {self._where([weakest])}, and {accuracy:.0%} overall."
-        )
+        said = f"The test set of {size} is too small to tell whether accuracy depends on {title}"
+        if not with_figures:
+            return f"{said}."
+        weakest = [self.table.sort_values(["accuracy_high", "accuracy_low"]).index[0]]
+        overall = f"{is_correct(self.rows).mean():.0%} overall"
+        return f"{said}: it is {self._score(weakest)} {self._where(weakest)}, and {overall}."
 
     def _strong(self) -> list[int]:
         """The bins that remain when those that are clearly weaker than the rest are peeled off.
@@ -117,7 +126,7 @@ class Breakdown:
             below = [code for code in weak if code < numeric[0]]
             above = [code for code in weak if numeric[-1] < code < self.bins.ordered]
             weak = [code for code in weak if code not in below + above]
-            parts = [self._worst_end(tail, strong) for tail in (below, above[::-1]) if tail]
+            parts = [self._worst_end(tail) for tail in (below, above[::-1]) if tail]
         singles = self.table["accuracy"][weak].sort_values(kind="stable").index
         parts += [[code] for code in singles[:3]]
         falls = " and ".join(f"to {self._score(part)} {self._where(part)}" for part in parts)
@@ -127,12 +136,11 @@ class Breakdown:
             return f"holds at {self._score(held)} {self._where(held)}, and falls {falls}"
         return f"falls {falls}, and holds at {self._score(strong)} elsewhere"
 
-    def _worst_end(self, tail: list[int], strong: list[int]) -> list[int]:
-        """The outermost bins that show the fall by themselves, and are no better than the tail."""
-        for end in (tail[:count] for count in range(1, len(tail))):
-            is_clear = self._log_chance(end, strong) <= np.log(_FALSE_ALARMS / len(self.table))
-            if is_clear and self._accuracy(end) < self._accuracy(tail) - STEADY_MARGIN:
-                return sorted(end)
+    def _worst_end(self, tail: list[int]) -> list[int]:
+        """The tail, given from its outer end, or as much of that end as is clearly worse still."""
+        for cut in range(1, len(tail)):
+            if self._log_chance(tail[:cut], tail[cut:]) <= np.log(_FALSE_ALARMS / (len(tail) - 1)):
+                return sorted(tail[:cut])
         return sorted(tail)
 
     def _where(self, codes: list[int]) -> str:
@@ -159,3 +167,13 @@ class Breakdown:
 
     def _rows_in(self, codes: list[int]) -> pd.DataFrame:
         return self.rows[np.isin(self.bins.codes, codes)]
+
+
+def sentences(models: Mapping[str, Breakdown], *, named: bool) -> list[str]:
+    """What to say of one column: a sentence a model, or one for all if nothing can be told."""
+    if not any(each.finding for each in models.values()):
+        return [each.doubt(with_figures=not named) for each in models.values()][:1]
+    return [
+        f"{model}: " * named + (each.finding or each.doubt(with_figures=True))
+        for model, each in models.items()
+    ]

@@ -9,8 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from app.evaluation.predictions import class_names_of, labels_of, least_scaled
-from app.reporting.style import COLOURS, INK, figure, legible
+from app.evaluation.predictions import (
+    CLASS_COLUMNS,
+    class_names_of,
+    is_correct,
+    labels_of,
+    least_scaled,
+)
+from app.reporting.style import COLOURS, INK, figure, legible_apart
 
 MOST_NAMED = 20
 _MOST_CELLS = 200
@@ -39,28 +45,42 @@ def most_confused(predictions: pd.DataFrame, count: int) -> list[int]:
     return list(dict.fromkeys(ranked + pairs[:, 0].tolist()))[:count]
 
 
+def commonest_pairs(rows: pd.DataFrame, count: int) -> list[tuple[str, str, int, int]]:
+    """The true class, the class that it is taken for, how often, and out of how many."""
+    wrong, sizes = rows[~is_correct(rows)], rows["true_class"].value_counts()
+    times = wrong.groupby(list(CLASS_COLUMNS), observed=True).size().nlargest(count)
+    return [(true, taken, int(n), int(sizes[true])) for (true, taken), n in times.items()]
+
+
+def named_classes(predictions: pd.DataFrame) -> list[int]:
+    """Every class or, if they are too many to name, the most confused."""
+    classes = len(class_names_of(predictions))
+    return list(range(classes)) if classes <= MOST_NAMED else most_confused(predictions, MOST_NAMED)
+
+
+def named_shares(predictions: pd.DataFrame, named: Sequence[int]) -> np.ndarray:
+    cells = np.full(len(class_names_of(predictions)), -1)
+    cells[list(named)] = range(len(named))
+    return confusion_shares(*labels_of(predictions), cells)
+
+
 def plot_confusion(predictions: pd.DataFrame, path: Path) -> Path:
     """Unscaled beside all scales; with many classes, an overview beside the most confused."""
-    class_names = class_names_of(predictions)
+    class_names, named = class_names_of(predictions), named_classes(predictions)
     classes = len(class_names)
-    named = (
-        list(range(classes)) if classes <= MOST_NAMED else most_confused(predictions, MOST_NAMED)
-    )
-    labels = [legible(class_names[number], f"#{number}") for number in named]
-    cells = np.full(classes, -1)
-    cells[named] = range(len(named))
+    labels = legible_apart([class_names[at] for at in named], [f"#{at}" for at in named])
     height = float(np.interp(len(named), (2, 10, MOST_NAMED), (3.0, 4.7, 5.0)))
 
     with figure(path, height, texts=labels) as drawing:
         left, right = drawing.subplots(1, 2)
         if classes <= MOST_NAMED:
-            unscaled = confusion_shares(*labels_of(least_scaled(predictions)), cells)
+            unscaled = named_shares(least_scaled(predictions), named)
             _draw_named(left, unscaled, labels, "Unscaled")
             title = "All scales"
         else:
             _draw_overview(left, predictions, classes)
             title = f"The {len(named)} most confused, all scales"
-        _draw_named(right, confusion_shares(*labels_of(predictions), cells), labels, title)
+        _draw_named(right, named_shares(predictions, named), labels, title)
     return path
 
 

@@ -9,9 +9,9 @@ from pipelines.errors import UserError
 from pipelines.protocols import PROTOCOLS
 
 _OURS = re.compile(
-    r"(scales|classes|predictions|summary|differences|hit_rates|by)\.csv|report\.html"
-    r"|(training|by(-\d+)?)\.png"
-    rf"|({'|'.join(PROTOCOLS)})-(accuracy|precision|samples|confusion|flips)(-\d+)?\.png"
+    r"(scales|classes|predictions|summary|differences|hit_rates|by|calibration|thresholds)\.csv"
+    r"|report\.html|(training|by(-\d+)?)\.png"
+    rf"|({'|'.join(PROTOCOLS)})-(accuracy|precision|samples|confusion|flips|reliability)(-\d+)?\.png"
 )
 _FIRST_TABLE, _ITS_HEADER = "predictions.csv", b"model,protocol,scale,source,"
 

@@ -25,9 +25,10 @@ def for_display(results: Results) -> dict[str, pd.DataFrame]:
 
 
 def main_protocols(scored: pd.Series) -> list[str]:
-    """Those that get tables of their own. The two that come along with `scenes` do not."""
+    """Those that get tables of their own. The control and `unscaled` only add to another's."""
     names = scored.unique().tolist()
-    return [name for name in names if "scenes" not in names or name not in (CONTROL, "unscaled")]
+    asides = ("unscaled", CONTROL) if "scenes" in names else ("unscaled",)
+    return [name for name in names if name not in asides] or names
 
 
 def _main(table: pd.DataFrame) -> pd.DataFrame:

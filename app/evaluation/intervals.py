@@ -64,6 +64,11 @@ def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, fl
     return {"difference": difference, "difference_low": low, "difference_high": high}
 
 
+def units_that_differ(own: pd.DataFrame, baseline: pd.DataFrame) -> int:
+    """On how many units one side has more right answers than the other."""
+    return int((_by_unit(own)["sum"] - _by_unit(baseline)["sum"]).ne(0).sum())
+
+
 def _reach(predictions: pd.DataFrame) -> float:
     """Standard errors on each side. With few groups, their spread is uncertain too."""
     if "group" not in predictions:

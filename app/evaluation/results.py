@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation import comparison, metrics
-from app.evaluation.breakdown import BY_COLUMNS, Breakdown
+from app.evaluation import comparison, confidence, metrics
+from app.evaluation.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.columns import stored_name, telling_size
 from app.evaluation.predictions import OWN_COLUMNS, by_model, least_scaled
+from app.evaluation.verdict import verdicts
 from app.reporting.tables import write_csv
 
 
@@ -28,6 +29,11 @@ class Results:
     def models(self) -> list[str]:
         return self.predictions["model"].unique().tolist()
 
+    def answers(self, protocol: str) -> dict[str, pd.DataFrame]:
+        """Each model's rows under one protocol."""
+        rows = self.predictions[self.predictions["protocol"] == protocol]
+        return {keys["model"]: own for keys, own in by_model(rows)}
+
     @cached_property
     def scales(self) -> pd.DataFrame:
         return metrics.scale_table(self.predictions)
@@ -35,6 +41,14 @@ class Results:
     @cached_property
     def classes(self) -> pd.DataFrame:
         return metrics.class_table(self.predictions)
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        return confidence.calibration_table(self.predictions)
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame:
+        return confidence.threshold_table(self.predictions)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -51,11 +65,8 @@ class Results:
     @cached_property
     def unscaled(self) -> dict[str, pd.DataFrame]:
         """Each model's answers for every example as it is, also those that `scenes` leaves out."""
-        protocols = self.predictions["protocol"]
-        rows = self.predictions[protocols == "unscaled"]
-        if rows.empty:
-            rows = least_scaled(self.predictions[protocols == protocols.iloc[0]])
-        return {keys["model"]: own for keys, own in by_model(rows)}
+        answers = self.answers("unscaled") or self.answers(self.predictions["protocol"].iloc[0])
+        return {model: least_scaled(rows) for model, rows in answers.items()}
 
     @cached_property
     def breakdowns(self) -> dict[str, dict[str, Breakdown]]:
@@ -81,17 +92,17 @@ class Results:
     @cached_property
     def headlines(self) -> list[str]:
         """The sentences with which the terminal and the report open."""
-        findings = [
-            (f"{model}: " if len(own) > 1 else "") + each.sentence()
-            for own in self.breakdowns.values()
-            for model, each in own.items()
-            if model not in self.guesswork
-        ]
-        return [*self.guesswork.values(), *findings]
+        findings = []
+        for own in self.breakdowns.values():
+            learned = {model: each for model, each in own.items() if model not in self.guesswork}
+            findings += sentences(learned, named=len(own) > 1)
+        first = self.answers(self.predictions["protocol"].iloc[0])
+        return [*self.guesswork.values(), *verdicts(first, self.unscaled), *findings]
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""
-        names = ["predictions", "scales", "classes"] + ["by"] * bool(self.breakdowns)
+        names = ["predictions", "scales", "classes", "calibration", "thresholds"]
+        names += ["by"] if self.breakdowns else []
         names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
         signed = {"value", *self.predictions.columns.difference(OWN_COLUMNS)}
         for name in names:

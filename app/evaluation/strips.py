@@ -77,7 +77,7 @@ def first_of_each_class(examples: pd.DataFrame, count: int) -> list[str]:
 def cut_strips(
     predictions: pd.DataFrame, data: PreparedData, images: Images, sources: Sequence[str]
 ) -> list[Strip]:
-    """Read these images back from the records, as one model saw them under one protocol."""
+    """Read these images back from the records, as one model saw them for these answers."""
     if not sources:
         return []
     rows = predictions[predictions["source"].isin(sources)].drop_duplicates(["source", "scale"])
@@ -87,6 +87,8 @@ def cut_strips(
     positions = [int(np.argmax(listed["source"] == each)) for each in sources]
     strips = {row.source: Strip(row.source, row.true_class, []) for row in answers.values()}
     for scale, records in sorted(data.scaled(images.split, protocol.name).items()):
+        if (sources[0], scale) not in answers:
+            continue
         view = protocol.views[protocol.scales.index(scale)]
         for at, source, pixels in zip(
             positions, sources, records.images_at(positions), strict=True

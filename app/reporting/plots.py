@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from app.reporting.style import (
     COLOURS,
@@ -88,6 +88,27 @@ def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: P
         axes.set_xticks(range(len(ticks)), ticks, rotation_mode="anchor", **slant)
         axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(ticks) - 0.5), ylim=(0, 1.04))
         percent_axis(axes)
+    return path
+
+
+def plot_reliability(panels: dict[str, dict[str, pd.DataFrame]], path: Path) -> Path:
+    """Accuracy against probability, from `confidence.reliability` by title and then by model."""
+    labels = _model_labels(list(next(iter(panels.values()))))
+    with figure(path, height=3.9, texts=labels) as drawing:
+        for axes, title in zip(
+            drawing.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+        ):
+            axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
+            for number, bins in enumerate(panels[title].values()):
+                ends, style = (bins["accuracy_low"], bins["accuracy_high"]), series(number)
+                axes.vlines(bins["probability"], *ends, color=style["color"], alpha=0.25, lw=3)
+                axes.plot(bins["probability"], bins["accuracy"], clip_on=False, zorder=3, **style)
+            axes.set(title=title, xlabel="Probability of the answer", ylabel="Accuracy")
+            axes.set(xlim=(0, 1.02), ylim=(0, 1.04))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            percent_axis(axes)
+        if len(labels) > 1:
+            _legend(drawing, axes.lines[1:], labels)
     return path
 
 

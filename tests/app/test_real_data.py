@@ -90,3 +90,24 @@ def test_by_default_the_edges_of_a_wide_frame_reach_the_model():
     fitted = fit_images(frame, (32, 32), DataSettings().fit).numpy()[0, ..., 0]
     expected = Image.fromarray(frame[0, ..., 0]).resize((32, 32), Image.BICUBIC)
     np.testing.assert_allclose(fitted, expected, atol=1)
+
+
+def test_a_run_checks_by_before_it_trains_and_resumes_whatever_it_is(tmp_path, capsys):
+    files = sorted(save_classes(tmp_path / "photos", lambda seed: [photo(seed)], 20).glob("*/*"))
+    table = pd.DataFrame({"path": files, "label": [file.parent.name for file in files]})
+    table.assign(distance_m=[1, 2] * 20).to_csv(tmp_path / "table.csv", index=False)
+    out = ["--out", str(tmp_path / "run")]
+    flags = [*SMALL, *out, "--data", str(tmp_path / "table.csv"), "--epochs", "1", "--widths", "8"]
+    with pytest.raises(SystemExit, match="2"):
+        train.main([*flags, "--by", "distance"])
+    assert "'distance_m'" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+    train.main([*flags, "--by", "distance_m"])
+    assert "Accuracy by distance_m" in capsys.readouterr().out
+    by = pd.read_csv(tmp_path / "run/by.csv")
+    assert ",".join(by.columns) == "column,value,images,accuracy,accuracy_low,accuracy_high"
+    assert by["images"].tolist() == scored(tmp_path / "run").groupby("distance_m").size().tolist()
+    train.main([*out, "--resume", "--by", "image_pixels"])
+    table.to_csv(tmp_path / "table.csv", index=False)
+    train.main([*out, "--resume"])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from app.evaluation.breakdown import Breakdown
+from app.evaluation.breakdown import Breakdown, sentences
 from app.evaluation.display import by_for_display
 from app.evaluation.ranges import bins_of
 from app.evaluation.results import Results
@@ -20,7 +20,8 @@ def answers(correct, **columns):
 def said(values, chances, column="x", **more):
     """The sentence without its intervals, for answers that are right at just these rates."""
     correct = np.diff(np.floor(np.cumsum(chances) + 1e-6), prepend=0) > 0
-    sentence = Breakdown(answers(correct, **{column: values}, **more), column).sentence()
+    rows = answers(correct, **{column: values}, **more)
+    (sentence,) = sentences({"m": Breakdown(rows, column)}, named=False)
     return re.sub(r" \(\d+% to \d+%\)", "", sentence)
 
 
@@ -93,7 +94,7 @@ def test_luck_seldom_passes_for_a_fall():
     for _ in range(100):
         correct = random.random(240) < random.beta(2, 0.7, 60)[groups]
         rows = answers(correct, x=random.random(60)[groups], group=groups)
-        alarms += "falls" in Breakdown(rows, "x").sentence()
+        alarms += "falls" in Breakdown(rows, "x").finding
     assert alarms <= 5
 
 
@@ -109,3 +110,22 @@ def test_the_table_counts_each_image_once_and_shows_the_weakest_of_many():
     ((title, shown),) = by_for_display(by).items()
     assert title == "Accuracy by site: the 16 weakest of 40"
     assert "site 33" in shown["site"].tolist()
+
+
+def test_sizes_come_unasked_and_count_the_objects_that_scenes_leaves_out():
+    sizes = np.repeat([10, 100], 50)
+    close_ups = answers(sizes > 10, object_pixels=sizes).assign(protocol="unscaled")
+    results = Results(pd.concat([close_ups[50:].assign(protocol="scenes"), close_ups]))
+    assert results.by[["value", "images", "accuracy"]].to_numpy().tolist() == [
+        ["10", 50, 0],
+        ["100", 50, 1],
+    ]
+    assert list(Results(answers(sizes > 10, image_pixels=sizes)).breakdowns) == ["image_pixels"]
+    assert not Results(answers(sizes > 10, image_pixels=sizes + 200)).breakdowns
+
+
+def test_guessing_is_judged_on_every_object_and_said_alone():
+    close_ups = answers(np.arange(100) < 20, object_pixels=np.arange(100))
+    rows = [close_ups[:20].assign(protocol="scenes"), close_ups.assign(protocol="unscaled")]
+    (sentence,) = Results(pd.concat(rows)).headlines
+    assert sentence.startswith("m is no better than guessing: it is right on 20.0%")

@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from app.evaluation.confusion import confusion_shares, most_confused, plot_confusion
+from app.evaluation.confusion import (
+    commonest_pairs,
+    confusion_shares,
+    most_confused,
+    plot_confusion,
+)
 from tests.app.evaluation.grids import answers_of
 
 
@@ -19,6 +24,10 @@ def test_shares_equal_scikit_learns_even_when_only_some_classes_are_shown():
 def test_the_commonest_mistakes_name_the_classes_to_show():
     labels, predicted = np.array([0, 0, 0, 1, 7, 7, 5]), np.array([0, 0, 0, 2, 3, 3, 5])
     assert most_confused(answers_of(labels, [predicted]), 5) == [7, 3, 1, 2, 0]
+    assert commonest_pairs(answers_of(labels, [predicted]), 3) == [
+        ("c7", "c3", 2, 2),
+        ("c1", "c2", 1, 1),
+    ]
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,5 +1,6 @@
 """The command, from its flags to its files."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -273,6 +274,11 @@ def test_accuracy_by_the_columns_of_a_table(evaluate, refusal, their_model, phot
         ["scale", "2", 10, 0.3],
         ["scale", "(empty)", 10, 1],
     ]
-    assert "@<b>" not in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "@<b>" not in page
+    assert re.search(r"<bdi>red</bdi></th>\s*<td>17</td>", page)  # each image once
+    mistakes = page.partition("Most confident mistakes")[2]
+    mislabelled = [file for file in files[1::3] if file.parent.name != "red"]
+    assert [file for file in files if f"{file.parent.name}/{file.name}" in mistakes] == mislabelled
     evaluate(*flags, "--protocol", "unscaled")
     assert not list((tmp_path / "out").glob("by*"))
