@@ -52,7 +52,7 @@ def read_predictions(folder: Path, class_names: Sequence[str] = ()) -> pd.DataFr
     table = pd.read_csv(folder / "predictions.csv", dtype=str, keep_default_na=False)
     classes = pd.CategoricalDtype(class_names or np.unique(table[list(CLASS_COLUMNS)]))
     table = table.astype(
-        {"scale": int, "probability": float} | dict.fromkeys(CLASS_COLUMNS, classes)
+        {"scale": int} | dict.fromkeys(CLASS_COLUMNS, classes)
     )
     return table if "model" in table else table.assign(model=folder.name)
 
