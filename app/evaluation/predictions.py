@@ -51,9 +51,7 @@ def read_predictions(folder: Path, class_names: Sequence[str] = ()) -> pd.DataFr
     """A stored table, so that no model has to run again. A run's is named for its folder."""
     table = pd.read_csv(folder / "predictions.csv", dtype=str, keep_default_na=False)
     classes = pd.CategoricalDtype(class_names or np.unique(table[list(CLASS_COLUMNS)]))
-    table = table.astype(
-        {"scale": int} | dict.fromkeys(CLASS_COLUMNS, classes)
-    )
+    table = table.astype({"scale": int} | dict.fromkeys(CLASS_COLUMNS, classes))
     return table if "model" in table else table.assign(model=folder.name)
 
 

@@ -12,6 +12,7 @@ from app.evaluation.breakdown import shown_values, title_of
 from app.evaluation.confidence import confident_mistakes
 from app.evaluation.confusion import MOST_NAMED
 from app.evaluation.display import main_protocols
+from app.evaluation.predictions import class_names_of
 from app.evaluation.results import Results
 from app.evaluation.scoring import Candidate
 from app.evaluation.sections import Section, numbered
@@ -37,6 +38,7 @@ def write_report(
     trained = any(not history.empty for history in histories.values())
     # The vote has no records of its own, so it borrows the baseline's.
     data = {name: each.data for name, each in zip(results.models, cycle(candidates))}
+    class_names = class_names_of(results.predictions)  # a model may answer outside the data's
     write_page(
         folder / REPORT,
         "report.html",
@@ -45,7 +47,8 @@ def write_report(
         data=candidates[0].data,
         images=len(images.examples),
         uneven=metrics.is_uneven(images.examples["label"].to_numpy()),
-        many_classes=len(candidates[0].data.class_names) > MOST_NAMED,
+        class_names=class_names,
+        many_classes=len(class_names) > MOST_NAMED,
         notes=notes,
         headlines=results.headlines,
         near_duplicates=candidates[0].data.near_duplicates,
