@@ -91,7 +91,7 @@ def evaluate(*models: str | PathLike[str], **flags: Any) -> Results:
         **flags: Any flag, such as `data`, `protocol` or `out`.
 
     Returns:
-        The tables as DataFrames: `scales`, `classes`, `predictions`, `summary`, `differences`.
+        Each table as a DataFrame, named as its file is: `scales`, `by`, `predictions` and so on.
 
     Example:
         >>> scales = evaluate("runs/first", data="photos").scales

@@ -62,8 +62,7 @@ class Breakdown:
         if len(strong := self._strong()) < len(table):
             return f"By {title}, accuracy {self._holds_and_falls(strong)}."
         accuracy = is_correct(self.rows).mean()
-        # A cell that was left empty says nothing about the column's numbers.
-        judged = table.loc[: self.bins.ordered - 1] if self.bins.ordered > 1 else table
+        judged = self._judged()
         is_sure = accuracy - judged["accuracy_low"] <= _WIDEST_DOUBT
         if is_sure.sum() > 1 and judged["images"][is_sure].sum() >= 0.9 * judged["images"].sum():
             floor = np.floor(100 * judged["accuracy_low"][is_sure].min())
@@ -83,9 +82,13 @@ class Breakdown:
         said = f"The test set of {size} is too small to tell whether accuracy depends on {title}"
         if not with_figures:
             return f"{said}."
-        weakest = [self.table.sort_values(["accuracy_high", "accuracy_low"]).index[0]]
+        weakest = [self._judged().sort_values(["accuracy_high", "accuracy_low"]).index[0]]
         overall = f"{is_correct(self.rows).mean():.0%} overall"
         return f"{said}: it is {self._score(weakest)} {self._where(weakest)}, and {overall}."
+
+    def _judged(self) -> pd.DataFrame:
+        """A cell that was left empty says nothing about the column's numbers."""
+        return self.table.loc[: self.bins.ordered - 1] if self.bins.ordered > 1 else self.table
 
     def _strong(self) -> list[int]:
         """The bins that remain when those that are clearly weaker than the rest are peeled off.

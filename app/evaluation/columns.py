@@ -30,19 +30,30 @@ def example_columns(source: Source, settings: DataSettings, by: Sequence[str] = 
         columns[OBJECT_PIXELS] = np.rint(longer_sides(examples)).astype(int)
     if source.native_size is None or IMAGE_PIXELS in by:
         columns[IMAGE_PIXELS] = examples[["height", "width"]].min(axis="columns").to_numpy()
-    if (name := settings.label_column or "label") in by:
+    for name in (name for name in by if name in _names_of("label", source, settings)):
         columns[name] = np.array(source.class_names, object)[examples["label"]]
-    if (name := settings.group_column or "group") in by and (examples["group"] != "").any():
-        columns[name] = examples["group"].to_numpy()
+    for name in (name for name in by if name in _names_of("group", source, settings)):
+        if (examples["group"] != "").any():
+            columns[name] = examples["group"].to_numpy()
     if "columns" in examples:
         cells = pd.DataFrame([row if isinstance(row, dict) else {} for row in examples["columns"]])
         columns |= {name: pd.Categorical(cells[name].fillna("")) for name in cells}
     return pd.DataFrame({stored_name(name): each for name, each in columns.items()}, examples.index)
 
 
+def _names_of(column: str, source: Source, settings: DataSettings) -> list[str]:
+    """Of the label or the group: as its flag has it, and as the table's header does."""
+    given = getattr(settings, f"{column}_column") or column
+    return [given, source.headings.get(column, given)]
+
+
 def choices(source: Source, settings: DataSettings) -> list[str]:
     """The names that `--by` takes."""
-    optional = [IMAGE_PIXELS, settings.label_column or "label", settings.group_column or "group"]
+    optional = [
+        IMAGE_PIXELS,
+        *_names_of("label", source, settings),
+        *_names_of("group", source, settings),
+    ]
     stored = example_columns(source, settings, optional).columns
     return [name if stored_name(name) == name else name.removeprefix("table_") for name in stored]
 

@@ -15,7 +15,8 @@ import numpy as np
 from app.inference.classifier import Classifier
 from pipelines.cells import as_text
 from pipelines.errors import UserError
-from pipelines.images import UnreadableImageError
+from pipelines.images import UnreadableImageError, undamaged, with_channels
+from pipelines.images.blank import Levels, check_visible
 from pipelines.listing import files_below, is_image
 from pipelines.progress import track
 
@@ -35,6 +36,7 @@ class FileClassifier:
         self._predictor = predictor
         self._top_k = top_k
         self._progress = progress
+        self._levels: dict[str, Levels] = {}
         self.failures = 0
 
     def rows(self, paths: Sequence[Path]) -> Iterator[Row]:
@@ -53,6 +55,13 @@ class FileClassifier:
                         images.append((file, image))
                 yield from self._classify(images)
                 advance(len(batch))
+        self._check_visible()
+
+    def _check_visible(self) -> None:
+        """Refuse the answers for files that lose their picture to 16 bits or to transparency."""
+        if names := sorted(self._levels):
+            levels = [self._levels[name] for name in names]
+            check_visible(levels, names, "those classified", may_be_dark=True)
 
     def _files(self, path: Path) -> list[Path]:
         if not path.is_dir():
@@ -68,9 +77,13 @@ class FileClassifier:
 
     def _read(self, file: Path) -> np.ndarray | str:
         try:
-            return self._predictor.read(file)
+            image = undamaged(file)
+            pixels = image.pixels()
         except UnreadableImageError as error:
             return str(error)
+        self._levels[str(file)] = Levels.of(image, pixels)
+        del image  # It is larger than the pixels.
+        return self._predictor.fitted(with_channels(pixels, self._predictor.input_shape[-1]))
 
     def _fail(self, path: Path, reason: str) -> None:
         self.failures += 1
@@ -95,6 +108,10 @@ def write_csv(rows: Iterable[Row], output: TextIO) -> None:
 
 def write_json(rows: Iterable[Row], output: TextIO) -> None:
     output.write("[")
-    for index, row in enumerate(rows):
-        output.write(f"{',' if index else ''}\n  {json.dumps(row._asdict())}")
+    try:
+        for index, row in enumerate(rows):
+            output.write(f"{',' if index else ''}\n  {json.dumps(row._asdict())}")
+    except UserError:  # It comes after the last row.
+        output.write("\n]\n")
+        raise
     output.write("\n]\n")

@@ -13,6 +13,7 @@ from pipelines.errors import UserError
 from pipelines.images import UnreadableImageError, decode, with_channels
 from pipelines.images.flatten import flatten
 from pipelines.images.profiles import conversion
+from pipelines.images.ranges import factor_to_8_bits, in_8_bits
 from pipelines.listing import files_below, is_image
 
 _CHANNELS = (1, 2, 3, 4)
@@ -71,7 +72,7 @@ def _in_array(array: np.ndarray, channels: int) -> Iterator[np.ndarray]:
             factor = _factor_to_8_bits(array)
         except UnreadableImageError as error:
             raise UserError(f"Cannot classify the array: {error}.") from error
-        yield from (_in_8_bits(image, factor) for image in array)
+        yield from (in_8_bits(image, factor) for image in array)
 
 
 def _as_picture(array: np.ndarray) -> Image.Image:
@@ -81,29 +82,18 @@ def _as_picture(array: np.ndarray) -> Image.Image:
         raise UnreadableImageError(
             f"its shape is {array.shape}; give (height, width) or (height, width, channels)"
         )
-    pixels = _in_8_bits(array, _factor_to_8_bits(array))
+    pixels = in_8_bits(array, _factor_to_8_bits(array))
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
-def _in_8_bits(array: np.ndarray, factor: float) -> np.ndarray:
-    if array.dtype == np.uint8:
-        return array
-    return np.rint(array.astype(np.float32) * factor).clip(0, 255).astype(np.uint8)
-
-
 def _factor_to_8_bits(array: np.ndarray) -> float:
-    """The rule by which an `.npz` file's training images are read."""
     if array.dtype == np.uint8:
         return 1
     if array.dtype.kind not in "buif":
         raise UnreadableImageError(f"it holds {array.dtype}, not pixels")
     low, high = float(array.min()), float(array.max())
-    if low >= -0.002 and high <= 1.002:
-        return 255
-    if low >= -0.5 and high <= 255.5 and (high >= 16 or array.dtype.kind != "f"):
-        return 1
-    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
-        return 255 / 65535
+    if factor := factor_to_8_bits(array.dtype, low, high):
+        return factor
     raise UnreadableImageError(
         f"its pixels run from {low:g} to {high:g}; give uint8, or floats from 0 to 1, without "
         "normalising them"

@@ -17,6 +17,7 @@ __all__ = [
     "UnreadableImageError",
     "decode",
     "pixel_count",
+    "undamaged",
     "with_channels",
 ]
 
@@ -27,15 +28,18 @@ def decode(file: bytes | Path, channels: int | None = None) -> np.ndarray:
     Without `channels`, a grey file gives one channel and any other three. An animation or a
     file of several pages gives its first image. Safe to call from several threads.
     """
+    pixels = undamaged(file).pixels()
+    return pixels if channels is None else with_channels(pixels, channels)
+
+
+def undamaged(file: bytes | Path) -> ImageData:
     try:
         image = ImageData(file if isinstance(file, bytes) else file.read_bytes())
     except OSError as error:
         raise UnreadableImageError(error.strerror) from error
     if image.damage:
         raise UnreadableImageError(image.damage)
-    pixels = image.pixels()
-    del image  # It is larger than the pixels.
-    return pixels if channels is None else with_channels(pixels, channels)
+    return image
 
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:

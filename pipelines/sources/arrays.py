@@ -13,8 +13,9 @@ import numpy as np
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.images import with_channels
+from pipelines.images.blank import Levels, check_visible
+from pipelines.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
 from pipelines.signatures import signatures_of
-from pipelines.sources.blank import Levels, check_visible
 from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import SPLITS, Source, Split
@@ -22,7 +23,6 @@ from pipelines.sources.spool import Spool
 from pipelines.wording import some
 
 _CHUNK_BYTES = 4 * 2**20
-_FROM_16_BITS = 255 / 65535
 _log = logging.getLogger(__name__)
 
 
@@ -113,11 +113,10 @@ def _pixels(images: StoredArray, count: int, labels_name: str) -> Iterator[tuple
             f"{count:,} labels. Give one label for each image."
         )
     factor = _factor_to_8_bits(images)
-    for chunk in images.chunks():
-        if chunk.dtype != np.uint8:
-            chunk = np.rint(chunk.astype(np.float32) * factor).clip(0, 255).astype(np.uint8)
+    for stored in images.chunks():
+        chunk = in_8_bits(stored, factor)
         chunk = chunk[..., None] if grey else chunk if channels_last else np.moveaxis(chunk, 1, 3)
-        yield chunk, factor == _FROM_16_BITS
+        yield chunk, factor == FROM_16_BITS
 
 
 def _factor_to_8_bits(images: StoredArray) -> float:
@@ -129,13 +128,8 @@ def _factor_to_8_bits(images: StoredArray) -> float:
     if not np.isfinite(ranges).all():
         raise UserError(f"{images.name} holds NaN or infinite pixels. Mend or remove those images.")
     low, high = ranges.min(), ranges.max()
-    if low >= -0.002 and high <= 1.002:
-        return 255
-    # Floats that peak a little above 1 are normalised somehow, not nearly black.
-    if low >= -0.5 and high <= 255.5 and (high >= 16 or images.dtype.kind != "f"):
-        return 1
-    if images.dtype.kind == "u" and images.dtype.itemsize == 2:
-        return _FROM_16_BITS
+    if factor := factor_to_8_bits(images.dtype, low, high):
+        return factor
     raise UserError(
         f"{images.name} has pixels from {low:g} to {high:g}. Save them from 0 to 255 or from "
         "0 to 1, without normalising: the model does that itself."

@@ -18,10 +18,10 @@ from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.images import MAX_PIXELS, ImageData, UnreadableImageError, pixel_count, with_channels
+from pipelines.images.blank import Levels, check_visible
 from pipelines.progress import track
 from pipelines.settings import DataSettings
 from pipelines.signatures import signatures, thumbnail
-from pipelines.sources.blank import Levels, check_visible
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
 from pipelines.wording import counted, some
@@ -31,7 +31,6 @@ CONTENTS_VERSION = 3
 
 _FILES_AT_ONCE = 512
 _PROBLEMS_LISTED = 10
-_NEARLY_WHITE = 240
 _log = logging.getLogger(__name__)
 
 
@@ -137,9 +136,7 @@ def _check(data: bytes) -> _Checked:
         del uncorrected
     pixels = image.pixels()
     content = Content(digest, *pixels.shape) if digest else Content.of(pixels)
-    low, high = int(pixels.min()), int(pixels.max())
-    is_hidden = low >= _NEARLY_WHITE and image.is_partly_transparent
-    levels = Levels(low, high, image.is_deep, is_hidden)
+    levels = Levels.of(image, pixels)
     return _Checked(content, levels, image.damage, was_refused, *signatures([thumbnail(pixels)]))
 
 

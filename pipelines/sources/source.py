@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -46,6 +46,8 @@ class Source:
     is_photos: bool = False
     is_published: bool = False
     """A published data set keeps its splits as they are, even if they share an image."""
+    headings: Mapping[str, str] = field(default_factory=dict)
+    """What a table calls its `label` and `group` columns."""
 
     @property
     def name(self) -> str:

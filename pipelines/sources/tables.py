@@ -1,5 +1,6 @@
 """A CSV or TSV of paths and labels, with optional split, group and box columns."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pipelines.errors import UserError
@@ -10,6 +11,7 @@ from pipelines.sources.boxes.tables import add_boxes, holds_boxes
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.headings import example_in, open_rows
 from pipelines.sources.locating import image_root, locate
+from pipelines.sources.rows import Row, Table
 from pipelines.sources.source import Source
 
 
@@ -17,6 +19,12 @@ def open_table(file: Path, settings: DataSettings) -> Source:
     table, rows = open_rows(file, settings)
     if not rows:
         raise UserError(f"{file} has no rows below its header. Add one row for each image.")
+    headings = {column: table.header.cells[at] for column, at in table.columns.items()}
+    return replace(_source(table, rows, settings), headings=headings)
+
+
+def _source(table: Table, rows: list[Row], settings: DataSettings) -> Source:
+    file = table.file
     if not settings.verbatim and holds_boxes(table, rows):
         found = Annotations(image_root(file.parent, settings))
         add_boxes(found, table, rows, settings)

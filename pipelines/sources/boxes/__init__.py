@@ -30,7 +30,7 @@ def read_boxes(path: Path, settings: DataSettings) -> Annotations | None:
     elif yolo.holds_labels(files):
         refuse_flags(settings, *TABLE_FLAGS, "image_root")
         kind, found = "YOLO", yolo.read_folder(folder, files)
-    elif tables := [folder / file for file in files if file.endswith("/_annotations.csv")]:
+    elif tables := [folder / file for file in files if f"/{file}".endswith("/_annotations.csv")]:
         kind, found = "Roboflow CSV", read_box_tables(folder, tables, settings)
     else:
         return None

@@ -1,5 +1,6 @@
 """Tables of boxes: a row for each, or Label Studio's list of rectangles in a cell."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pipelines.sources.boxes.annotations import Annotations, Box, Corners
 from pipelines.sources.headings import example_in, open_rows, plain
 from pipelines.sources.locating import image_root, locate, split_named_in
 from pipelines.sources.rows import Row, Table
+from pipelines.wording import counted
 
 _LAYOUTS = {
     "corners": (
@@ -25,6 +27,7 @@ _LAYOUTS = {
 
 _PREFIXES = ("bbox", "box", "roi", "")
 _SIZES = ("imagewidth imageheight", "imgwidth imgheight", "imgw imgh", "width height")
+_log = logging.getLogger(__name__)
 
 
 class _Rectangle(msgspec.Struct):
@@ -59,7 +62,10 @@ def add_boxes(
 ) -> None:
     layout = _layout(table)
     used = [table.columns["label"], *(layout[1] if layout else ())]
-    rows = [row for row in rows if any(row.cells[at] for at in used)]  # A photo may have no box.
+    if bare := [row.line for row in rows if not any(row.cells[at] for at in used)]:
+        count = counted(len(bare), "row")
+        _log.info("Leaving out %s of %s with no box, from line %s.", count, table.file, bare[0])
+    rows = [row for row in rows if any(row.cells[at] for at in used)]
     examples = [example_in(table, row, without=used) for row in rows]
     examples = [example._replace(split=example.split or split) for example in examples]
     root = image_root(table.file.parent, settings)
@@ -77,9 +83,18 @@ def add_boxes(
                 boxes += _rectangles(example, photo, where)
         except (ValueError, msgspec.DecodeError) as error:
             found.problems.append(f"{where}: {error}")
+    # Beside corners, `width` and `height` may be the box's own.
+    if all(map(_states_own_size, boxes)) and any(max(box.corners[:2]) > 1 for box in boxes):
+        boxes = [box._replace(stated_size=None) for box in boxes]
     # No box in pixels lies within the first two of them.
     in_shares = all(max(box.corners) < 2 for box in boxes)
     found.boxes += [box._replace(in_shares=box.in_shares or in_shares) for box in boxes]
+
+
+def _states_own_size(box: Box) -> bool:
+    left, top, right, bottom = box.corners
+    width, height = box.stated_size or (0, 0)
+    return not box.in_shares and max(abs(right - left - width), abs(bottom - top - height)) <= 1
 
 
 def _layout(table: Table) -> tuple[str, list[int]] | None:

@@ -3,12 +3,16 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy.stats import binomtest
 
 from app.evaluation.breakdown import Breakdown, sentences
+from app.evaluation.columns import check_by, example_columns
 from app.evaluation.display import by_for_display
 from app.evaluation.ranges import bins_of
 from app.evaluation.results import Results
+from pipelines.settings import DataSettings
+from pipelines.sources import open_source
 from tests.app.evaluation.grids import answers_of
 
 
@@ -129,3 +133,20 @@ def test_guessing_is_judged_on_every_object_and_said_alone():
     rows = [close_ups[:20].assign(protocol="scenes"), close_ups.assign(protocol="unscaled")]
     (sentence,) = Results(pd.concat(rows)).headlines
     assert sentence.startswith("m is no better than guessing: it is right on 20.0%")
+
+
+def test_too_small_a_test_set_quotes_a_number_and_not_the_empty_cells():
+    sentence = said([1] * 8 + [2] * 8 + [""] * 2, [0.75] * 8 + [1] * 8 + [0.5] * 2)
+    assert "it is 75% at 1," in sentence
+
+
+def test_by_takes_the_label_and_the_group_as_the_table_heads_them(tmp_path):
+    for name in "ab":
+        Image.fromarray(np.eye(8, dtype=np.uint8) * ord(name)).save(tmp_path / f"{name}.png")
+    (tmp_path / "t.csv").write_text("file,Class,group_id\na.png,cat,x\nb.png,dog,y")
+    source, by = (
+        open_source(settings := DataSettings(str(tmp_path / "t.csv"))),
+        ["Class", "group_id"],
+    )
+    check_by(by, source, settings)
+    assert example_columns(source, settings, by)[by].values.tolist() == [["cat", "x"], ["dog", "y"]]

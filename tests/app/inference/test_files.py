@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from app import predict
 from app.inference.predictor import Predictor
@@ -64,6 +65,24 @@ def test_unreadable_paths_are_named_and_the_rest_classified(colours, photos, cap
     assert status == 2
     assert [row["path"] for row in json.loads(out)] == [photos[0], photos[2]]
     assert all(f"Cannot classify {path}" in err for path in ("gone.jpg", photos[1], "empty"))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "status", "cause"),
+    [
+        (np.eye(8, dtype=np.uint16) * 4095, 2, "0 to 4,095 (12 bits)"),
+        (np.dstack([np.full((8, 8), 255), np.eye(8) * 255]).astype(np.uint8), 2, "transparency"),
+        (np.eye(8, dtype=np.uint16) * 65535, 0, ""),
+        (np.zeros((8, 8), np.uint8), 0, ""),
+    ],
+)
+def test_a_picture_lost_to_the_way_it_was_saved_fails(
+    colours, tmp_path, capsys, pixels, status, cause
+):
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    ended, out, err = run(capsys, colours.folder, tmp_path / "a.png", "--json")
+    assert (ended, len(json.loads(out))) == (status, 1)
+    assert cause in " ".join(err.split())
 
 
 def test_a_folder_of_models_lists_the_choices(colours, capsys):

@@ -112,6 +112,12 @@ EXPORTS = {
     "table of sizes": ("t.csv", UNSPLIT, FLAT | {
         "t.csv": table("bbox_x,bbox_y,bbox_w,bbox_h", lambda x, y, r, b: (x, y, r - x, b - y)),
     }),
+    "table of corners and sizes": ("t.csv", UNSPLIT, FLAT | {
+        "t.csv": table("x1,y1,x2,y2,width,height", lambda x, y, r, b: (x, y, r, b, r - x, b - y)),
+    }),
+    "table roboflow, one split": ("", UNSPLIT, FLAT | {
+        "_annotations.csv": table("xmin,ymin,xmax,ymax"),
+    }),
     "table of shares": ("t.csv", UNSPLIT, FLAT | {
         "t.csv": table("x1,x2,y1,y2", lambda x, y, r, b: (x / 40, r / 40, y / 20, b / 20)),
     }),
@@ -165,6 +171,13 @@ def test_a_table_keeps_its_groups_and_columns_and_each_photos_rows_together(open
     assert [columns["metres"] for columns in examples["columns"]] == ["5", "6", "7"]
     assert examples["box"][1] == (0.0, 2.0, 40.0, 9.0)
     assert "box" not in opened({}, "t.csv", verbatim=True).examples
+
+
+def test_rows_without_a_box_are_reported(opened, caplog):
+    caplog.set_level("INFO")
+    opened(EXPORTS["table"][2], "t.csv")
+    assert "1 row of" in caplog.text
+    assert "with no box, from line 5." in caplog.text
 
 
 def test_classes_keeps_the_boxes_numbers_and_reads_no_other_photo(opened):

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pipelines.errors import UserError
+from pipelines.images.files import ImageData
 from pipelines.wording import counted, some
 
 _DARK = 16
 """The level of 4,095 in a 16-bit file, which is white to a 12-bit sensor."""
 _NEARLY_ALL = 0.9
+_NEARLY_WHITE = 240
 
 
 class Levels(NamedTuple):
@@ -25,9 +27,19 @@ class Levels(NamedTuple):
     is_hidden: bool = False
     """Its picture is lost on the white that shows through its transparent pixels."""
 
+    @classmethod
+    def of(cls, image: ImageData, pixels: np.ndarray) -> Self:
+        low, high = int(pixels.min()), int(pixels.max())
+        return cls(low, high, image.is_deep, low >= _NEARLY_WHITE and image.is_partly_transparent)
 
-def check_visible(levels: Sequence[Levels], names: Sequence[str], location: str) -> None:
-    """A dark picture has some bright pixels, and a good data set may have some blank frames."""
+
+def check_visible(
+    levels: Sequence[Levels], names: Sequence[str], location: str, *, may_be_dark: bool = False
+) -> None:
+    """A dark picture has some bright pixels, and a good data set may have some blank frames.
+
+    With `may_be_dark`, only a picture that is lost to the way it was saved is a fault.
+    """
     low, high, deep, hidden = np.array(levels).T
     deep, hidden = deep.astype(bool), hidden.astype(bool)
     many = min(max(len(levels) / 20, 5), len(levels) / 2)
@@ -52,6 +64,8 @@ def check_visible(levels: Sequence[Levels], names: Sequence[str], location: str)
                 f"65,535, so they come out nearly black. Multiply them by {2 ** (16 - bits)}, or "
                 "save them with 8 bits.",
             )
+    if may_be_dark:
+        return
     if (dark := high < _DARK).mean() >= _NEARLY_ALL:
         raise stop(
             dark,
