@@ -128,6 +128,9 @@ def _settle(
         )
     if reopened:
         run, manifest = reopened
+        source = (
+            source if source.fingerprint == manifest.fingerprint else open_source(manifest.data)
+        )
         if plan.by not in ((), manifest.by):
             check_by(plan.by, source, manifest.data)
             manifest = replace(manifest, by=plan.by)

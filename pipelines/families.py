@@ -4,6 +4,7 @@ Identical images, the images of one group, near duplicates, and files whose name
 copies or frames of one thing are related, and so is whatever is related to any of them.
 """
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ Seen = Mapping[str, str]
 _COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{8,}\.[^/]*$")
 _FRAME = re.compile(r"(.+[_.](?:mp4|mov|avi|mkv|webm|m4v))-+(?:t-)?\d+(?:_\w+)?$", re.IGNORECASE)
 _GAP_BETWEEN_FOLDERS = 1000
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ def kinship(examples: pd.DataFrame, seen: Seen | None = None) -> Kinship:
     places = _places(distinct["source"])
     elsewhere = places.max() + _GAP_BETWEEN_FOLDERS * np.arange(1, len(absent) + 1)
     families, staged = near_families(found, labels, np.concatenate([places, elsewhere]))
+    if staged.any() and not seen:
+        _log.info(
+            f"{staged.sum():,} images share one scene, as from a fixed camera, so only the closest "
+            "count as copies. If they are recordings, name those with --group-pattern."
+        )
     found["flat"][staged] = 100  # so that a later image of that stage is judged as strictly
     own, others = np.split(families, [len(distinct)])
     texts = np.array(abridged(found[: len(distinct)]), object)[contents].tolist()
@@ -71,11 +78,15 @@ def _named_alike(examples: pd.DataFrame) -> pd.Series:
     lengths = Counter(videos)
     # Two classes may each have their own 1.jpg, but one photo holds boxes of several.
     labels = examples["label"] * ("box" not in examples)
-    names = [
-        # A video that holds much of the data has to be divided, and its content says where.
-        video if video and lengths[video] <= 0.2 * len(videos) else copy and f"{copy[1]}/{label}"
-        for copy, video, label in zip(copies, videos, labels, strict=True)
-    ]
+    photos = [copy and f"{copy[1]}/{label}" for copy, label in zip(copies, labels, strict=True)]
+    times, sizes = Counter(photos), Counter(labels)
+    names = []
+    # A name that covers much of the data is a long video, whose content says where it may be
+    # divided, or one that many uploads shared.
+    for photo, video, label in zip(photos, videos, labels, strict=True):
+        is_common = times[photo] > max(0.2 * sizes[label], 10 if "box" not in examples else 50)
+        is_clip = video and lengths[video] <= 0.2 * len(videos)
+        names.append(video if is_clip else None if is_common else photo)
     return pd.Series(names, dtype=object)
 
 

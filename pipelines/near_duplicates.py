@@ -47,7 +47,7 @@ def near_families(
     edges = np.array([first, neighbours[first, rank], distances[first, rank]], np.int32)
     edges = edges[:, np.argsort(edges[2].astype(np.uint8), kind="stable")]
     families = _linked(edges, found["flat"], places)
-    if (staged := _on_one_stage(families, labels)).any():
+    if (staged := _on_one_stage(families, labels, hashes(found), places)).any():
         families = _linked(edges, np.where(staged, 100, found["flat"]), places)
     return families, staged
 
@@ -92,17 +92,32 @@ def _crowds(edges: np.ndarray, count: int, rank: int = _CROWD) -> np.ndarray:
     return crowds
 
 
-def _on_one_stage(families: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A fixed camera makes a family of most of a class, and there the small differences matter.
+def _on_one_stage(
+    families: np.ndarray, labels: np.ndarray, bits: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """The images of a fixed camera, where the small differences are what matters.
 
-    If every class is a family of its own, each is one video, and no split of them would be fair.
+    They form a family that is most of several classes, or nearly all of one. A long video does the
+    latter too, but it drifts. And if every class is a family of its own, each is one recording.
     """
+
+    def drifts(family: int) -> bool:
+        members = np.flatnonzero(families == family)
+        own = bits[members[np.argsort(places[members])]]
+        next_to, afar = (
+            np.bitwise_count(own ^ np.roll(own, n, 0)).sum() for n in (1, len(own) // 2)
+        )
+        return next_to < 0.7 * afar
+
     known = labels >= 0
     pairs, counts = np.unique(np.c_[families, labels][known], axis=0, return_counts=True)
     sizes = np.bincount(labels[known])
-    dominant = pairs[(counts > sizes[pairs[:, 1]] / 2) & (counts >= 10), 0]
-    one_each = len(set(dominant)) == np.count_nonzero(sizes) > 1
-    return np.isin(families, [] if one_each else dominant)
+    shares = np.where(counts >= 10, counts / sizes[pairs[:, 1]], 0)
+    dominant, classes = np.unique(pairs[shares > 0.5, 0], return_counts=True)
+    if len(dominant) == np.count_nonzero(sizes) > 1:
+        return np.zeros(len(families), bool)
+    still = [family for family in pairs[shares > 0.9, 0] if not drifts(family)]
+    return np.isin(families, [*dominant[classes > 1], *still])
 
 
 def _candidates(found: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -151,12 +166,18 @@ def _nearest(signs: np.ndarray, places: np.ndarray, wanted: int, afar: bool) -> 
 
 
 def _distances(found: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    stored, distances = hashes(found).view(np.uint64), np.empty(neighbours.shape, np.uint16)
-    for start in range(0, len(found), 256):
-        rows = slice(start, start + 256)
-        moved, theirs = moved_hashes(found[rows]).view(np.uint64), stored[neighbours[rows]]
-        differing = np.zeros((*theirs.shape[:2], moved.shape[1]), np.uint16)
-        for word in range(stored.shape[1]):
-            differing += np.bitwise_count(moved[:, None, :, word] ^ theirs[:, :, None, word])
-        distances[rows] = differing.min(-1)
-    return np.where(neighbours == np.arange(len(found))[:, None], HASHED**2, distances)
+    stored, distances = hashes(found).view(np.uint64), np.full(neighbours.shape, HASHED**2, "u2")
+    everyone = np.arange(len(found))
+    # A plain image must match more closely, so it is also moved by half steps.
+    for chosen, step in ((everyone, 1.0), (everyone[found["flat"] > _FLAT[0]], 0.45)):
+        for start in range(0, len(chosen), 256):
+            rows = chosen[start : start + 256]
+            moved, theirs = (
+                moved_hashes(found[rows], step).view(np.uint64),
+                stored[neighbours[rows]],
+            )
+            differing = np.zeros((*theirs.shape[:2], moved.shape[1]), np.uint16)
+            for word in range(stored.shape[1]):
+                differing += np.bitwise_count(moved[:, None, :, word] ^ theirs[:, :, None, word])
+            distances[rows] = np.minimum(distances[rows], differing.min(-1))
+    return np.where(neighbours == everyone[:, None], HASHED**2, distances)

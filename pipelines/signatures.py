@@ -19,7 +19,7 @@ HASH_BYTES = HASHED**2 // 8
 SIGNATURE = np.dtype([("spectrum", "i1", (TERMS, TERMS)), ("flat", "u1")])
 """`flat` is the percentage of the thumbnail that has no detail."""
 
-_ZOOMS, _SHIFTS = (0.94, 1.0, 1.06), (-0.035, 0.0, 0.035)
+_ZOOMS, _SHIFTS = (-0.06, 0.0, 0.06), (-0.035, 0.0, 0.035)
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -73,13 +73,13 @@ def hashes(found: np.ndarray) -> np.ndarray:
     return np.packbits(found["spectrum"][:, :HASHED, :HASHED].reshape(-1, HASHED**2) > 0, axis=1)
 
 
-def moved_hashes(found: np.ndarray) -> np.ndarray:
+def moved_hashes(found: np.ndarray, step: float = 1.0) -> np.ndarray:
     """(n, 27, HASH_BYTES): the hashes that each image would have if slightly shifted or zoomed."""
     spectra, count, shifts = found["spectrum"].astype(np.float32), len(found), len(_SHIFTS)
     signs = []
     for zoom in _ZOOMS:
-        move = np.concatenate([_cosines(HASHED, zoom, at) @ _cosines(TERMS).T for at in _SHIFTS])
-        packed = np.packbits(_both_axes(move, spectra) > 0)
+        move = np.concatenate([_cosines(HASHED, 1 + step * zoom, step * at) for at in _SHIFTS])
+        packed = np.packbits(_both_axes(move @ _cosines(TERMS).T, spectra) > 0)
         signs.append(packed.reshape(count, shifts, HASHED, shifts, -1).transpose(0, 1, 3, 2, 4))
     return np.stack(signs, axis=1).reshape(count, -1, HASH_BYTES)
 

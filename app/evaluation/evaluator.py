@@ -27,6 +27,7 @@ from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
 from app.runs import Manifest, Run, new_folder
+from app.runs.run import seen_by_model
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.records import reading_records
@@ -88,7 +89,10 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     if first_run and not (own or source.has_boxes):
         own = tuple(name for name in first_run.protocols if not name.startswith("scenes"))
     protocols = data.protocols(settings.protocol or own)
-    images, notes = choose_images(data, runs, settings.per_class, settings.seed)
+    copied = [path for path, model in zip(settings.models, models, strict=True) if not model.run]
+    stamps = [seen_by_model(path) for path in copied if path.is_file() and path.suffix == ".keras"]
+    seen = {digest: text for stamp in stamps for digest, text in stamp.items()}
+    images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
     notes += [note_on_scenes(data, images)] if "scenes" in protocols and source.has_boxes else []
     notes += how_fed
     for note in notes:

@@ -70,7 +70,7 @@ def guesswork(predictions: pd.DataFrame) -> str:
     images, claimed, hits = (each / len(rows) for each in _counts(rows))
     accuracy, largest = hits.sum(), int(images.argmax())
     said = f"{rows['model'].iloc[0]} is no better than guessing: it is right on {accuracy:.1%} of"
-    if is_correct(rows).all():
+    if is_correct(rows).all() or np.count_nonzero(images) < 2:
         return ""
     if accuracy <= images[largest] + 1e-9:
         name = class_names_of(rows)[largest]

@@ -59,6 +59,8 @@ def score(
     usable = [name for name in protocols if data.rows(images.split, name).index.isin(allowed).any()]
     scored = {name: _predict(candidates, images, name, names) for name in usable or ["unscaled"]}
     answers = pd.concat(rows for rows, _ in scored.values())
+    if "group" in answers:  # one protocol may meet no two images of a family
+        answers["group"] = answers["group"].where(answers["group"].notna(), answers["source"].array)
     answers = without_unused_classes(answers, data.class_names)
     parts = [answers] if columns is None else [answers, columns.loc[answers.index]]
     return Results(

@@ -25,12 +25,18 @@ class Images:
 
 
 def choose_images(
-    data: PreparedData, runs: Sequence[Run], per_class: int | None = None, seed: int = 0
+    data: PreparedData,
+    runs: Sequence[Run],
+    per_class: int | None = None,
+    seed: int = 0,
+    also_seen: Seen | None = None,
 ) -> tuple[Images, list[str]]:
     """The images to score, and notes on those that are left out."""
     split = split_to_score(data.source, runs)
     listing = data.rows(split)
-    chosen = ~listing["digest"].isin(seen_by(runs, data.source)).to_numpy()
+    barred = seen_by(runs, data.source)
+    barred |= related(also_seen, data.source, near=True) if also_seen else set()
+    chosen = ~listing["digest"].isin(barred).to_numpy()
     seen = "trained or validated on, or near copies or group mates of those"
     if not chosen.any():
         raise UserError(

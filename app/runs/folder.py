@@ -130,9 +130,13 @@ class Folder(Generic[Stored]):
         held.enter_context(found.locked())
         found.check_resumable(plan)
         stored = found.manifest()
-        stored.check_same_data(source, cls.noun)
         export = stored.export if plan.export == ExportSettings() else plan.export.absolute()
         data = stored.data.at(source.location, plan.data.image_root)
+        if data.verbatim and not plan.data.verbatim:  # then `source` was read by today's rules
+            from pipelines.sources import open_source
+
+            source = open_source(data)
+        stored.check_same_data(source, cls.noun)
         return found, replace(stored, data=data, export=export)
 
     @classmethod

@@ -77,6 +77,10 @@ class Plan:
         asked = self.deciding_flags()
         if self.precision == "auto":
             del asked["precision"]
+        if stored.data.verbatim:  # the command that began it had other defaults
+            for name in ("fit", "label_case", "near_duplicates", "verbatim"):
+                if asked[name] == getattr(DataSettings, name):
+                    del asked[name]
         if not self.protocols:
             del asked["protocol"]
         if asked.pop("check_mirror") and asked["mirror"]:

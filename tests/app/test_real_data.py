@@ -56,6 +56,44 @@ def test_evaluate_knows_a_near_copy_of_a_training_image_without_the_original(bur
     assert set(scored(tmp_path / "out")["source"]) == new | tested
 
 
+def test_a_copied_model_is_not_scored_on_what_it_saw(bursts, tmp_path):
+    shutil.copy(Run(bursts / "run").model_path, tmp_path / "copy.keras")
+    flags = [
+        "--data",
+        str(bursts / "photos"),
+        "--protocol",
+        "unscaled",
+        "--out",
+        str(tmp_path / "o"),
+    ]
+    evaluate.main([str(tmp_path / "copy.keras"), *flags])
+    assert set(scored(tmp_path / "o")["source"]) == set(scored(bursts / "run")["source"])
+
+
+def test_boxes_train_in_scenes_and_every_object_is_counted(tmp_path, capsys):
+    """Of each photo's two objects only one has room for `scenes`."""
+    rows = ["path,label,xmin,ymin,xmax,ymax"]
+    for number in range(30):
+        image, label = photo(number, 120, 160), ("black", "white")[number % 2]
+        for box in ((70, 50, 90, 70), (0, 0, 30, 12)):
+            image.paste(label, box)
+            rows.append(",".join([f"{number}.png", label, *map(str, box)]))
+        image.save(tmp_path / f"{number}.png")
+    (tmp_path / "boxes.csv").write_text("\n".join(rows))
+    flags = "--recipe robust --image-size 16 --widths 8 --scout-widths 4 --scout-images 640"
+    flags += " --epochs 6 --batch-size 8 --no-export --precision float32"
+    train.main(
+        [*flags.split(), "--data", str(tmp_path / "boxes.csv"), "--out", str(tmp_path / "r")]
+    )
+    assert "scenes scores 6 of 12 objects. It leaves out 6 too large" in capsys.readouterr().err
+    scales = Run(tmp_path / "r").scales().set_index(["protocol", "scale"])
+    assert scales["images"]["scenes"].tolist() == [6] * 6 + [36]
+    assert (
+        scales["accuracy"]["scenes", "100"] == 1 > scales["accuracy"]["scenes-painted-out", "100"]
+    )
+    assert pd.read_csv(tmp_path / "r/by.csv")["images"].sum() == 12
+
+
 def test_a_run_inherits_what_its_backbone_saw_even_from_a_copied_file(bursts, tmp_path):
     earlier = Run(bursts / "run")
     shutil.copy(earlier.model_path, tmp_path / "copy.keras")

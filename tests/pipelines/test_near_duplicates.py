@@ -22,6 +22,12 @@ def splits_of(folder, **flags):
     return {name: splits.rows(name)["source"].tolist() for name in ("train", "validation", "test")}
 
 
+def product(seed):
+    image = Image.new("RGB", (160, 160), "white")
+    image.paste(photo(seed, 90, 70), (45, 35))
+    return image
+
+
 def originals(sources):
     return {source.rpartition("-")[0] for source in sources}
 
@@ -44,13 +50,39 @@ def test_copies_are_found_in_a_set_too_large_to_compare_in_full(monkeypatch):
 
 
 def test_many_copies_of_a_product_on_white_are_one_family():
-    def product(seed):
-        image = Image.new("RGB", (160, 160), "white")
-        image.paste(photo(seed, 90, 70), (45, 35))
-        return image
-
     copies = (recompressed(product(seed), 60 + 5 * n) for seed in range(20) for n in range(8))
     assert families(copies).tolist() == np.repeat(range(20), 8).tolist()
+
+
+def test_a_trimmed_copy_on_a_plain_ground_is_found():
+    products = [product(seed) for seed in range(60)]
+    found = families([*products, *(each.crop((4, 4, 160, 160)) for each in products)])
+    assert np.mean(found[:60] == found[60:]) >= 0.95
+    assert len(set(found[:60])) == 60
+
+
+@pytest.mark.parametrize("others", [6, 0])
+def test_a_long_clip_is_no_fixed_camera(tmp_path, others):
+    def clip(seed):
+        wide, length = (
+            photo(seed, 300, 400),
+            80 if seed == 0 else 8 * (seed >= 1000 or seed <= others),
+        )
+        return [wide.crop((2 * at, 0, 2 * at + 200, 200)).reduce(4) for at in range(length)]
+
+    save_classes(tmp_path, clip, count=7)
+    if not others:
+        with pytest.raises(UserError, match="Too few images to split in class 'a'"):
+            splits_of(tmp_path)
+    else:
+        assert sum(len(originals(each)) for each in splits_of(tmp_path).values()) == 14
+
+
+def test_a_name_that_many_uploads_shared_joins_nothing(tmp_path):
+    for seed in range(40):
+        (folder := tmp_path / "ab"[seed % 2]).mkdir(exist_ok=True)
+        photo(seed).save(folder / f"image_jpg.rf.{seed:032x}.png")
+    assert [len(each) for each in splits_of(tmp_path).values()] == [28, 4, 8]
 
 
 def test_the_frames_of_a_track_stay_in_one_split(tmp_path, caplog):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from app import evaluate, export, predict, train, tune
+from tests.released.make_fixtures import ROBUST
 
 pytestmark = pytest.mark.slow
 DATA = ["--data", "photos/labels.csv"]
@@ -47,7 +48,9 @@ def test_a_run_exports_anew_to_the_answers_of_its_first_export(capsys):
 
 def test_a_killed_run_ends_as_the_unbroken_one_did():
     seen, begun = Path("runs/killed/seen.txt").read_text(), read("runs/killed", "history")
-    train.main(["--out", "runs/killed", "--resume", *DATA, "--export-to", "exports"])
+    Path("runs/killed").rename("runs/labels-robust")  # where the repeated command looks for it
+    train.main([*ROBUST.split(), "--epochs", "12", "--resume", "--export-to", "exports"])
+    Path("runs/labels-robust").rename("runs/killed")
     history = read("runs/killed", "history")
     pd.testing.assert_frame_equal(history[: len(begun)], begun)
     # Other processors round differently, and the difference grows with the epochs.
@@ -57,7 +60,7 @@ def test_a_killed_run_ends_as_the_unbroken_one_did():
     assert Path("runs/killed/seen.txt").read_text() == seen
     tested = [read(f"runs/{run}", "predictions")["source"] for run in ("killed", "finished")]
     pd.testing.assert_series_equal(*tested)
-    assert Path("exports/killed/1/saved_model.pb").is_file()
+    assert Path("exports/labels-robust/1/saved_model.pb").is_file()
 
 
 def test_a_killed_search_keeps_its_trials_and_its_splits():
