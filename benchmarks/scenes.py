@@ -10,6 +10,7 @@ import pandas as pd
 from app.console import command, load_tensorflow, parse
 from app.evaluation.comparison import gains
 from app.evaluation.predictions import read_predictions
+from app.evaluation.results import Results
 from app.reporting.tables import write_csv
 from app.runs import Run
 from benchmarks.experiments.runner import Step, run_steps
@@ -41,10 +42,10 @@ class Flags:
 
 
 def trainings(data: str) -> dict[str, str]:
-    """Each run's flags, by the end of its name. `robust` spends one epoch's time on its scout."""
+    """Each run's flags, by the end of its name."""
     if data == "kth-tips":
         return {recipe: f"--recipe {recipe} {_ON_TEXTURES}" for recipe in RECIPES}
-    epochs = {"plain": 5, "jitter": 5, "robust": 4}
+    epochs = dict(zip(RECIPES, (5, 5, 4) if data == "coco" else (3, 3, 3), strict=True))
     flags = {name: f"--recipe {name} {_ON_PHOTOS} --epochs {epochs[name]}" for name in RECIPES}
     # `plain` trains at 100%, so on close-ups either way.
     return flags | {f"{name}-close-ups": f"{flags[name]} --close-ups" for name in RECIPES[1:]}
@@ -83,8 +84,10 @@ def collected(data: str, runs: Path) -> Iterator[tuple[str, pd.DataFrame]]:
         facts |= {"mirror": manifest.recipe.augmentation.mirror}
         facts |= {"train_seconds": round(history["seconds"].sum(), 1)}
         tables = {"runs": pd.DataFrame([facts]), "scales": run.scales()}
-        for table in ("by", "calibration"):
-            tables[table] = pd.read_csv(run.folder / f"{table}.csv", dtype={"value": str})
+        tables["by"] = pd.read_csv(run.folder / "by.csv", dtype={"value": str})
+        tables["calibration"] = Results(read_predictions(run.folder)).calibration.drop(
+            columns="model"
+        )
         if name.startswith("robust"):
             pair = (run.folder, runs / f"{data}-{name.replace('robust', 'jitter')}")
             first = f"protocol == {manifest.protocols[0]!r}"

@@ -206,6 +206,10 @@ class PreparedData:
         factor = max(min(self._headroom, float(available)), 1.0)
         return round(height * factor), round(width * factor), channels
 
+    @cached_property
+    def _families(self) -> str:
+        return cache_key(self._splits.examples["family"].tolist())
+
     def _folder(self, shape: Shape, fields: Sequence[str] = ()) -> Path:
         settings = self._settings
         splitting: tuple = (
@@ -213,7 +217,7 @@ class PreparedData:
             settings.validation_fraction,
             settings.test_fraction,
         )
-        splitting += (settings.near_duplicates, "room" in fields)
+        splitting += (self._families, "room" in fields)
         key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
         return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
 

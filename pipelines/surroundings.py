@@ -75,15 +75,19 @@ def scene_windows(
     centres = low + tf.transpose(draws[3:5]) * (high - low) + shifts
     centres = tf.clip_by_value(centres, lowest, highest)
 
-    planes = tf.transpose(tf.cast(batch["image"], tf.float32), (0, 3, 1, 2))
-    rows = _axis_weights(planes.shape[2], size[0], centres[:, 1:], sides[:, 1:])
-    columns = _axis_weights(planes.shape[3], size[1], centres[:, :1], sides[:, :1])
+    _, height, width, channels = batch["image"].shape
+    rows = _axis_weights(height, size[0], centres[:, 1:], sides[:, 1:])
+    columns = _axis_weights(width, size[1], centres[:, :1], sides[:, :1])
     beside, below = tf.unstack(-centres / sides, axis=1)
     if settings.mirror:
         columns = tf.where(mirror[:, None, None] < 0.5, columns[:, ::-1], columns)
         beside = tf.where(mirror < 0.5, -beside, beside)
-    planes = tf.matmul(tf.matmul(rows[:, None], planes), columns[:, None], transpose_b=True)
-    images = tf.clip_by_value(tf.transpose(planes, (0, 2, 3, 1)), 0, 255)
+    # Rows first, for which the large record needs no transposing.
+    lines = rows @ tf.reshape(tf.cast(batch["image"], tf.float32), (-1, height, width * channels))
+    lines = tf.transpose(tf.reshape(lines, (-1, size[0], width, channels)), (0, 1, 3, 2))
+    lines = tf.matmul(tf.reshape(lines, (-1, size[0] * channels, width)), columns, transpose_b=True)
+    images = tf.transpose(tf.reshape(lines, (-1, size[0], channels, size[1])), (0, 1, 3, 2))
+    images = tf.clip_by_value(images, 0, 255)
     return images, tf.stack([zoom[:, 0], below, beside], axis=1)
 
 

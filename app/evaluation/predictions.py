@@ -50,9 +50,15 @@ def without_unused_classes(predictions: pd.DataFrame, kept: Sequence[str]) -> pd
 def read_predictions(folder: Path, class_names: Sequence[str] = ()) -> pd.DataFrame:
     """A stored table, so that no model has to run again. A run's is named for its folder."""
     table = pd.read_csv(folder / "predictions.csv", dtype=str, keep_default_na=False)
-    classes = pd.CategoricalDtype(class_names or np.unique(table[list(CLASS_COLUMNS)]))
-    table = table.astype({"scale": int} | dict.fromkeys(CLASS_COLUMNS, classes))
+    table = table.assign(**table.filter(["scale", "probability"]).apply(pd.to_numeric))
+    table = with_classes(table, class_names)
     return table if "model" in table else table.assign(model=folder.name)
+
+
+def with_classes(table: pd.DataFrame, class_names: Sequence[str] = ()) -> pd.DataFrame:
+    """With both classes as these categories, or as those that occur."""
+    names = class_names or np.unique(table[list(CLASS_COLUMNS)].astype(object))
+    return table.astype(dict.fromkeys(CLASS_COLUMNS, pd.CategoricalDtype(names)))
 
 
 def class_names_of(predictions: pd.DataFrame) -> list[str]:

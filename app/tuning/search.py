@@ -118,7 +118,7 @@ def _finish(
         plan = replace(Plan.of(record), recipe=recipe, export=ExportSettings(export=False))
         outcome = workflow.train(plan, out, resume=is_run(out))
         for sentence in outcome.headlines if outcome else ():
-            _log.warning("%s", sentence)
+            _log.info("%s", sentence)
         return Run(out)
 
     baseline, best, trials = record.trials[0], winner(record.trials), search.folder / "trials.csv"

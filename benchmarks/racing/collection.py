@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from app.evaluation.comparison import gains
-from app.evaluation.predictions import read_predictions
+from app.evaluation.predictions import read_predictions, with_classes
 from app.reporting.tables import write_csv
 from app.runs import Run
 from benchmarks.racing.steps import (
@@ -80,7 +80,8 @@ def differences(runs: Path, data: DataName) -> pd.DataFrame:
 
     def answers(recipe: str, protocol: str) -> pd.DataFrame:
         tables = (read_predictions(runs / run_name(data, recipe, seed)) for seed in track.seeds)
-        return pd.concat(table[table["protocol"] == protocol] for table in tables)
+        rows = pd.concat(table[table["protocol"] == protocol] for table in tables)
+        return with_classes(rows)
 
     found = {
         (data, rival, protocol): gains(answers("robust", protocol), answers(rival, protocol))
