@@ -139,8 +139,8 @@ def _settle(
         data = _records(source, manifest.recipe, manifest.data, manifest.input_shape)
         if not (run.is_finished() or data.seen().keys() <= run.seen().keys()):
             raise UserError(
-                f"The near duplicates found here split the images otherwise than {run.folder} began "
-                "with. Resume it with the version and on the machine that began it, or start anew."
+                f"The near duplicates found here split the images otherwise than {run.folder} "
+                "began with. Resume with the version and the machine that began it, or start anew."
             )
         return run, manifest, data
     data = _records(source, plan.recipe, plan.data, _input_shape(source, plan.recipe, plan.data))

@@ -93,6 +93,6 @@ def _describe(model: Classifier, own: Sequence[str]) -> str:
         pixels += ", then standardised" * ((flags.pixel_mean, flags.pixel_std) != ((0,), (1,)))
     return (
         f"{model.name} gets images {_FITTED[model.fit]} to {'x'.join(map(str, model.input_shape))}"
-        f"{pixels}, and its outputs are read as {some(own)}. Unless a run wrote its file, "
+        f"{pixels}, and its outputs are read as {some(own)}. Unless it is a run's model.keras, "
         "nothing records which images it trained on: if any are among these, its score is too high."
     )
