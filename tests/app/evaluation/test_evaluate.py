@@ -89,7 +89,7 @@ def test_a_foreign_model_is_scored_on_every_image(evaluate, their_model, photos,
     assert predictions["probability"].max() < 0.95  # at 0 to 255 it would be certain
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "from 50% to 150% scale" in page
-    assert "Nothing records which images it trained on" in page
+    assert "nothing records which images it trained on" in page
     assert "Balanced" not in page
     assert "check --pixel-range" not in page
 

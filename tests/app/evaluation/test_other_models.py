@@ -122,7 +122,7 @@ def test_our_onnx_file_knows_its_run_inside_its_export(score, paint, make_run, t
     run, *_ = make_run(tmp_path / "run", photos, class_names=RGB)
     file = export_run(run, export_to=tmp_path / "exports", format="onnx") / "model.onnx"
     rows, page = score(Path(shutil.copy(file, tmp_path)), data=photos)
-    assert (is_correct(rows).sum(), "Nothing records" in page) == (30, True)
+    assert (is_correct(rows).sum(), "nothing records" in page) == (30, True)
     with pytest.raises(UserError, match="not trained here"):
         score(tmp_path / "model.onnx", data=photos, pixel_range=(0, 1))
 

@@ -37,7 +37,8 @@ def test_pixels_are_standardised_by_channel_inside_the_model():
 def test_the_rivals_differ_only_in_zooming_and_then_in_scouting(presets):
     plain, jitter, robust = (presets[name] for name in ("plain", "jitter", "robust"))
     assert (plain.augmentation.zoom, jitter.augmentation.zoom) == ((1, 1), (0.5, 1.5))
-    assert Augmentation(jitter.augmentation.mirror, jitter.augmentation.shift) == plain.augmentation
+    moves = jitter.augmentation
+    assert Augmentation(moves.mirror, moves.shift, check_mirror=True) == plain.augmentation
     assert replace(jitter, name="plain", augmentation=plain.augmentation) == plain
     assert robust.schedule.epochs < jitter.schedule.epochs
     schedule = replace(robust.schedule, epochs=jitter.schedule.epochs)

@@ -13,13 +13,12 @@ from PIL import ExifTags, Image
 from app import evaluate, predict
 from pipelines.images import decode
 
+pytestmark = pytest.mark.slow
 BARE = """
 import json, sys
 sys.modules.update(app=None, pipelines=None, keras=None)  # Importing any of them now fails.
 import numpy as np
 import tensorflow as tf
-
-pytestmark = pytest.mark.slow
 
 folder, images = sys.argv[1], [image[None] for image in np.load(sys.argv[2]).values()]
 function = tf.saved_model.load(folder).signatures["serving_default"]

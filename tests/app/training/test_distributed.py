@@ -20,14 +20,13 @@ from app.train import parse_flags
 from app.training import fit, new_model
 from app.workflow import prepare_data
 
+pytestmark = pytest.mark.slow
 TWO_VIRTUAL_DEVICES = """
 import logging, sys
 import numpy as np, tensorflow as tf
 from app.train import parse_flags
 from app.training import fit, new_model
 from app.workflow import prepare_data
-
-pytestmark = pytest.mark.slow
 
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

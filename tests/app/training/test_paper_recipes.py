@@ -26,7 +26,7 @@ def test_each_of_the_papers_networks_has_one():
 @pytest.mark.parametrize(
     ("name", "epochs", "rates"),
     [
-        ("sfcnn-paper", 100, {0: 1e-2, 3: 1e-2, 4: 1e-3, 49: 1e-3, 50: 1e-4}),
+        ("sfcnn-paper", 100, {2: 1e-2 * 703 / 1404, 4: 1e-3, 49: 1e-3, 50: 1e-4}),
         ("sicnn-paper", 280, {0: 1e-3, 239: 1e-3, 240: 1e-4, 259: 1e-4, 260: 1e-5}),
         ("maxout-paper", 785, {0: 0.17, 250: 0.17 * 0.505, 500: 0.0017, 784: 0.0017}),
     ],
