@@ -60,7 +60,7 @@ def test_differences_pool_the_seeds_and_keep_the_rivals_apart(tmp_path, monkeypa
             columns = ["protocol", "scale", "source", "true_class", "predicted_class"]
             pd.DataFrame(rows, columns=columns).to_csv(folder / "predictions.csv")
     rows = collection.differences(tmp_path, "flowers").to_dict("records")
-    assert {(row["rival"], row["scale"]): 16 * row["difference"] for row in rows} == {
+    assert {(row["rival"], str(row["scale"])): 16 * row["difference"] for row in rows} == {
         **{("plain", "100"): -2, ("plain", "50"): 14, ("plain", "all"): 6},
         **{("jitter", "100"): 2, ("jitter", "50"): 8, ("jitter", "all"): 5},
     }

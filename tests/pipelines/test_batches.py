@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipelines.augment import augment
+from pipelines.augment import augment_batch
 from pipelines.batches import MEMORY_LIMIT, TrainingBatches
 from pipelines.prepared import PreparedData
 from pipelines.settings import Augmentation, DataSettings
@@ -86,11 +86,12 @@ def test_workers_share_out_each_augmented_batch(records, memory_limit):
 def test_a_worker_augments_only_its_own_share(records, memory_limit, monkeypatch):
     augmented = tf.Variable(0)
 
-    def counting(images, *arguments):
-        augmented.assign_add(tf.shape(images)[0])
-        return augment(images, *arguments)
+    def counting(*arguments):
+        batch = augment_batch(*arguments)
+        augmented.assign_add(tf.shape(batch["image"])[0])
+        return batch
 
-    monkeypatch.setattr("pipelines.batches.augment", counting)
+    monkeypatch.setattr("pipelines.batches.augment_batch", counting)
     batches = TrainingBatches(records, 8, (4, 4), 0, AUGMENTED, memory_limit=memory_limit)
     _, labels = stacked(batches.epoch(0, worker=1, workers=3))
     assert augmented.numpy() == labels.size == 45 * 3

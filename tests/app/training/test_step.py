@@ -146,7 +146,7 @@ def test_many_steps_equal_single_ones_and_stop_at_a_loss_that_is_not_finite():
     assert_weights(looped, single.get_weights(), atol=1e-6)
 
     assert np.isnan(step.many(batches, tf.constant(RATES), totals)[0])
-    np.testing.assert_array_equal(next(batches)[0], images[-1])
+    np.testing.assert_array_equal(next(batches)["image"], images[-1])
 
 
 def test_float16_skips_steps_that_overflow_and_then_follows_float32(monkeypatch):

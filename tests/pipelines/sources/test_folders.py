@@ -176,5 +176,5 @@ def test_only_new_files_are_decoded_on_opening(photo_folder, save_photo, monkeyp
     save_photo(root / "a/0.png")
     fingerprint = opened(root).fingerprint
     assert decoded == [(root / "a/0.png").read_bytes()]
-    next((own_cache / "contents").glob("*.json")).write_text("{")
+    next((own_cache / "contents").glob("*.msgpack")).write_text("{")
     assert opened(root).fingerprint == fingerprint
