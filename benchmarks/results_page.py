@@ -1,4 +1,4 @@
-"""The plots and tables of results.md, made from the CSV files. Comments mark each table's place."""
+"""The results' plots and tables, made from the CSV files. Comments mark each table's place."""
 
 import re
 from pathlib import Path
@@ -9,23 +9,28 @@ from benchmarks.racing import tables as race_tables
 from benchmarks.racing.plots import plot_headline
 from benchmarks.reproduction import sfcnn_tables, sicnn_tables
 from benchmarks.reproduction.plots import plot_scales
+from benchmarks.scene_tables import plot_scenes, scene_tables
 from pipelines.atomic import write_text
 
+PAGES = ("results.md", "papers.md")
 _PLACE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def rewrite(docs: Path) -> None:
-    results, page = docs / "results", docs / "results.md"
+    results = docs / "results"
     plot_headline(results)
     plot_scales(results)
-    write_text(page, filled(page.read_text(encoding="utf-8"), results))
-    print(f"Results: {page}. Its tables are rewritten; check its text against them.")
+    plot_scenes(results)
+    for page in (docs / name for name in PAGES):
+        write_text(page, filled(page.read_text(encoding="utf-8"), results))
+        print(f"Results: {page}. Its tables are rewritten; check its text against them.")
 
 
 def filled(text: str, results: Path) -> str:
     tables = (
         race_tables.tables(results) | sfcnn_tables.tables(results) | sicnn_tables.tables(results)
     )
+    tables |= scene_tables(results)
     return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
 
 

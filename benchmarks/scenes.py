@@ -9,8 +9,8 @@ import pandas as pd
 
 from app.console import command, load_tensorflow, parse
 from app.evaluation.comparison import gains
+from app.evaluation.confidence import calibration_table
 from app.evaluation.predictions import read_predictions
-from app.evaluation.results import Results
 from app.reporting.tables import write_csv
 from app.runs import Run
 from benchmarks.experiments.runner import Step, run_steps
@@ -82,10 +82,9 @@ def collected(data: str, runs: Path) -> Iterator[tuple[str, pd.DataFrame]]:
         manifest, history = run.manifest(), run.history()
         facts = {"command": f"train {flags}", "seed": manifest.seed, "epochs": len(history)}
         facts |= {"mirror": manifest.recipe.augmentation.mirror}
-        facts |= {"train_seconds": round(history["seconds"].sum(), 1)}
         tables = {"runs": pd.DataFrame([facts]), "scales": run.scales()}
         tables["by"] = pd.read_csv(run.folder / "by.csv", dtype={"value": str})
-        tables["calibration"] = Results(read_predictions(run.folder)).calibration.drop(
+        tables["calibration"] = calibration_table(read_predictions(run.folder)).drop(
             columns="model"
         )
         if name.startswith("robust"):
@@ -116,7 +115,7 @@ def main() -> None:
         parts = list(collected(data, flags.runs))
         for table in dict(parts):
             path = flags.docs / f"results/scenes-{table}.csv"
-            others = [pd.read_csv(path, dtype=str).query("data != @data")] if path.exists() else []
+            others = [pd.read_csv(path).query("data != @data")] if path.exists() else []
             write_csv(pd.concat([*others, *(rows for name, rows in parts if name == table)]), path)
     rewrite(flags.docs)
 

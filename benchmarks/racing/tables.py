@@ -13,7 +13,6 @@ from benchmarks.racing.steps import RECIPES, TRACKS
 def tables(results: Path) -> dict[str, pd.DataFrame]:
     return {
         "race": pd.DataFrame(_three_way(results)),
-        "race-by-scale": pd.DataFrame(_by_scale(results)),
         "race-parts": _parts(results),
         "race-scout": _scout(results),
         "race-cost": pd.DataFrame(_cost(results)),
@@ -42,16 +41,6 @@ def _over_seeds(accuracies: pd.Series) -> str:
     decimals = 2 if accuracies.mean() > 0.96 else 1
     spread = f" ± {percentage(accuracies.std(), decimals)}" if len(accuracies) > 1 else ""
     return percentage(accuracies.mean(), decimals) + spread
-
-
-def _by_scale(results: Path) -> Iterator[dict[str, str]]:
-    rows = read(results, "race-scales").query("scale != 'all'")
-    rows = rows[rows["protocol"].isin(["seven-scales", "seven-scales-clutter"])]
-    for (data, protocol), test in rows.groupby(["data", "protocol"], sort=False):
-        title = TRACKS[data].title + (" on clutter" if protocol.endswith("clutter") else "")
-        curves = test.pivot_table("accuracy", "recipe", "scale", sort=False).map(percentage)
-        for recipe, curve in curves.iterrows():
-            yield {"Data": title if recipe == RECIPES[0] else "", "Recipe": f"`{recipe}`", **curve}
 
 
 def _parts(results: Path) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from benchmarks.experiments.figures import (
     read,
 )
 from benchmarks.reproduction import published
-from benchmarks.reproduction.steps import CLASS_NAMES, SEEDS
+from benchmarks.reproduction.steps import SEEDS
 
 TITLES = {"cifar10": "CIFAR-10", "fashion": "Fashion-MNIST"}
 NETWORKS = {"lenet5": "LeNet5", "sfcnn": "SFCNN"}
@@ -29,9 +29,22 @@ def tables(results: Path) -> dict[str, pd.DataFrame]:
         "sfcnn-against-lenet5": pd.DataFrame(_against_lenet5(results)),
         "sfcnn-gradients": pd.DataFrame(_gradients(results)),
         "sfcnn-stacks": pd.DataFrame(_stacks(results)),
-    } | {
-        f"{data}-{metric}": _detail(results, data, metric) for data in TITLES for metric in _METRICS
+        "sfcnn-readings": _readings(results),
     }
+
+
+def _readings(results: Path) -> pd.DataFrame:
+    rows = read(results, "sfcnn-readings").sort_values("val_accuracy", ascending=False)
+    columns = {
+        "Backward pass": rows["gradient"].map("`{}`".format),
+        "ReLU": rows["relu"].map({True: "yes", False: "no"}),
+        "Softmaxes": rows["softmaxes"],
+        "Black": rows["black"],
+        "Biases": rows["biases"],
+        "Warm-up": rows["warmup"],
+        "Accuracy": rows["val_accuracy"].map(percentage),
+    }
+    return pd.DataFrame(columns)
 
 
 def variants(data: str, network: str) -> list[str]:
@@ -55,14 +68,12 @@ def _overview(results: Path) -> Iterator[dict[str, object]]:
         for variant in variants(data, network):
             ours = by_run(results, data, variant, "accuracy")
             runs = read(results, "runs").set_index("run").loc[ours.index]
-            minutes = (runs["median_epoch_seconds"] * runs["epochs"]).median() / 60
             yield {
                 "Model": f"`{variant}`",
                 "Seeds": str(len(ours)),
                 "Unscaled": spread(ours["100"]),
                 "All scales": spread(ours["all"]),
                 "Training loss": f"{runs['train_loss'].mean():.2f}",
-                "Minutes": f"{minutes:.0f}",
             }
 
 
@@ -94,20 +105,6 @@ def _against_lenet5(results: Path) -> Iterator[dict[str, object]]:
             }
 
 
-def _detail(results: Path, data: str, metric: str) -> pd.DataFrame:
-    by_scale = metric in ("accuracy", "precision")
-    keys = list(published.SCALES) if by_scale else CLASS_NAMES[data].split()
-    rows = {}
-    for network, title in NETWORKS.items():
-        rows[f"{title}, published"] = [
-            n / 1000 for n in published.THOUSANDTHS[metric][data, network]
-        ]
-        for variant in variants(data, network):
-            rows[f"`{variant}`"] = by_run(results, data, variant, metric).mean()[keys].tolist()
-    table = pd.DataFrame.from_dict(rows, "index", columns=keys).map(percentage)
-    return table.rename_axis(f"{TITLES[data]}, {metric}").reset_index()
-
-
 def _gradients(results: Path) -> Iterator[dict[str, object]]:
     runs = read(results, "runs").set_index("run")
     for rule, suffix in {"signed_max": "0", "max": "max", "exact": "exact"}.items():
@@ -127,9 +124,13 @@ def _gradients(results: Path) -> Iterator[dict[str, object]]:
 
 def _stacks(results: Path) -> Iterator[dict[str, object]]:
     rows = read(results, "stack-ablation").dropna(subset="difference")
+    alive = read(results, "stack-activity").query("run == 'cifar10-sfcnn-paper'").set_index("stack")
     for stack, own in rows.groupby("stacks", sort=False):
-        cells = own.set_index(["run", "scale"])
-        yield {"Stack zeroed": str(stack).partition(": ")[2]} | {
+        cells, name = own.set_index(["run", "scale"]), str(stack).removeprefix("no ")
+        yield {
+            "Stack": name.partition(": ")[2],
+            "Passes": percentage(alive["positive"][name], 2),
+        } | {
             f"`{recipe}`, {title}": with_interval(cells.loc[f"cifar10-{run}", scale])
             for recipe, run in (("sfcnn", "sfcnn-0"), ("sfcnn-paper", "sfcnn-paper"))
             for scale, title in (("100", "unscaled"), ("all", "all scales"))

@@ -9,7 +9,7 @@ import pandas as pd
 from app.evaluation.comparison import performance_drop
 from benchmarks.experiments.figures import NOT_RUN, accuracy, gain, has_run, percentage, read
 from benchmarks.reproduction import published
-from benchmarks.reproduction.steps import COLUMN_RECIPES
+from benchmarks.reproduction.steps import COLUMN_RECIPES, SEEDS
 
 _METHODS = ["untransformed", "sampled", "transformed", "pooling"]
 
@@ -45,17 +45,18 @@ def _errors(results: Path) -> Iterator[dict[str, object]]:
             "Error, `center-crops`": _beside(ours[1], printed[1]),
             "Performance drop": _beside(performance_drop(*ours), performance_drop(*printed)),
             "Cost": cost + (f" [{theirs['cost']}]" if "cost" in theirs else ""),
-            "Minutes": f"{seconds[run] / 60:.1f}",
         }
 
 
 def _against_cnn(results: Path) -> Iterator[dict[str, object]]:
     runs = read(results, "runs").set_index("run")
-    for recipe in COLUMN_RECIPES:
-        if not has_run(results, run := f"cifar10-{recipe}"):
+    titles = {"sicnn": "`sicnn`"} | {f"sicnn-{seed}": f"Seed {seed}" for seed in SEEDS[1:]}
+    titles |= {recipe: f"`{recipe}`" for recipe in COLUMN_RECIPES[2:]}
+    for name, title in titles.items():
+        if not has_run(results, run := f"cifar10-{name}"):
             continue
         yield {
-            "Recipe": f"`{recipe}`",
+            "Recipe": title,
             "Points over `cnn`, unscaled": gain(results, run, "100"),
             "Points over `cnn`, `center-crops`": gain(results, run, "all"),
             "Training error": percentage(1 - runs["train_accuracy"][run]),
@@ -63,7 +64,6 @@ def _against_cnn(results: Path) -> Iterator[dict[str, object]]:
 
 
 def _maxout(results: Path) -> Iterator[dict[str, object]]:
-    seconds = read(results, "runs").set_index("run")["train_seconds"]
     titles = {
         "maxout": "`maxout`",
         "vote": "Its vote with `sicnn`",
@@ -76,7 +76,6 @@ def _maxout(results: Path) -> Iterator[dict[str, object]]:
             "Model": title,
             "Error": _beside(error, published.ERRORS[model]["error"]),
             "Points over `maxout`": gain(results, run, "100"),
-            "Minutes": f"{seconds[run] / 60:.1f}" if run in seconds else "",
         }
 
 

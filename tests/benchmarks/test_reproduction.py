@@ -12,14 +12,15 @@ from benchmarks.experiments.runner import Step, run_steps
 from benchmarks.reproduction import published
 from benchmarks.reproduction.collection import stored_answers
 from benchmarks.reproduction.steps import CLASS_NAMES, all_steps
-from benchmarks.results_page import filled
+from benchmarks.results_page import PAGES, filled
 from pipelines.errors import UserError
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_results_page_shows_the_committed_figures():
-    page = (DOCS / "results.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", PAGES)
+def test_the_results_show_the_committed_figures(name):
+    page = (DOCS / name).read_text(encoding="utf-8")
     assert page.count("<!-- table ") == page.count("<!-- end -->") > 0
     assert filled(page, DOCS / "results") == page
 
