@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-backends test-hub bench reproduce race scenes
+.PHONY: train test quick lint test-backends bench reproduce race scenes
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -26,21 +26,17 @@ test-backends: .venv/installed-dev .venv/installed-bench
 	    tests/app/layers tests/app/models/test_paper_networks.py $(ARGS) || exit; \
 	done
 
-# KerasHub needs an older Keras, so it gets an environment of its own.
-test-hub: .venv-hub/installed
-	.venv-hub/bin/pytest tests/app/models/test_pretrained.py $(ARGS)
-
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 reproduce: .venv/installed
 	$(BIN)/python -m benchmarks.reproduce $(ARGS)
 
-race: .venv-hub/installed
-	.venv-hub/bin/python -m benchmarks.race $(ARGS)
+race: .venv/installed
+	$(BIN)/python -m benchmarks.race $(ARGS)
 
-scenes: .venv-hub/installed
-	.venv-hub/bin/python -m benchmarks.scenes $(ARGS)
+scenes: .venv/installed
+	$(BIN)/python -m benchmarks.scenes $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -51,9 +47,4 @@ $(BIN)/pip:
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable ".[$*]"
-	touch $@
-
-.venv-hub/installed: pyproject.toml
-	$(PYTHON) -m venv .venv-hub
-	.venv-hub/bin/pip install --editable ".[dev,hub]"
 	touch $@

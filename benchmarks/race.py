@@ -16,7 +16,7 @@ class Flags(ExperimentFlags):
     mnist: str = "tfds:mnist"
     """MNIST, from which MNIST-scale is made."""
     flowers: str = "tfds:tf_flowers"
-    """Photos of flowers. Their backbone needs the hub extra."""
+    """Photos of flowers."""
     only: tuple[DataName, ...] = tuple(TRACKS)
     """The data sets to train on. The others keep the results that they have."""
     runs: Path = Path("runs/race")

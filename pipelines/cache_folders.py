@@ -17,7 +17,11 @@ _LAYOUT = {
         r"images-\w+\.tfrecord-\d+-of-\d+|\w+\.shards\.json"
         r"|features\.json|dataset_info\.json|label\.labels\.txt",
     ),
-    "backbone": (f"backbones/{_KEY}", r"backbone\.keras|scaling\.json"),
+    "backbone": (
+        f"backbones/{_KEY}",
+        r"backbone\.keras|model\.(?:safetensors|weights\.h5)"
+        r"|(?:scaling|config|preprocessor_config|image_converter)\.json",
+    ),
     "image checks": ("contents", rf"{_KEY}\.(?:msgpack|json)"),
 }
 """For each kind of folder, the patterns of its path and of its files' names."""

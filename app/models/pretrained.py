@@ -12,7 +12,7 @@ _LUMA = [[0.299], [0.587], [0.114]]
 
 
 def features(pixels: keras.KerasTensor, network: Pretrained, task: Task) -> keras.KerasTensor:
-    backbone = load_backbone(network)
+    backbone = load_backbone(network, task.input_shape[:2])
     _use_current_precision(backbone.model)
     _freeze(backbone.model, network.fine_tune)
 

@@ -104,7 +104,7 @@ def test_each_variant_lacks_what_its_name_says(run):
 
 
 def test_as_a_backbone_it_gives_its_trunk_alone(run):
-    found = load_backbone(Pretrained(backbone=str(run.model_path))).model
+    found = load_backbone(Pretrained(backbone=str(run.model_path)), IMAGES.shape[1:3]).model
     trunk = load_trained(run.model_path).get_layer("columns").classifier
     np.testing.assert_array_equal(found(IMAGES), trunk(IMAGES))
 

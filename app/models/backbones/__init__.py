@@ -1,13 +1,16 @@
-"""Feature extractors from KerasHub presets and from users' own `.keras` files."""
+"""Feature extractors from presets and from users' own `.keras` files."""
 
 import functools
+import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from app.layers import RandomPlacement, Scout, ZoomColumns
+from app.layers.transformer import PatchTokens
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import as_plain_model, load_preset
 from app.models.loading import load_keras, scales_pixels
@@ -30,15 +33,20 @@ class Backbone:
     """The model takes `pixel * scale + offset`, with one of each a channel."""
     offset: list[float]
     smallest_side: int
+    grid: tuple[int, int] | None
+    """A transformer's rows and columns of patches, which are its last tokens. None if unknown."""
+    digest: str
+    """Changes with the weights, the pixel scaling and a fixed input size."""
 
 
-def load_backbone(network: Pretrained) -> Backbone:
+def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
+    """A preset's transformer is built for images of `size`, rounded up to whole patches."""
     if network.is_file:
         if not Path(network.backbone).is_file():
             raise UserError(f"The backbone {network.backbone} is missing. Put the file back.")
         model, stated = as_plain_model(load_keras(Path(network.backbone), _ADVICE)), None
     else:
-        model, stated = load_preset(network.backbone)
+        model, stated = load_preset(network.backbone, size)
     _check_takes_images(model, network.backbone)
     model = _inside_columns(model)
 
@@ -53,10 +61,33 @@ def load_backbone(network: Pretrained) -> Backbone:
     if not network.is_given:
         if stated:
             scale, offset = stated
+        elif not network.is_file:
+            raise UserError(
+                f"The backbone {network.backbone} does not say how its pixels are scaled. Give "
+                "what its publisher used, as in --pixel-range 0 1 --pixel-mean 0.485 0.456 0.406 "
+                "--pixel-std 0.229 0.224 0.225."
+            )
         elif not scales_pixels(model):
             _warn_of_raw_pixels(network.backbone)
     extractor = keras.Model(model.inputs[0], features, name="backbone")
-    return Backbone(extractor, scale, offset, 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS)
+    smallest_side = 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS
+    digest = _digest(extractor, scale, offset)
+    return Backbone(extractor, scale, offset, smallest_side, _grid(extractor), digest)
+
+
+def _grid(model: keras.Model) -> tuple[int, int] | None:
+    patches = next((layer for layer in model.layers if isinstance(layer, PatchTokens)), None)
+    if patches is None or model.outputs[0].ndim != 3:
+        return None
+    _, height, width, _ = patches.input.shape
+    return height // patches.patch[0], width // patches.patch[1]
+
+
+def _digest(model: keras.Model, scale: list[float], offset: list[float]) -> str:
+    digest = hashlib.sha256(repr((scale, offset, model.input_shape, model.output_shape)).encode())
+    for weight in model.weights:
+        digest.update(np.asarray(weight).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _inside_columns(model: keras.Model) -> keras.Model:

@@ -1,4 +1,4 @@
-"""KerasHub presets as plain Keras models."""
+"""Presets, from a hub or a folder, as plain Keras models."""
 
 import json
 import logging
@@ -6,42 +6,57 @@ import random
 from pathlib import Path
 
 import keras
-import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
+from app.models.backbones import transformers
+from app.models.backbones.scaling import Scaling, read_json, stated_scaling
 from app.models.loading import load_keras
+from app.recipes.hub import (
+    CONFIG,
+    CONVERTED,
+    converted_scaling,
+    fetch,
+    is_on_hugging_face,
+    pinned_folder,
+)
 from pipelines.atomic import atomic_file, write_text
-from pipelines.cache import cache_key, cache_root, locked
+from pipelines.cache import locked
 from pipelines.errors import UserError
 from pipelines.wording import first_line
-
-Scaling = tuple[list[float], list[float]]
-"""Scale and offset of each channel."""
 
 _log = logging.getLogger(__name__)
 
 
-def load_preset(preset: str) -> tuple[keras.Model, Scaling | None]:
-    """The preset's backbone, and its pixel scaling if it states one.
-
-    A download is converted once and kept in the cache, so that a resumed run needs no network and
-    gets the same weights even if the publisher has changed them.
-    """
-    if Path(preset).is_dir():
-        return _convert(preset)
-    folder = cache_root() / "backbones" / cache_key(preset)
-    model_path, scaling_path = folder / "backbone.keras", folder / "scaling.json"
+def load_preset(preset: str, size: tuple[int, int]) -> tuple[keras.Model, Scaling | None]:
+    """The preset's backbone for images of `size`, and its pixel scaling if it states one."""
+    fetch(preset)
+    is_local = Path(preset).is_dir()
+    folder = Path(preset) if is_local else pinned_folder(preset)
+    config = read_json(folder / CONFIG)
+    if transformers.can_build(config):
+        try:
+            model = transformers.build(config, load_file(folder / "model.safetensors"), size)
+        except (OSError, KeyError, ValueError, SafetensorError) as error:
+            raise UserError(
+                f"Cannot read the weights of {preset} from {folder / 'model.safetensors'}: "
+                f"{first_line(error)} Delete {folder} and fetch the backbone again."
+            ) from error
+        return model, stated_scaling(folder)
+    if is_local:
+        return _convert(preset, preset)
     with locked(folder):
-        if not model_path.is_file():
-            _log.info("Fetching the backbone %s", preset)
+        if not converted_scaling(folder):
+            _log.info("Converting the backbone %s", preset)
             # Layers draw their seeds from `random`; a run must not depend on what was cached.
             seeds = random.getstate()
-            model, scaling = _convert(preset)
-            write_text(scaling_path, json.dumps(scaling))
-            with atomic_file(model_path) as scratch:
+            model, scaling = _convert(preset, str(folder) if is_on_hugging_face(preset) else preset)
+            write_text(folder / "scaling.json", json.dumps(scaling))
+            with atomic_file(folder / CONVERTED) as scratch:
                 model.save(scratch)
             random.setstate(seeds)
-    model = load_keras(model_path, advice=f"Delete {folder} to fetch it again.")
-    return model, json.loads(scaling_path.read_text(encoding="utf-8"))
+    model = load_keras(folder / CONVERTED, advice=f"Delete {folder} to fetch it again.")
+    return model, json.loads((folder / "scaling.json").read_text(encoding="utf-8"))
 
 
 def as_plain_model(model: keras.Model) -> keras.Model:
@@ -54,28 +69,18 @@ def as_plain_model(model: keras.Model) -> keras.Model:
     return keras.Model(model.inputs, model(model.input))
 
 
-def _convert(preset: str) -> tuple[keras.Model, Scaling | None]:
+def _convert(preset: str, source: str) -> tuple[keras.Model, Scaling | None]:
+    import keras_hub
+    from keras_hub.src.utils.preset_utils import check_file_exists, get_file
+
     try:
-        import keras_hub
-    except ImportError as error:
-        raise UserError(
-            f"The backbone {preset} needs KerasHub, which cannot be imported: {first_line(error)} "
-            "Install the hub extra. In the checkout: pip install -e '.[hub]'"
-        ) from error
-    try:
-        backbone = keras_hub.models.Backbone.from_preset(preset, dtype="float32")
+        backbone = keras_hub.models.Backbone.from_preset(source, dtype="float32")
+        for name in ("image_converter.json", "preprocessor_config.json"):
+            check_file_exists(source, name)  # which downloads it
+        folder = Path(get_file(source, CONFIG)).parent
     except Exception as error:  # each hub's client has exception types of its own
         raise UserError(
             f"Cannot load the backbone {preset}: {first_line(error)} Check its name and the "
-            "network, or give a preset's folder or a .keras file."
+            "network, or train from scratch with --backbone none."
         ) from error
-    try:
-        converter = keras_hub.layers.ImageConverter.from_preset(preset)
-    except (FileNotFoundError, ValueError):
-        converter = None
-    model = as_plain_model(backbone)
-    if converter is None:
-        return model, None
-    scale = 1.0 if converter.scale is None else converter.scale
-    offset = 0.0 if converter.offset is None else converter.offset
-    return model, (np.atleast_1d(scale).tolist(), np.atleast_1d(offset).tolist())
+    return as_plain_model(backbone), stated_scaling(folder)

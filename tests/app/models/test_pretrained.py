@@ -1,4 +1,3 @@
-import importlib.util
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,6 @@ from app.runs import Run
 from pipelines.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3)).astype(np.float32)
-needs_hub = pytest.mark.skipif(not importlib.util.find_spec("keras_hub"), reason="the hub extra")
 
 
 def extractor(shape=(None, None, 3)):
@@ -212,12 +210,6 @@ def test_a_backbone_changes_the_defaults_and_flags_still_win():
     assert recipe.augmentation == scratch.augmentation
 
 
-def test_a_preset_without_kerashub_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "keras_hub", None)
-    with pytest.raises(UserError, match=r"\.\[hub\]"):
-        build_model(Pretrained(backbone="no_such_preset"), Task((8, 8, 3), 2))
-
-
 @pytest.mark.slow
 def test_training_tunes_a_users_file_and_its_export_stands_alone(tiny_npz, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -251,7 +243,7 @@ def local_preset(tmp_path_factory):
     return folder, backbone, converter
 
 
-@needs_hub
+@pytest.mark.slow
 def test_a_preset_keeps_its_features_and_sheds_kerashub(local_preset, tmp_path):
     folder, backbone, converter = local_preset
     images = IMAGES.repeat(4, axis=1).repeat(4, axis=2)
@@ -265,7 +257,7 @@ def test_a_preset_keeps_its_features_and_sheds_kerashub(local_preset, tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
-@needs_hub
+@pytest.mark.slow
 def test_a_transformer_from_kerashub_can_be_loaded_again(built_on, tmp_path):
     import keras_hub
 
@@ -275,7 +267,7 @@ def test_a_transformer_from_kerashub_can_be_loaded_again(built_on, tmp_path):
     np.testing.assert_allclose(features, np.mean(backbone(IMAGES), axis=1), atol=1e-4)
 
 
-@needs_hub
+@pytest.mark.slow
 def test_a_fetched_preset_is_built_again_without_its_source(local_preset, tmp_path, monkeypatch):
     # KerasHub fetches file:// addresses as it does those of cloud storage.
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
