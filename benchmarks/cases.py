@@ -9,24 +9,40 @@ import numpy as np
 CLASSES = 10
 PIXEL_MEAN, PIXEL_STD = 127.5, 64.0
 
-Weights = list[np.ndarray]
-"""Kernels and biases in turn, in Keras's layout."""
+Weights = dict[str, np.ndarray]
+"""By Keras's paths, and in its order and layout."""
+Rival = Literal["stock", "eager", "compiled"]
+
+AVX2_ONLY = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass(frozen=True)
 class Case:
-    network: Literal["sfcnn", "sicnn", "pyramid"]
-    """`sicnn` has the paper's 64 filters a layer. `pyramid` is the SFC layer with a linear head."""
+    network: Literal["sfcnn", "sicnn", "pyramid", "resnet18"]
+    """`sicnn` has the paper's 64 filters a layer. `pyramid` is the SFC layer with a linear head.
+    `resnet18` is the published network, of which the last quarter trains."""
     work: Literal["train", "export"]
     batch_size: int
     size: int = 32
     precision: Literal["float32", "bfloat16"] = "float32"
     rivals_batch_size: int | None = None
     """Fewer images for the rivals, where the whole batch would take them minutes a step."""
+    rivals: tuple[Rival, ...] = ("stock", "eager", "compiled")
+    avx2_only: bool = False
+    """Keep every contender from AVX-512, as on most laptops."""
 
     @property
     def name(self) -> str:
-        return f"{self.network}-{self.work}-{self.size}px-batch{self.batch_size}-{self.precision}"
+        name = f"{self.network}-{self.work}-{self.size}px-batch{self.batch_size}-{self.precision}"
+        return name + "-avx2" * self.avx2_only
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return AVX2_ONLY if self.avx2_only else {}
 
     def batch(self) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(0)
@@ -46,6 +62,7 @@ class Contender:
 
 CASES = (
     Case("sfcnn", "train", 128),
+    Case("sfcnn", "train", 128, avx2_only=True),
     Case("sfcnn", "train", 8),
     Case("sicnn", "train", 128),
     Case("sicnn", "train", 128, precision="bfloat16"),
@@ -53,6 +70,9 @@ CASES = (
     Case("sfcnn", "export", 128),
     Case("sicnn", "export", 1),
     Case("sicnn", "export", 128),
-    Case("pyramid", "train", 32, size=128),
-    Case("pyramid", "train", 32, size=224, rivals_batch_size=2),
+    # One large stock step takes minutes, and compiling PyTorch's leaves the convolution as it is.
+    Case("pyramid", "train", 32, size=128, rivals=("eager",)),
+    Case("pyramid", "train", 32, size=224, rivals=("eager",), rivals_batch_size=2),
+    Case("resnet18", "train", 32, size=160, rivals=("eager", "compiled")),
+    Case("resnet18", "train", 32, size=160, rivals=("eager", "compiled"), precision="bfloat16"),
 )

@@ -15,11 +15,15 @@ from app.layers.base_conv import BaseConv
 from app.models import Task, build_model
 from app.models.lenet5 import standardize
 from app.recipes import Schedule
-from app.recipes.networks import Sfcnn, Sicnn
+from app.recipes.networks import Pretrained, Sfcnn, Sicnn
 from app.training import TrainingStep
 from app.training.devices import Execution, find_hardware
 from benchmarks import stock_networks
 from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, Weights
+
+RESNET18 = Pretrained(backbone="hf://timm/resnet18.a1_in1k", fine_tune=0.25)
+# For each pixel: the forward pass, then the last stage's gradients for its weights and its maps.
+_RESNET18_MULTIPLICATIONS = 36_144 + 8_192 + 6_912
 
 
 def describe(case: Case) -> tuple[Weights, dict[int, np.ndarray], float, list[str]]:
@@ -27,10 +31,20 @@ def describe(case: Case) -> tuple[Weights, dict[int, np.ndarray], float, list[st
     keras.utils.set_random_seed(0)
     model = _product_model(case)
     random = np.random.default_rng(0)
-    weights = [
-        weight if weight.ndim > 1 else random.normal(0, 0.1, weight.shape).astype("float32")
-        for weight in model.get_weights()
-    ]
+    weights = {weight.path: weight.numpy() for weight in model.weights}
+    for weight in model.trainable_weights:
+        if not weights[weight.path].any():  # zeros would hide a rival's mistake
+            spread = 0.1 if weight.ndim == 1 else 0.01
+            weights[weight.path] = random.normal(0, spread, weight.shape).astype("float32")
+    transforms = {size: filter_transform(5, size) for size in (3, 5, 7)}
+    forms = convolution_forms(model, case.batch_size, training=case.work == "train")
+    return weights, transforms, 2.0 * _multiplications(model, case), forms
+
+
+def _multiplications(model: keras.Model, case: Case) -> float:
+    """For one image, by the definition."""
+    if case.network == "resnet18":
+        return _RESNET18_MULTIPLICATIONS * case.size**2
     products = [
         sum(geometry.products for geometry in layer.geometries)
         if isinstance(layer, BaseConv)
@@ -39,15 +53,12 @@ def describe(case: Case) -> tuple[Weights, dict[int, np.ndarray], float, list[st
         if layer.weights
     ]
     # Training adds each layer's two gradients; the first layer needs none for its input.
-    total = 3 * sum(products) - products[0] if case.work == "train" else sum(products)
-    transforms = {size: filter_transform(5, size) for size in (3, 5, 7)}
-    forms = convolution_forms(model, case.batch_size, training=case.work == "train")
-    return weights, transforms, 2.0 * float(total), forms
+    return float(3 * sum(products) - products[0] if case.work == "train" else sum(products))
 
 
 def product(case: Case, weights: Weights) -> Contender:
     model = _product_model(case)
-    model.set_weights(weights)
+    model.set_weights(list(weights.values()))
     if case.work == "train":
         return _training(case, model)
     with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +71,7 @@ def product(case: Case, weights: Weights) -> Contender:
 def stock(case: Case, weights: Weights) -> Contender:
     keras.config.set_dtype_policy(Execution(case.precision, xla=False).policy)
     model = stock_networks.build(case)
-    model.set_weights(weights)
+    model.set_weights(list(weights.values()))
     if case.work == "train":
         return _training(case, model)
     with tempfile.TemporaryDirectory() as folder:
@@ -91,16 +102,17 @@ def _product_model(case: Case) -> keras.Model:
     keras.config.set_dtype_policy(Execution(case.precision, xla=False).policy)
     task = Task((case.size, case.size, 3), CLASSES, PIXEL_MEAN, PIXEL_STD)
     if case.network != "pyramid":
-        return build_model(Sfcnn() if case.network == "sfcnn" else Sicnn(), task)
+        networks = {"sfcnn": Sfcnn(), "sicnn": Sicnn(), "resnet18": RESNET18}
+        return build_model(networks[case.network], task)
     pixels = keras.Input(task.input_shape)
-    maps = StackedFiltersConv()(standardize(pixels, task))
+    maps = StackedFiltersConv()(standardize(pixels, Sfcnn(), task))
     logits = keras.layers.Dense(CLASSES, name="logits")(keras.layers.GlobalAveragePooling2D()(maps))
     return keras.Model(pixels, keras.layers.Softmax()(logits))
 
 
 def _training(case: Case, model: keras.Model) -> Contender:
     images, labels = (tf.constant(array) for array in case.batch())
-    probabilities = tf.function(model)(tf.cast(images, tf.float32)).numpy()
+    probabilities = tf.function(model)(tf.cast(images, tf.float32), training=True).numpy()
     step = TrainingStep(model, Schedule(batch_size=case.batch_size))
     # `train` runs its steps in a compiled loop. Small ones must, or Python's call would be timed.
     steps = max(128 // case.batch_size, 1) if case.size == 32 else 1

@@ -75,23 +75,27 @@ def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
-def process(stack: ExitStack) -> Callable[..., Any]:
+def set_environment(variables: dict[str, str]) -> None:
+    os.environ.update(variables)
+
+
+def process(stack: ExitStack, environment: dict[str, str]) -> Callable[..., Any]:
     """A function that runs its arguments in one new process."""
-    pool = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+    pool = ProcessPoolExecutor(1, get_context("spawn"), set_environment, (environment,))
+    stack.enter_context(pool)
     return lambda *call: pool.submit(*call).result()
 
 
-def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
-    weights, transforms, operations, forms = ask("describe", case)
-    # One large stock step takes minutes, and compiling PyTorch's leaves the convolution as it is.
-    rivals = ["eager"] if case.network == "pyramid" else ["stock", "eager", "compiled"]
+def race(case: Case, rounds: int) -> dict[str, Any]:
     theirs = dataclasses.replace(case, batch_size=case.rivals_batch_size or case.batch_size)
-    cases = {"product": case} | dict.fromkeys(rivals, theirs)
+    cases = {"product": case} | dict.fromkeys(case.rivals, theirs)
     with ExitStack() as stack:
-        calls = {name: process(stack) for name in cases}
+        referee = process(stack, case.environment)
+        weights, transforms, operations, forms = referee(ask_keras, "describe", case)
+        calls = {name: process(stack, case.environment) for name in cases}
         outputs = {n: call(set_up, n, cases[n], weights, transforms) for n, call in calls.items()}
         ours = outputs["product"][: theirs.batch_size]
-        for name in rivals:
+        for name in case.rivals:
             np.testing.assert_allclose(
                 outputs[name], ours, rtol=TOLERANCE[case.precision], err_msg=name
             )
@@ -102,12 +106,13 @@ def race(case: Case, rounds: int, ask: Callable[..., Any]) -> dict[str, Any]:
             for name, call in calls.items():
                 seconds[name] += [] if is_slow[name] else call(take_turn)
         memory = calls["product"](peak_gigabytes)
+        rate = referee(ask_keras, "matrix_product_rate", case.precision)
     speed = {name: cases[name].batch_size / statistics.median(seconds[name]) for name in cases}
-    rate = ask("matrix_product_rate", case.precision)
+    best_rival = max(speed[name] for name in case.rivals if name != "stock")
     return {
         "case": case.name,
         **{name: round(value, 2) for name, value in speed.items()},
-        "vs_pytorch": round(speed["product"] / max(speed["eager"], speed.get("compiled", 0)), 2),
+        "vs_best_rival": round(speed["product"] / best_rival, 2),
         "vs_stock": round(speed["product"] / speed.get("stock", np.nan), 1),
         "matmul_gflops": round(rate / 1e9),
         "matmul_share": round(speed["product"] * operations / rate, 2),
@@ -129,11 +134,11 @@ def main() -> None:
 
     rows = []
     with ExitStack() as stack:
-        call = process(stack)
+        call = process(stack, {})
         device, has_bfloat16 = call(ask_keras, "hardware")
         for case in CASES:
             if is_wanted(case.name) and (has_bfloat16 or case.precision == "float32"):
-                rows.append(race(case, flags.rounds, lambda *words: call(ask_keras, *words)))
+                rows.append(race(case, flags.rounds))
                 print(rows[-1], file=sys.stderr, flush=True)
         sizes = (128, 8) if is_wanted("records") else ()
         shares = [call(input_share, batch_size, flags.rounds) for batch_size in sizes]

@@ -1,6 +1,6 @@
 """The networks as a careful PyTorch user would write them: channels last, fused AdamW."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks import torch_resnet
 from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, Weights
 
 
@@ -97,13 +98,13 @@ def _layers(case: Case, transforms: dict[int, np.ndarray]) -> Iterator[nn.Module
     yield from (nn.Linear(480, 84), nn.ReLU(), nn.Linear(84, CLASSES))
 
 
-def contender(
+def _paper_network(
     case: Case, weights: Weights, transforms: dict[int, np.ndarray], *, compiled: bool
-) -> Contender:
-    torch.set_flush_denormal(True)  # as TensorFlow does
+) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
+    """The network, and a function from images to logits."""
     network = nn.Sequential(*_layers(case, transforms))
     with torch.no_grad():
-        for parameter, weight in zip(network.parameters(), weights, strict=True):
+        for parameter, weight in zip(network.parameters(), weights.values(), strict=True):
             axes = (3, 2, 0, 1) if weight.ndim == 4 else None
             parameter.copy_(torch.tensor(weight.transpose(axes)))
         network.to(memory_format=torch.channels_last)
@@ -118,10 +119,20 @@ def contender(
             return network(pixels).float()
 
     if compiled:
-        torch.compiler.reset()
         # Freezing lets an inference graph treat the weights as constants, as an export does.
         options = {"freezing": case.work == "export"}
         logits = torch.compile(logits, dynamic=False, options=options)
+    return network, logits
+
+
+def contender(
+    case: Case, weights: Weights, transforms: dict[int, np.ndarray], *, compiled: bool
+) -> Contender:
+    torch.set_flush_denormal(True)  # as TensorFlow does
+    if case.network == "resnet18":
+        network, logits = torch_resnet.fine_tuning(weights, case.precision, compiled=compiled)
+    else:
+        network, logits = _paper_network(case, weights, transforms, compiled=compiled)
     images, labels = (torch.tensor(array) for array in case.batch())
 
     if case.work == "export":

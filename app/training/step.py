@@ -9,6 +9,7 @@ import tensorflow as tf
 from app.layers.auxiliary import auxiliaries
 from app.layers.base_conv import BaseConv
 from app.recipes import Schedule
+from app.training.fine_tuning import fast_frozen_normalization
 from app.training.optimizers import Gradients, LossScale, Sgd, optimizer_for
 from pipelines.examples import Batch
 
@@ -84,7 +85,8 @@ class TrainingStep:
         """Return the classifier's loss and accuracy on the global batch."""
         replicas = len(self._strategy.experimental_local_results(self._weights[0].value))
         shares = {name: self._share_out(batch[name], replicas) for name in self.fields}
-        scores = self._strategy.run(self._on_replica, (shares, rate))
+        with fast_frozen_normalization(self._network, xla=self._xla):
+            scores = self._strategy.run(self._on_replica, (shares, rate))
         return self._strategy.experimental_local_results(scores)[0]
 
     def _many(self, batches: tf.data.Iterator, rates: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
@@ -126,7 +128,10 @@ class TrainingStep:
     def _differentiate(self, batch: Batch) -> Sequence[tf.Tensor]:
         """This replica's part of the scores and gradients. Parts add up to the global mean."""
         batch_size = self._schedule.batch_size
-        with tf.GradientTape() as tape:
+        weights = [weight.value for weight in self._weights]
+        # TensorFlow would also watch the weights that Keras has frozen.
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(weights)
             outputs = self._network(tf.cast(batch["image"], tf.float32), training=True)
             logits, *estimates = keras.tree.flatten(outputs)
             total, right = summed_scores(
@@ -140,7 +145,6 @@ class TrainingStep:
                 objective += tf.reduce_sum(layer.error(estimate, batch[layer.target])) / batch_size
             if self._loss_scale:
                 objective *= self._loss_scale.factor
-        weights = [weight.value for weight in self._weights]
         gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
         return [tf.stack([loss, right / batch_size]), *map(tf.convert_to_tensor, gradients)]
 
