@@ -1,6 +1,6 @@
 """Keras layers for scale. They run on TensorFlow, JAX and PyTorch, with channels last."""
 
-from app.layers import transformer  # noqa: F401 (saved models name its layers)
+from app.layers import normalized_conv, transformer  # noqa: F401 (saved models name their layers)
 from app.layers.fast_conv import FastConv
 from app.layers.filter_transform import filter_transform
 from app.layers.folding import convolution_forms, for_inference

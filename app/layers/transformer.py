@@ -14,6 +14,10 @@ from keras import ops
 
 from app.layers.convolution import Tensor
 
+# TensorFlow's fused normalisation uses this epsilon whatever the graph says. Scaling the input has
+# the effect of any other, whether fused or not.
+_FUSED_EPSILON = 1e-3
+
 
 @keras.saving.register_keras_serializable(package="scaleproof")
 class PatchTokens(keras.layers.Layer):
@@ -57,14 +61,16 @@ class TokenNormalization(keras.layers.Layer):
         self.epsilon = epsilon
 
     def build(self, shape: Sequence[Any]) -> None:
-        self.gamma = self.add_weight((shape[-1],), "ones", name="gamma")
-        self.beta = self.add_weight((shape[-1],), "zeros", name="beta")
+        self.gamma = self.add_weight((shape[-1],), "ones", autocast=False, name="gamma")
+        self.beta = self.add_weight((shape[-1],), "zeros", autocast=False, name="beta")
 
     def call(self, tokens: Tensor) -> Tensor:
-        mean, variance = ops.moments(tokens, [len(tokens.shape) - 1], keepdims=True)
-        return ops.batch_normalization(
-            tokens, mean, variance, -1, self.beta, self.gamma, self.epsilon
-        )
+        x = ops.cast(tokens, "float32") * math.sqrt(_FUSED_EPSILON / self.epsilon)
+        axis = len(x.shape) - 1
+        mean = ops.mean(x, axis, keepdims=True)
+        variance = ops.mean(ops.square(x - mean), axis, keepdims=True)
+        gain = ops.rsqrt(variance + _FUSED_EPSILON) * self.gamma
+        return ops.cast(x * gain + (self.beta - mean * gain), self.compute_dtype)
 
     def compute_output_shape(self, shape: Sequence[Any]) -> Sequence[Any]:
         return shape

@@ -1,5 +1,6 @@
 """Reading a `.keras` file, whoever wrote it."""
 
+import inspect
 import json
 import re
 import warnings
@@ -38,6 +39,7 @@ def load_keras(path: Path, advice: str) -> keras.Model:
         raise UserError(f"Cannot load {path}: {cause} {advice}") from error
     for layer in model._flatten_layers():
         _stop_forcing_training(layer)
+        _stop_defaulting_to_training(layer)
         if layer.dtype_policy.name.startswith("mixed_"):
             layer.dtype_policy = "float32"
     return model
@@ -99,6 +101,19 @@ def _stop_forcing_training(layer: keras.Layer) -> None:
             del stored.kwargs["training"]
         if isinstance(layer, keras.Model) and stored.args[1:] and stored.args[1] is True:
             stored.args = stored.args[:1]
+
+
+def _stop_defaulting_to_training(layer: keras.Layer) -> None:
+    """Image layers such as `Resizing` default to `training=True`.
+
+    In a bare `model(x)`, Keras 3.15 hands that default on to all later layers. A stored
+    `training=False` prevents it, and still gives way to `model(x, training=True)`.
+    """
+    parameters = (inspect.signature(part.call).parameters for part in layer._flatten_layers())
+    if any("training" in each and each["training"].default is True for each in parameters):
+        for node in layer._inbound_nodes:
+            if len(node.arguments.args) == 1:
+                node.arguments.kwargs["training"] = False
 
 
 def _cause(error: Exception) -> str:

@@ -12,9 +12,9 @@ from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
 from pipelines.wording import first_line
 
-CONFIG = "config.json"
-CONVERTED = "backbone.keras"
-"""A preset as KerasHub built it."""
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONVERTED, SCALING = "backbone.keras", "scaling.json"
+"""A preset as KerasHub built it, and its pixels' scale and offset."""
 
 _SCHEME = "hf://"
 _SECONDS_TO_ANSWER = 8
@@ -41,7 +41,9 @@ def fetch(backbone: str) -> None:
         return
     folder = pinned_folder(backbone)
     with locked(folder):
-        if (folder / CONFIG).is_file() or converted_scaling(folder):
+        # Up to release 0.5, only conversions were kept. Of those, the ResNets are built so still.
+        is_old_resnet = backbone.startswith(f"{_SCHEME}timm/resnet") and is_converted(folder)
+        if (folder / CONFIG).is_file() or is_old_resnet:
             return
         _log.info("Fetching the backbone %s", backbone)
         # The configuration comes last, so that it marks a whole set of files.
@@ -50,11 +52,10 @@ def fetch(backbone: str) -> None:
                 shutil.copyfile(source, scratch)
 
 
-def converted_scaling(folder: Path) -> list[list[float]] | None:
-    """The scale and offset that were stored with a converted preset."""
-    if not all((folder / name).is_file() for name in (CONVERTED, "scaling.json")):
-        return None
-    return json.loads((folder / "scaling.json").read_text(encoding="utf-8"))
+def is_converted(folder: Path) -> bool:
+    """Up to release 0.5, a scaling of `null` was stored even where the publisher gives one."""
+    is_whole = all((folder / name).is_file() for name in (CONVERTED, SCALING))
+    return is_whole and (folder / SCALING).read_bytes() != b"null"
 
 
 def _downloaded(backbone: str) -> list[Path]:
@@ -64,7 +65,7 @@ def _downloaded(backbone: str) -> list[Path]:
         settings = json.loads(config.read_text(encoding="utf-8"))
     except ValueError as error:
         raise UserError(f"The {CONFIG} of {backbone} is not JSON. Use another backbone.") from error
-    weights, optional = "model.safetensors", ["preprocessor_config.json"]
+    weights, optional = WEIGHTS, ["preprocessor_config.json"]
     if "registered_name" in settings:  # KerasHub's own format
         weights, optional = "model.weights.h5", ["image_converter.json"]
     elif "model_type" not in settings:  # timm's, whose configuration holds the scaling

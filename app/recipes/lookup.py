@@ -35,5 +35,5 @@ def _located(backbone: str) -> str:
     problem = "is neither a .keras file nor a preset's folder" if path.exists() else "is missing"
     raise UserError(
         f"The backbone {backbone} {problem}. Give a .keras file, as model.save() writes it and a "
-        "run folder holds it, or a KerasHub preset such as hf://timm/resnet18.a1_in1k."
+        "run folder holds it, or a preset such as hf://facebook/dinov2-small."
     )

@@ -12,7 +12,8 @@ import numpy as np
 from app.layers import RandomPlacement, Scout, ZoomColumns
 from app.layers.transformer import PatchTokens
 from app.models.backbones.heads import without_head
-from app.models.backbones.hub import as_plain_model, load_preset
+from app.models.backbones.hub import load_preset
+from app.models.backbones.kerashub import as_plain_model
 from app.models.loading import load_keras, scales_pixels
 from app.recipes.networks import Pretrained
 from pipelines.errors import UserError

@@ -9,17 +9,10 @@ import keras
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from app.models.backbones import transformers
+from app.models.backbones import kerashub, mobile, transformers
 from app.models.backbones.scaling import Scaling, read_json, stated_scaling
 from app.models.loading import load_keras
-from app.recipes.hub import (
-    CONFIG,
-    CONVERTED,
-    converted_scaling,
-    fetch,
-    is_on_hugging_face,
-    pinned_folder,
-)
+from app.recipes import hub
 from pipelines.atomic import atomic_file, write_text
 from pipelines.cache import locked
 from pipelines.errors import UserError
@@ -30,57 +23,41 @@ _log = logging.getLogger(__name__)
 
 def load_preset(preset: str, size: tuple[int, int]) -> tuple[keras.Model, Scaling | None]:
     """The preset's backbone for images of `size`, and its pixel scaling if it states one."""
-    fetch(preset)
+    hub.fetch(preset)
     is_local = Path(preset).is_dir()
-    folder = Path(preset) if is_local else pinned_folder(preset)
-    config = read_json(folder / CONFIG)
-    if transformers.can_build(config):
-        try:
-            model = transformers.build(config, load_file(folder / "model.safetensors"), size)
-        except (OSError, KeyError, ValueError, SafetensorError) as error:
-            raise UserError(
-                f"Cannot read the weights of {preset} from {folder / 'model.safetensors'}: "
-                f"{first_line(error)} Delete {folder} and fetch the backbone again."
-            ) from error
-        return model, stated_scaling(folder)
-    if is_local:
-        return _convert(preset, preset)
+    folder = Path(preset) if is_local else hub.pinned_folder(preset)
+    config = read_json(folder / hub.CONFIG)
+    for family in (transformers, mobile):
+        if family.can_build(config):
+            try:
+                model = family.build(config, load_file(folder / hub.WEIGHTS), size)
+            except (OSError, KeyError, ValueError, SafetensorError) as error:
+                advice = "Download it again." if is_local else _fetch_again(folder)
+                raise UserError(
+                    f"{folder / hub.WEIGHTS} is missing, damaged or not the model that its "
+                    f"{hub.CONFIG} describes: {first_line(error)} {advice}"
+                ) from error
+            return model, stated_scaling(folder)
+    model, scaling = kerashub.convert(preset, preset) if is_local else _converted(preset, folder)
+    return kerashub.at_size(model, size), scaling
+
+
+def _converted(preset: str, folder: Path) -> tuple[keras.Model, Scaling | None]:
+    """KerasHub converts a download once, and the result is pinned."""
     with locked(folder):
-        if not converted_scaling(folder):
+        if not hub.is_converted(folder):
             _log.info("Converting the backbone %s", preset)
             # Layers draw their seeds from `random`; a run must not depend on what was cached.
             seeds = random.getstate()
-            model, scaling = _convert(preset, str(folder) if is_on_hugging_face(preset) else preset)
-            write_text(folder / "scaling.json", json.dumps(scaling))
-            with atomic_file(folder / CONVERTED) as scratch:
+            source = str(folder) if hub.is_on_hugging_face(preset) else preset
+            model, scaling = kerashub.convert(preset, source)
+            with atomic_file(folder / hub.CONVERTED) as scratch:
                 model.save(scratch)
+            write_text(folder / hub.SCALING, json.dumps(scaling or []))
             random.setstate(seeds)
-    model = load_keras(folder / CONVERTED, advice=f"Delete {folder} to fetch it again.")
-    return model, json.loads((folder / "scaling.json").read_text(encoding="utf-8"))
+    model = load_keras(folder / hub.CONVERTED, advice=_fetch_again(folder))
+    return model, json.loads((folder / hub.SCALING).read_text(encoding="utf-8")) or None
 
 
-def as_plain_model(model: keras.Model) -> keras.Model:
-    """Shed KerasHub's class where its layers are all Keras's, so that loading needs only Keras."""
-    if not type(model).__module__.startswith("keras_hub."):
-        return model
-    if all(type(layer).__module__.startswith("keras.") for layer in model.layers):
-        return keras.Model(model.inputs, model.outputs)
-    # Some of KerasHub's own layers, such as ViT's, can only be loaded through their model's class.
-    return keras.Model(model.inputs, model(model.input))
-
-
-def _convert(preset: str, source: str) -> tuple[keras.Model, Scaling | None]:
-    import keras_hub
-    from keras_hub.src.utils.preset_utils import check_file_exists, get_file
-
-    try:
-        backbone = keras_hub.models.Backbone.from_preset(source, dtype="float32")
-        for name in ("image_converter.json", "preprocessor_config.json"):
-            check_file_exists(source, name)  # which downloads it
-        folder = Path(get_file(source, CONFIG)).parent
-    except Exception as error:  # each hub's client has exception types of its own
-        raise UserError(
-            f"Cannot load the backbone {preset}: {first_line(error)} Check its name and the "
-            "network, or train from scratch with --backbone none."
-        ) from error
-    return as_plain_model(backbone), stated_scaling(folder)
+def _fetch_again(folder: Path) -> str:
+    return f"Delete {folder} to fetch it again."

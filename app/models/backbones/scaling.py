@@ -22,9 +22,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def stated_scaling(folder: Path) -> Scaling | None:
-    """From the files of KerasHub, timm or Transformers. None if they do not say."""
-    if converter := read_json(folder / "image_converter.json").get("config"):
-        return _listed(converter.get("scale") or 1, converter.get("offset") or 0)
+    """From the files of timm or Transformers. None if they do not say."""
     timm = read_json(folder / "config.json").get("pretrained_cfg", {})
     if "mean" in timm and "std" in timm:
         return _normalised(1 / 255, timm["mean"], timm["std"])
