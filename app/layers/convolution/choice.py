@@ -5,9 +5,12 @@ Costs count multiplications at the speed of a well-filled direct convolution; th
 fitted to training steps and exports on two x86 cores.
 """
 
+import os
+import re
 from functools import cache
 
 import keras
+import numpy as np
 
 from app.layers.convolution.banded import Banded
 from app.layers.convolution.direct import Direct
@@ -17,12 +20,14 @@ from app.layers.convolution.unrolled import Unrolled
 
 Form = Direct | Banded | Spectral
 
-_LANES = 16
 _TILES = (2, 4, 8, 16)
 # What each form costs before any arithmetic, mostly in the launching of operations.
 _OVERHEAD = {Unrolled: 0.0, Direct: 2e6, Banded: 4e6, Spectral: 7e6}
-# Thin matrix products wait on memory more than convolutions do.
-_SPECTRAL_SLOWDOWN = 1.4
+# Thin matrix products wait on memory more than convolutions do. Narrow vectors slow them less than
+# they slow a convolution's gradients.
+_SPECTRAL_SLOWDOWN, _SPECTRAL_SLOWDOWN_IN_8_LANES = 1.4, 0.85
+# A layer with no more channels than this reads the images, which need no gradient.
+_IMAGE_CHANNELS = 3
 # Past this kernel side, oneDNN's weight gradient leaves its fast kernels.
 _LARGEST_FAST_SIDE, _LARGE_KERNEL_SLOWDOWN, _TALL_BAND_OVERHEAD = 11, 10, 4.5e6
 # Accelerators have well-tuned convolutions, so they keep them up to this many kernel pixels.
@@ -48,18 +53,20 @@ def _cost(form: Form, batch_size: int, training: bool) -> float:
     is_slow = training and geometry.rows.kernel > _LARGEST_FAST_SIDE
     if isinstance(form, Banded):
         slowdown = _LARGE_KERNEL_SLOWDOWN if training and form.reach > _LARGEST_FAST_SIDE else 1
-        return _banded_cost(form, batch_size) * slowdown + (_TALL_BAND_OVERHEAD if is_slow else 0)
+        cost = _banded_cost(form, batch_size, training)
+        return cost * slowdown + (_TALL_BAND_OVERHEAD if is_slow else 0)
     if isinstance(form, Spectral):
-        return _SPECTRAL_SLOWDOWN * _spectral_products(form, batch_size)
+        factor = _SPECTRAL_SLOWDOWN_IN_8_LANES if training and _lanes() == 8 else _SPECTRAL_SLOWDOWN
+        return factor * _spectral_products(form, batch_size)
     slowdown = _LARGE_KERNEL_SLOWDOWN if is_slow else 1
-    return batch_size * geometry.products * _idle_lanes(geometry.filters) * slowdown
+    return batch_size * geometry.products * _waste(geometry, 1, 1, training) * slowdown
 
 
-def _banded_cost(form: Banded, batch_size: int) -> float:
+def _banded_cost(form: Banded, batch_size: int, training: bool) -> float:
     geometry = form.geometry
     lookups = geometry.rows.kernel * form.reach
     inputs, outputs = lookups * form.group * geometry.channels, form.tile * geometry.filters
-    each = inputs * outputs * _idle_lanes(outputs)
+    each = inputs * outputs * _waste(geometry, form.group, form.tile, training)
     if isinstance(form, Unrolled):
         each += _COST_TO_COPY * inputs + _COST_TO_LOOK_UP * lookups
     return batch_size * geometry.rows.output * form.tiles * each + _COST_TO_READ * inputs * outputs
@@ -81,8 +88,31 @@ def _spectral_products(form: Spectral, batch_size: int) -> int:
     return batch_size * each + channels * filters * transform(rows.kernel, columns.kernel)
 
 
-def _idle_lanes(filters: int) -> float:
-    return ceil_div(filters, _LANES) * _LANES / filters
+def _waste(geometry: Geometry, group: int, tile: int, training: bool) -> float:
+    """Work done for each useful product, with `group` input and `tile` output pixels as one."""
+    over_filters = _idle_lanes(tile * geometry.filters)
+    if not training or geometry.channels <= _IMAGE_CHANNELS:
+        return over_filters
+    # One of training's three passes fills its vectors with channels, and spans the input's width.
+    columns = geometry.columns
+    widening = columns.size / (columns.output * columns.stride)
+    return (2 * over_filters + _idle_lanes(group * geometry.channels) * widening) / 3
+
+
+def _idle_lanes(values: int) -> float:
+    return ceil_div(values, _lanes()) * _lanes() / values
+
+
+def _lanes() -> int:
+    """How many float32 values oneDNN's vectors hold."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    return 16 if _has_avx512() and not re.fullmatch("SSE41|AVX|AVX2.*", limit) else 8
+
+
+@cache
+def _has_avx512() -> bool:
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return any(name in ("AVX512F", "X86_V4") for name in extensions.get("found", ()))
 
 
 @cache

@@ -73,3 +73,19 @@ def test_an_accelerator_keeps_its_own_convolution_except_for_huge_kernels(monkey
     small, huge = Axis(32, 17), Axis(224, 113)
     assert isinstance(choose_form(Geometry(small, small, 3, 6), 128), Direct)
     assert isinstance(choose_form(Geometry(huge, huge, 3, 6), 32), Spectral)
+
+
+@pytest.mark.parametrize(
+    ("has_avx512", "limit", "expected"),
+    [
+        (True, "", Banded),
+        (True, "AVX512_CORE", Banded),
+        (True, "avx2", Spectral),
+        (False, "", Spectral),
+    ],
+)
+def test_the_form_follows_the_vector_width(monkeypatch, has_avx512, limit, expected):
+    monkeypatch.setattr(choice, "_has_accelerator", lambda: False)
+    monkeypatch.setattr(choice, "_has_avx512", lambda: has_avx512)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    assert type(choose_form(Geometry(Axis(32, 5), Axis(32, 5), 18, 6), 128)) is expected
