@@ -3,9 +3,12 @@
 import inspect
 import json
 import re
+import shutil
+import tempfile
 import warnings
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -17,6 +20,11 @@ from pipelines.wording import first_line
 _FROM_KERAS_2 = "Keras 2 wrote it, and Keras 3 cannot rebuild it."
 _SCALING = (keras.layers.Rescaling, keras.layers.Normalization)
 _ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "TrueDivide", "BatchNormalization"}
+_SINCE_KERAS_3_15 = {
+    b'"keras.layers", "class_name": "GroupedQuery': b'"keras.layers", "class_name": "GroupQuery',
+    b', "is_stable": true': b"",  # of top_k
+    b', "is_stable": false': b"",
+}
 
 
 def load_keras(path: Path, advice: str) -> keras.Model:
@@ -30,8 +38,8 @@ def load_keras(path: Path, advice: str) -> keras.Model:
             f'Save it again with model.save("{path.name}") under Keras 3.'
         )
     try:
-        with warnings.catch_warnings(action="ignore"):
-            model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+        with warnings.catch_warnings(action="ignore"), _as_keras_3_15(path) as readable:
+            model = keras.saving.load_model(readable.absolute(), compile=False, safe_mode=True)
             for layer in reversed(model._flatten_layers()):
                 _connect_sequential(layer)
     except Exception as error:  # each layer's own code decides what a bad file raises
@@ -43,6 +51,23 @@ def load_keras(path: Path, advice: str) -> keras.Model:
         if layer.dtype_policy.name.startswith("mixed_"):
             layer.dtype_policy = "float32"
     return model
+
+
+@contextmanager
+def _as_keras_3_15(path: Path) -> Iterator[Path]:
+    """The file, or a copy of it without the spellings that only Keras 3.16 reads."""
+    with zipfile.ZipFile(path) as archive:
+        config = stored = archive.read("config.json")
+    for later, earlier in _SINCE_KERAS_3_15.items():
+        config = config.replace(later, earlier)
+    if config == stored:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(path, Path(folder, path.name))
+        with zipfile.ZipFile(copy, "a") as archive:
+            archive.writestr("config.json", config)  # Of two with one name, the last is read.
+        yield copy
 
 
 def is_from_keras_2(path: Path) -> bool:

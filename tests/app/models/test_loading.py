@@ -1,4 +1,6 @@
-"""A loaded model predicts when it is called bare."""
+"""Models that were saved elsewhere load, and predict when they are called bare."""
+
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -30,3 +32,11 @@ def test_an_image_layer_does_not_turn_on_training(front, is_sequential, tmp_path
     assert not np.any(model.layers[-1].moving_mean)
     model(IMAGES, training=True)
     assert np.all(model.layers[-1].moving_mean)
+
+
+def test_what_only_keras_3_16_spells_so_loads():
+    """`make_model.py` beside the file wrote it."""
+    folder = Path(__file__).with_name("keras_3_16")
+    model = load_trained(folder / "model.keras")
+    with np.load(folder / "answers.npz") as stored:
+        np.testing.assert_allclose(model(stored["inputs"]), stored["outputs"], atol=1e-6)
