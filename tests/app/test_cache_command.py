@@ -11,7 +11,7 @@ from PIL import Image
 from rich.filesize import decimal
 
 from app import cache, prepare
-from app.models.backbones import hub
+from app.models.backbones import hub, kerashub
 from pipelines.cache import locked
 from pipelines.portable import release_and_remove
 
@@ -30,7 +30,7 @@ def status(main, *flags):
         return stop.code
     return 0
 
-assert load_preset("tiny")[1] == [[1.0], [0.0]]
+assert load_preset("tiny", (28, 28))[1] == [[1.0], [0.0]]
 statuses = [status(prepare.main, "--data", data, *{FLAGS}) for data in sys.argv[1:]]
 statuses.append(status(prepare.main, "--data", sys.argv[1], *{FLAGS}, "--protocol", "seven-scales"))
 print(*statuses, status(cache.main), status(cache.main, "--clear"))
@@ -51,8 +51,8 @@ def root(tmp_path, monkeypatch, capsys):
         Image.fromarray(random.integers(0, 256, (28, 28), np.uint8)).save(folder / f"{number}.png")
     prepare.main(["--data", str(tmp_path / "photos"), *FLAGS])
     backbone = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
-    monkeypatch.setattr(hub, "_convert", lambda preset: (backbone, ([1.0], [0.0])))
-    hub.load_preset("tiny")
+    monkeypatch.setattr(kerashub, "convert", lambda *_: (backbone, ([1.0], [0.0])))
+    hub.load_preset("tiny", (28, 28))
     capsys.readouterr()
     return tmp_path / "cache"
 
