@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,26 @@ import tyro
 
 from app.console import Flags, parse
 from app.keywords import converted, with_keywords
-from app.recipes import PRESETS, preset
+from app.recipes import PRESETS, preset_for
+from app.recipes.hub import fetch
+from app.recipes.lookup import NO_BACKBONE
+from app.recipes.networks import backbone_of
+from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
 from app.runs import Folder, Plan
 from app.runs.warm_start import starting_from
 
 # With no name of its own, a plan stays out of the titles in the help.
 UNNAMED = tyro.conf.arg(name="")
 RecipeFlag = Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")]
+BackboneFlag = Annotated[
+    str | None,
+    tyro.conf.arg(
+        metavar="BACKBONE",
+        help=f"What plain, jitter or robust starts from: a preset, your own .keras file, or "
+        f"{NO_BACKBONE} to train from scratch. For photos the default is {DEFAULT_BACKBONE}, and "
+        f"{SMALL_BACKBONE} is a small, fast choice.",
+    ),
+]
 
 
 def parse_twice(
@@ -28,6 +42,8 @@ def parse_twice(
     parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     parser.add_argument("--recipe")
     parser.add_argument("--backbone")
+    parser.add_argument("--data")
+    parser.add_argument("--widths", nargs="*")
     parser.add_argument("--start-from", type=Path)
     parser.add_argument("--out", type=Path)
     parser.add_argument("--resume", action="store_true")
@@ -55,6 +71,8 @@ def _defaults(
     *,
     recipe: str | None = None,
     backbone: str | None = None,
+    data: str | None = None,
+    widths: tuple[int, ...] | None = None,
     start_from: Path | None = None,
     out: Path | None = None,
     resume: bool = False,
@@ -62,8 +80,16 @@ def _defaults(
 ) -> Flags:
     stored = kind(out) if out and resume and kind(out).exists() else None
     plan = default.of(stored.manifest()) if stored else default
-    if backbone or recipe not in (None, plan.recipe.name):
-        plan = replace(plan, recipe=preset(recipe or plan.recipe.name, backbone))
+    if stored or kind.command == "tune":  # a search is for the pyramid, unless it is told otherwise
+        recipe = recipe or (plan.recipe.name if stored or not backbone else None)
+    if backbone is None and widths is not None:  # only a network from scratch has widths
+        backbone = NO_BACKBONE
+    asked = preset_for(data, recipe, backbone)
+    is_stored_backbone = backbone is None or backbone_of(asked.network) == backbone_of(
+        plan.recipe.network
+    )
+    if not (stored and asked.name == plan.recipe.name and is_stored_backbone):
+        plan = replace(plan, recipe=asked)
     if start_from and hasattr(flags, "start_from"):
         plan = starting_from(start_from, plan)
     if mirror is not None:
@@ -71,3 +97,11 @@ def _defaults(
         plan = replace(plan, recipe=replace(plan.recipe, augmentation=forced))
     make: Any = flags
     return make(plan, plan.recipe.name)
+
+
+def fetch_backbone(plan: Plan) -> None:
+    """Find out that there is no network before the photos are read, unless they are missing."""
+    data, backbone = plan.data.data or "", backbone_of(plan.recipe.network)
+    path = Path(os.path.expanduser(data))  # noqa: PTH111
+    if backbone and (data.startswith("tfds:") or path.exists()):
+        fetch(backbone)

@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 from app.console import command, load_tensorflow, parse, print_paths, print_table
-from app.recipes import DEFAULT_RECIPE, preset
+from app.recipes import preset_for
 from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings
 
@@ -19,8 +19,8 @@ class Flags:
     data: DataSettings = field(default_factory=DataSettings)
     protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = ()
     """Sets of scaled test images to build. The default is `train`'s."""
-    recipe: Annotated[str, tyro.conf.arg(metavar="NAME")] = DEFAULT_RECIPE
-    """The recipe that will train on the records, which decides their default size."""
+    recipe: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """The recipe that will train on them, which decides their size. The default is `train`'s."""
     backbone: str | None = None
     """The backbone that the recipe will start from, which changes that size."""
 
@@ -28,7 +28,7 @@ class Flags:
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(Flags, argv, prog="scaleproof prepare")
-    recipe = preset(flags.recipe, flags.backbone)
+    recipe = preset_for(flags.data.data, flags.recipe, flags.backbone)
     recipe.check_image_size(flags.data.image_size)
     load_tensorflow()
     from app.workflow import prepare_data

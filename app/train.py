@@ -8,7 +8,7 @@ from typing import Annotated
 from tyro.conf import AvoidSubcommands
 
 from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
-from app.flags import UNNAMED, RecipeFlag, parse_twice
+from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
 from app.runs.warm_start import first_stage
@@ -18,14 +18,13 @@ from app.runs.warm_start import first_stage
 class Flags:
     """Train a model, measure its accuracy at each scale, and export it.
 
-    The recipe decides the defaults and the network's flags: see `--recipe NAME --help`.
+    The default recipe is robust for folders, tables and boxes, and otherwise sfcnn. It decides the
+    defaults and the network's flags: see `--recipe NAME --help`.
     """
 
     plan: Annotated[AvoidSubcommands[Plan], UNNAMED]
     recipe: RecipeFlag = DEFAULT_RECIPE
-    backbone: str | None = None
-    """Start plain, jitter or robust from a KerasHub preset, such as hf://timm/resnet18.a1_in1k, or
-    from your own .keras file."""
+    backbone: BackboneFlag = None
     start_from: Path | None = None
     """Start sicnn-inc2 from a finished cnn run, whose data and settings become the defaults."""
     out: Path | None = None
@@ -58,8 +57,10 @@ def check(flags: Flags) -> None:
     """Refuse what can be refused before TensorFlow is imported."""
     if flags.out is not None and flags.resume and is_run(flags.out):
         Run(flags.out).check_resumable(flags.plan)
-    elif flags.plan.recipe.start_from:
+        return
+    if flags.plan.recipe.start_from:
         first_stage(flags.plan)
+    fetch_backbone(flags.plan)
 
 
 def parse_flags(argv: Sequence[str] | None) -> Flags:

@@ -9,7 +9,7 @@ from typing import Annotated
 from tyro.conf import AvoidSubcommands
 
 from app.console import command, load_tensorflow, print_paths, print_table
-from app.flags import UNNAMED, RecipeFlag, parse_twice
+from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
 from app.recipes import DEFAULT_RECIPE
 from app.recipes.rules import require
 from app.tuning.pool import Address
@@ -27,8 +27,7 @@ class Flags:
 
     plan: Annotated[AvoidSubcommands[SearchPlan], UNNAMED]
     recipe: RecipeFlag = DEFAULT_RECIPE
-    backbone: str | None = None
-    """Start plain, jitter or robust from a KerasHub preset or your own .keras file."""
+    backbone: BackboneFlag = None
     workers: int | None = None
     """Trials to run at once on this machine. The default is one for each GPU, or one."""
     out: Path | None = None
@@ -46,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         require(fewest <= flags.workers <= 64, "workers", flags.workers, f"from {fewest} to 64")
     if flags.resume and flags.out is not None and Search(flags.out).exists():
         Search(flags.out).check_resumable(flags.plan)
+    else:
+        fetch_backbone(flags.plan)
     load_tensorflow()
     from app.tuning.search import join, tune
 

@@ -122,8 +122,8 @@ def _settle(
     check_target(asked.export, source.class_names, source.channels)
     if source.is_photos and not asked.recipe.hints.suits_photos:
         _log.info(
-            "%s is a paper's small network. For photos, install the hub extra and try "
-            "--recipe robust --backbone hf://timm/resnet18.a1_in1k",
+            "%s is a paper's small network. For photos, the default of --recipe robust is far "
+            "more accurate.",
             asked.recipe.name,
         )
     if reopened:

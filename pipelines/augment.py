@@ -20,12 +20,11 @@ def augment_batch(
     """The batch with its `image` changed at random, and the `placement` that this gave it."""
     if "room" not in batch:
         images, placements = augment(batch["image"], size, settings, seed, share)
-    else:
-        count = tf.shape(batch["image"] if share is None else share)[0]
-        draws = tf.random.stateless_uniform((7, count), seed)
-        draws = draws if share is None else tf.boolean_mask(draws, share, axis=1)
-        images, placements = scene_windows(batch, size, settings, tf.ensure_shape(draws, (7, None)))
-    return batch | {"image": images, "placement": placements}
+        return batch | {"image": images, "placement": placements}
+    count = tf.shape(batch["image"] if share is None else share)[0]
+    draws = tf.random.stateless_uniform((7, count), seed)
+    draws = draws if share is None else tf.boolean_mask(draws, share, axis=1)
+    return batch | scene_windows(batch, size, settings, tf.ensure_shape(draws, (7, None)))
 
 
 def augment(

@@ -22,6 +22,7 @@ _LAYOUT = {
         r"backbone\.keras|model\.(?:safetensors|weights\.h5)"
         r"|(?:scaling|config|preprocessor_config|image_converter)\.json",
     ),
+    "features": (f"features/{_KEY}", rf"{_KEY}\.(?:features|sha256)"),
     "image checks": ("contents", rf"{_KEY}\.(?:msgpack|json)"),
 }
 """For each kind of folder, the patterns of its path and of its files' names."""
@@ -76,7 +77,7 @@ def cache_folders(root: Path) -> list[CacheFolder]:
     root = root.resolve()
     found = [
         CacheFolder(path, kind)
-        for path in sorted([*root.glob("*"), *root.glob("backbones/*")])
+        for path in sorted([*root.glob("*"), *root.glob("backbones/*"), *root.glob("features/*")])
         for kind, (pattern, _) in _LAYOUT.items()
         if re.fullmatch(pattern, path.relative_to(root).as_posix())
         and path.is_dir()

@@ -4,10 +4,28 @@ Records and exports both run these TensorFlow operations, so a file gives the sa
 Where a margin is odd, its extra pixel is at the bottom or on the right.
 """
 
+import math
+
+import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from pipelines.protocols import View
 from pipelines.settings import Fit
+
+_MOST_PIXELS = 2**24
+
+
+def bounded(pixels: np.ndarray) -> np.ndarray:
+    """An image (H, W, c) as it is or, past 16 megapixels, averaged by a whole factor to below that.
+
+    A model that reads original pixels holds them as floats, and can show no more detail than this.
+    """
+    factor = math.ceil(math.sqrt(pixels.shape[0] * pixels.shape[1] / _MOST_PIXELS))
+    if factor == 1:
+        return pixels
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    return np.atleast_3d(np.asarray(image.reduce(factor)))
 
 
 def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -19,8 +20,9 @@ from pipelines.examples import Batch
 from pipelines.families import Seen
 from pipelines.geometry import fit_images
 from pipelines.mirroring import mirrored_classes
+from pipelines.originals import originals
 from pipelines.progress import track
-from pipelines.protocols import CONTROL, PROTOCOLS, View
+from pipelines.protocols import CONTROL, MARGIN, PROTOCOLS, View
 from pipelines.records import (
     DamagedRecordsError,
     RecordSet,
@@ -30,7 +32,7 @@ from pipelines.records import (
     write_sets,
 )
 from pipelines.rendering import render
-from pipelines.scenes import MARGIN, longer_sides, why_left_out
+from pipelines.scenes import longer_sides, why_left_out
 from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits import Splits
@@ -42,6 +44,8 @@ RECORDS_VERSION = 2
 
 Selection = Literal["train", "validation", "test", "all"]
 """A split, or every image of the source."""
+
+_OBJECTS_IN_CONTROL = 150  # enough for a rough figure; all of them would double the scoring
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -66,6 +70,7 @@ class PreparedData:
         self.source = source
         self.shape = shape
         self.class_names = source.class_names
+        self.fit = settings.fit
         self._settings = settings
         self._headroom = headroom
         if settings.close_ups and not source.has_boxes:
@@ -113,7 +118,11 @@ class PreparedData:
             return rows
         if not self.source.has_boxes:
             raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
-        return rows[why_left_out(rows) == ""]
+        rows = rows[why_left_out(rows) == ""]
+        if protocol == CONTROL and len(rows) > _OBJECTS_IN_CONTROL:
+            sample = np.random.default_rng(0).permutation(len(rows))[:_OBJECTS_IN_CONTROL]
+            return rows.iloc[np.sort(sample)]
+        return rows
 
     def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
         """The split's images at each of the protocol's scales."""
@@ -125,6 +134,28 @@ class PreparedData:
             sets = self._records(f"{protocol} {split}", rows, views, self.shape)
             self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
         return dict(self._scaled[split, protocol])
+
+    def shown(
+        self, split: Selection, protocol: str, chosen: np.ndarray, count: int, *, original: bool
+    ) -> Iterator[list[Sequence[np.ndarray]]]:
+        """For every `count` of the protocol's rows, the images of those `chosen`, by scale.
+
+        They have the input size, unless they are to keep their `original` pixels.
+        """
+        keeps = (chosen[start : start + count] for start in range(0, len(chosen), count))
+        if original and self.source.native_size != self.shape[:2]:
+            rows, views = self.rows(split, protocol), PROTOCOLS[protocol].views
+            images = originals(self.source, rows, chosen, self.shape, self.fit, views)
+            return (
+                [*zip(*islice(images, keep.sum()), strict=True)] for keep in keeps if keep.any()
+            )
+        sets = self.scaled(split, protocol).values()
+        streams = [ordered_batches(records, count).as_numpy_iterator() for records in sets]
+        return (
+            [batch["image"][keep] for batch in batches]
+            for keep, *batches in zip(keeps, *streams, strict=True)
+            if keep.any()
+        )
 
     def build(self, protocols: Sequence[str]) -> None:
         """Build now what a training would build as it goes."""
@@ -154,7 +185,7 @@ class PreparedData:
             if self.in_scenes:
                 close = augment_batch(batch, self.shape[:2], Augmentation(), tf.constant([0, 0]))
                 return batch | {"image": tf.cast(tf.round(close["image"]), tf.uint8)}
-            return batch | {"image": fit_images(batch["image"], self.shape[:2], self._settings.fit)}
+            return batch | {"image": fit_images(batch["image"], self.shape[:2], self.fit)}
 
         return ordered_batches(self.train, batch_size).map(fitted)
 
@@ -201,7 +232,7 @@ class PreparedData:
         if self.source.has_boxes:
             sides = MARGIN * longer_sides(rows)
             rows = rows.assign(height=sides, width=sides)
-        limit = np.maximum if self._settings.fit == "pad" else np.minimum
+        limit = np.maximum if self.fit == "pad" else np.minimum
         available = np.median(limit(rows["height"] / height, rows["width"] / width))
         factor = max(min(self._headroom, float(available)), 1.0)
         return round(height * factor), round(width * factor), channels
@@ -228,7 +259,7 @@ class PreparedData:
         with locked(folder):
             shards = {name: _sound_shards(folder, name, len(rows)) for name in views}
             if missing := {name: view for name, view in views.items() if not shards[name]}:
-                images = render(self.source, rows, shape, self._settings.fit, [*missing.values()])
+                images = render(self.source, rows, shape, self.fit, [*missing.values()])
                 with closing(images), track(f"Writing {title} records", len(rows)) as advance:
                     write_sets(folder, [*missing], shape, rows, _counted(images, advance))
                 shards |= {name: verified_shards(folder, name, len(rows)) for name in missing}

@@ -15,6 +15,9 @@ ProtocolName = Literal[
 ]
 Fill = Literal["black", "mirror", "clutter", "smear", "scene", "painted-out", "surroundings"]
 
+MARGIN = 1.1
+"""The side of a window at scale 100, in its box's longer sides."""
+
 
 @dataclass(frozen=True)
 class View:
@@ -38,6 +41,9 @@ class View:
     def scale(self) -> int:
         """How large objects appear, as a whole percentage."""
         return round(100 * self.zoom / self.keep)
+
+    def zoomed(self, size: tuple[int, int]) -> tuple[int, int]:
+        return max(round(size[0] * self.zoom), 1), max(round(size[1] * self.zoom), 1)
 
 
 @dataclass(frozen=True)

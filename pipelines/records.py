@@ -116,7 +116,7 @@ def verified_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:
         path = folder / shard.name
         if not path.is_file():
             raise DamagedRecordsError(f"The shard {path} is missing")
-        if _sha256(path) != shard.sha256:
+        if file_sha256(path) != shard.sha256:
             raise DamagedRecordsError(f"The shard {path} is damaged")
     return shards
 
@@ -141,7 +141,7 @@ def write_sets(
         paths = [folder / f"{DATASET_NAME}-{n}.tfrecord-{number:05}-of-{total:05}" for n in names]
         count = _write_shards(paths, fields, itertools.islice(rows, per_shard))
         for name, path in zip(names, paths, strict=True):
-            shards[name].append(Shard(path.name, count, _sha256(path)))
+            shards[name].append(Shard(path.name, count, file_sha256(path)))
     for name in names:
         index = json.dumps([asdict(shard) for shard in shards[name]], indent=2)
         write_text(folder / (name + INDEX_SUFFIX), index)
@@ -176,6 +176,6 @@ def _as_list(value: str | int | tuple) -> Sequence:
     return value if isinstance(value, tuple) else [value]
 
 
-def _sha256(path: Path) -> str:
+def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -40,17 +40,13 @@ def render(
     if all(view.fill != "clutter" for view in views):
         yield from _shown(source, rows, shape, fit, [(size, view) for view in views])
         return
-    whole = [(_zoomed(size, view.zoom), View(keep=view.keep)) for view in views]
+    whole = [(view.zoomed(size), View(keep=view.keep)) for view in views]
     with (
         closing(_shown(source, rows, shape, fit, whole)) as subjects,
         closing(_shown(source, backdrop_rows(rows), shape, fit, [(size, View())])) as backdrops,
     ):
         for digest, images, (backdrop,) in zip(rows["digest"], subjects, backdrops, strict=True):
             yield tuple(scene(image, backdrop, digest) for image in images)
-
-
-def _zoomed(size: Size, zoom: float) -> Size:
-    return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
 
 
 def _shown(

@@ -9,9 +9,8 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from pipelines.protocols import PROTOCOLS
+from pipelines.protocols import MARGIN, PROTOCOLS
 
-MARGIN = 1.1
 _MOST_COVERED = 0.1
 NO_ROOM = "too large or too near the edge for every window to fit in the photo"
 CROWDED = "with an object of another class in view"

@@ -14,7 +14,8 @@ from keras import ops
 
 from pipelines.bicubic import keys_kernel
 from pipelines.examples import Batch
-from pipelines.scenes import MARGIN, boxes_of, longer_sides
+from pipelines.protocols import MARGIN
+from pipelines.scenes import boxes_of, longer_sides
 from pipelines.settings import Augmentation
 
 ENLARGEMENT = 3
@@ -56,8 +57,11 @@ def _resampled(pixels: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 def scene_windows(
     batch: Batch, size: tuple[int, int], settings: Augmentation, draws: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """As `jitter`, but a shrunk object shows its real surroundings. `draws` is (7, n), 0 to 1."""
+) -> Batch:
+    """As `jitter`, but a shrunk object shows its real surroundings. `draws` is (7, n), 0 to 1.
+
+    Returns each `image`, its `placement`, and the `bounds` of its box in shares of the image.
+    """
     zoom_draw, unzoomed, mirror = tf.unstack(draws[:3])
     extents = batch["box"][:, 2:] - batch["box"][:, :2]
     halves = extents / (2 * MARGIN * tf.reduce_max(extents, 1, keepdims=True))
@@ -87,8 +91,12 @@ def scene_windows(
     lines = tf.transpose(tf.reshape(lines, (-1, size[0], width, channels)), (0, 1, 3, 2))
     lines = tf.matmul(tf.reshape(lines, (-1, size[0] * channels, width)), columns, transpose_b=True)
     images = tf.transpose(tf.reshape(lines, (-1, size[0], channels, size[1])), (0, 1, 3, 2))
-    images = tf.clip_by_value(images, 0, 255)
-    return images, tf.stack([zoom[:, 0], below, beside], axis=1)
+    middles = tf.stack([beside, below], axis=1) + 0.5
+    return {
+        "image": tf.clip_by_value(images, 0, 255),
+        "placement": tf.stack([zoom[:, 0], below, beside], axis=1),
+        "bounds": tf.concat([middles - halves / sides, middles + halves / sides], axis=1),
+    }
 
 
 def _axis_weights(stored: int, length: int, centres: Any, sides: Any) -> tf.Tensor:

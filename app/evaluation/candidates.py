@@ -82,7 +82,7 @@ def _answering_in(shared: tuple[str, ...], model: Classifier, own: Sequence[str]
         return outputs | {"probabilities": outputs["probabilities"] @ to_shared}
 
     facts = (model.input_shape, model.fit, model.parameters, model.run, model.foreign)
-    return Classifier(model.name, forward, shared, *facts)
+    return Classifier(model.name, forward, shared, *facts, reads_originals=model.reads_originals)
 
 
 def _describe(model: Classifier, own: Sequence[str]) -> str:

@@ -2,7 +2,8 @@
 
 A row is one answer: `model`, `protocol`, `scale`, the example's `source`, its `true_class`, the
 `predicted_class` and that one's `probability`. Both classes are categories in the data's order.
-Where images are related, `group` names each one's family. The examples' own `columns` follow.
+Where images are related, `group` names each one's family. A model with a scout adds its `scale` and
+`box` as `SCOUT_COLUMNS`. The examples' own `columns` follow.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,11 @@ import pandas as pd
 from app.reporting.tables import ALL
 
 CLASS_COLUMNS = ("true_class", "predicted_class")
-OWN_COLUMNS = ("model", "protocol", "scale", "source", *CLASS_COLUMNS, "probability", "group")
+SCOUT_COLUMNS = ("scout_scale", "scout_left", "scout_top", "scout_right", "scout_bottom")
+OWN_COLUMNS = (
+    *("model", "protocol", "scale", "source", *CLASS_COLUMNS, "probability", "group"),
+    *SCOUT_COLUMNS,
+)
 
 
 def prediction_rows(

@@ -1,22 +1,29 @@
 """Running classifiers on the same images at every scale."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import keras
 import numpy as np
 import pandas as pd
 
-from app.evaluation.predictions import prediction_rows, without_unused_classes
+from app.evaluation.predictions import (
+    SCOUT_COLUMNS,
+    is_correct,
+    prediction_rows,
+    without_unused_classes,
+)
 from app.evaluation.results import Results
 from app.evaluation.selection import Images
-from app.inference.classifier import Classifier, batch_size_for
+from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.inference.trained import traced
-from pipelines.batches import ordered_batches
+from app.layers.first_look import first_look_of
+from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
-from pipelines.records import RecordSet, reading_records
+from pipelines.protocols import PROTOCOLS
+from pipelines.records import reading_records
 
 VOTE = "vote"
 
@@ -32,6 +39,12 @@ class Candidate:
     def class_names(self) -> tuple[str, ...]:
         """The data's, and then those that only the models have."""
         return (*self.data.class_names, *self.model.class_names[len(self.data.class_names) :])
+
+    @property
+    def examples_at_once(self) -> int:
+        if self.model.reads_originals and self.data.source.native_size != self.data.shape[:2]:
+            return self.model.batch_size // 2
+        return batch_size_for(self.data.shape)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -73,14 +86,13 @@ def score(
 
 
 @reading_records()
-def mean_accuracy(model: keras.Model, record_sets: dict[int, RecordSet]) -> float:
-    """Accuracy over all the scaled copies of a split."""
-    classify, correct = traced(model), 0
-    for records in record_sets.values():
-        batches = ordered_batches(records, batch_size_for(records.image_shape))
-        for batch in batches.as_numpy_iterator():
-            correct += int(np.sum(classify(batch["image"]).argmax(1) == batch["label"]))
-    return correct / sum(records.count for records in record_sets.values())
+def mean_accuracy(model: keras.Model, data: PreparedData, protocol: str) -> float:
+    """Accuracy over all the scaled copies of the validation split."""
+    classifier = Classifier("", traced(model, named=True), data.class_names, data.shape, data.fit)
+    classifier.reads_originals = first_look_of(model) is not None
+    images = Images("validation", data.rows("validation"))
+    answers, _ = _predict([Candidate(classifier, data)], images, protocol, [""])
+    return float(is_correct(answers).mean())
 
 
 def _predict(
@@ -90,43 +102,57 @@ def _predict(
 
     The models advance together, so only one batch of probabilities is ever held.
     """
-    record_sets = [candidate.data.scaled(images.split, protocol) for candidate in candidates]
-    listed, class_names = (
-        candidates[0].data.rows(images.split, protocol),
-        candidates[0].class_names,
-    )
+    listed, scales = candidates[0].data.rows(images.split, protocol), PROTOCOLS[protocol].scales
+    if listed.empty:
+        raise UserError(f"No {images.split} object suits {protocol}. Use --protocol seven-scales.")
     examples = listed[chosen := listed.index.isin(images.examples.index)]
-    seconds = [0.0] * len(candidates)
-    tables: dict[str, list[pd.DataFrame]] = {name: [] for name in names}
-    with track(f"Scoring {protocol}", len(record_sets[0]) * len(examples)) as advance:
-        for scale in record_sets[0]:
-            answers = []
-            for batches in _in_step([records[scale] for records in record_sets], chosen):
-                outputs = []
-                for index, (candidate, batch) in enumerate(zip(candidates, batches, strict=True)):
-                    started = time.perf_counter()
-                    outputs.append(candidate.model.probabilities(batch))
-                    seconds[index] += time.perf_counter() - started
-                if len(names) > len(candidates):
-                    outputs.append(np.mean(outputs, axis=0))
-                answers.append((np.argmax(outputs, axis=-1), np.max(outputs, axis=-1)))
-                advance(len(batches[0]))
-            predicted, probability = (np.hstack(parts) for parts in zip(*answers, strict=True))
-            for name, *own in zip(names, predicted, probability, strict=True):
-                keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
-                tables[name].append(prediction_rows(examples, own[0], own[1], class_names, **keys))
-    rows = pd.concat(table.set_axis(examples.index) for own in tables.values() for table in own)
-    return rows, [*seconds, sum(seconds)][: len(names)]
+    count = min(candidate.examples_at_once for candidate in candidates)
+    streams = [
+        each.data.shown(images.split, protocol, chosen, count, original=each.model.reads_originals)
+        for each in candidates
+    ]
+    seconds, answers = [0.0] * len(candidates), []
+    with track(f"Scoring {protocol}", len(scales) * len(examples)) as advance:
+        for batches in zip(*streams, strict=True):
+            outputs = []
+            for index, (candidate, batch) in enumerate(zip(candidates, batches, strict=True)):
+                started = time.perf_counter()
+                outputs.append(_by_scale(candidate.model, batch))
+                seconds[index] += time.perf_counter() - started
+            if len(names) > len(candidates):
+                outputs.append({"probabilities": np.mean([o["probabilities"] for o in outputs], 0)})
+            answers.append([_likeliest(each) for each in outputs])
+            advance(len(scales) * len(batches[0][0]))
+    tables, class_names = [], candidates[0].class_names
+    for name, parts in zip(names, zip(*answers, strict=True), strict=True):
+        own = joined(parts)
+        for at, scale in enumerate(scales):
+            keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
+            predicted, probability = own["predicted"][:, at], own["probability"][:, at]
+            table = prediction_rows(examples, predicted, probability, class_names, **keys)
+            if "box" in own:
+                table[list(SCOUT_COLUMNS)] = np.c_[own["scale"][:, at], own["box"][:, at]]
+            tables.append(table.set_axis(examples.index))
+    return pd.concat(tables), [*seconds, sum(seconds)][: len(names)]
 
 
-def _in_step(record_sets: Sequence[RecordSet], chosen: np.ndarray) -> Iterator[list[np.ndarray]]:
-    """Batches of the same chosen images from each record set."""
-    size = min(batch_size_for(records.image_shape) for records in record_sets)
-    streams = [ordered_batches(records, size).as_numpy_iterator() for records in record_sets]
-    for start, *batches in zip(range(0, len(chosen), size), *streams, strict=True):
-        keep = chosen[start : start + size]
-        if keep.any():
-            yield [batch["image"][keep] for batch in batches]
+def _by_scale(model: Classifier, batch: Sequence[Sequence[np.ndarray]]) -> Outputs:
+    """Each output as (examples, scales, ...)."""
+    if isinstance(batch[0], np.ndarray):
+        outputs = joined(model.outputs(images) for images in batch)
+    else:  # one photo's views have one size, and so can share a batch
+        outputs = model.outputs([image for images in batch for image in images])
+    return {
+        name: values.reshape(len(batch), -1, *values.shape[1:]).swapaxes(0, 1)
+        for name, values in outputs.items()
+    }
+
+
+def _likeliest(outputs: Outputs) -> Outputs:
+    """With only the likeliest class in place of the probabilities."""
+    every = outputs["probabilities"]
+    kept = {name: outputs[name] for name in outputs.keys() & {"scale", "box"}}
+    return kept | {"predicted": every.argmax(-1), "probability": every.max(-1)}
 
 
 def _training_cost(candidate: Candidate) -> dict[str, float | None]:

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.exporting.graph import frozen
 from app.inference.classifier import Forward
 from app.inference.exports import ModelCard
+from app.inference.trained import frozen
 from pipelines.errors import UserError
 
 
@@ -28,6 +28,7 @@ class Converter:
     file_name: str
     convert: Callable[[keras.Model, ModelCard], bytes]
     load: Callable[[bytes], Forward]
+    takes_any_size: bool = False
 
     def check_installed(self) -> None:
         if not all(importlib.util.find_spec(module) for module in self.modules):
@@ -51,17 +52,18 @@ class Converter:
             ) from error
 
 
-def _function(model: keras.Model, batch_size: int | None, name: str) -> Any:
+def _function(model: keras.Model, shape: tuple[int | None, ...], name: str) -> Any:
     # One form for every batch size leaves the graph without branches, which runtimes prefer.
     classify = frozen(model, batch_size=1)
-    images = tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.uint8, name=name)
+    images = tf.TensorSpec(shape, tf.uint8, name=name)
     return tf.function(classify, input_signature=[images], autograph=False)
 
 
 def _to_onnx(model: keras.Model, card: ModelCard) -> bytes:
     from app.exporting.onnx_graph import to_onnx
 
-    return to_onnx(_function(model, None, "fitted"), card).SerializeToString()
+    name = "images" if card.reads_originals else "fitted"
+    return to_onnx(_function(model, model.input_shape, name), card).SerializeToString()
 
 
 def _load_onnx(content: bytes) -> Forward:
@@ -72,7 +74,7 @@ def _load_onnx(content: bytes) -> Forward:
 
 def _to_litert(model: keras.Model, card: ModelCard) -> bytes:
     # The converter crashes on a matrix product whose number of columns follows a free batch size.
-    function = _function(model, 1, "images")
+    function = _function(model, (1, *card.input_shape), "images")
     owner = tf.Module()  # The converter writes a signature only for a function with an owner.
     owner.function = function
     concrete = function.get_concrete_function()
@@ -98,7 +100,7 @@ def _load_litert(content: bytes) -> Forward:
 
 
 CONVERTERS = {
-    "onnx": Converter("ONNX model", "onnx", ("tf2onnx",), "model.onnx", _to_onnx, _load_onnx),
+    "onnx": Converter("ONNX model", "onnx", ("tf2onnx",), "model.onnx", _to_onnx, _load_onnx, True),
     "litert": Converter(
         "LiteRT model", "litert", ("ai_edge_litert",), "model.tflite", _to_litert, _load_litert
     ),

@@ -17,6 +17,7 @@ from app.inference.exports import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, Mod
 from app.inference.predictor import Predictor
 from app.inference.session import LARGE_BATCH
 from app.layers.auxiliary import named_outputs
+from app.layers.first_look import first_look_of
 from app.layers.folding import multiplications
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
@@ -28,7 +29,7 @@ from pipelines.settings import Shape
 from pipelines.wording import first_line
 
 TOLERANCE = 1e-4
-"""The most that an export's probability or scale may differ from the Keras model's."""
+"""The most that an export's probability, scale or box may differ from the Keras model's."""
 
 _log = logging.getLogger(__name__)
 
@@ -48,17 +49,21 @@ def export_run(
     """
     if converter := CONVERTERS.get(format):
         converter.check_installed()
-    card, target = _card(run), ExportSettings(True, name, export_to)
-    check_target(target, card.class_names, card.input_shape[-1])
+    manifest, target = run.manifest(), ExportSettings(True, name, export_to)
+    check_target(target, manifest.class_names, manifest.input_shape[-1])
     model = load_trained(run.trained_model_path())
+    card = _card(run, model)
     try:
         with draft(export_to) as folder:
             write_saved_model(model, folder, card.class_names, card.fit)
-            Run(folder / RUN_FOLDER).begin(_without_paths(run.manifest()), run.seen())
+            Run(folder / RUN_FOLDER).begin(_without_paths(manifest), run.seen())
             (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
             _compare("SavedModel", Predictor(folder).forward, model, card, any_size=True)
             if converter:
-                _compare(converter.title, converter.write(model, card, folder), model, card)
+                converted = converter.write(model, card, folder)
+                # Where ONNX does the fitting, it rounds some pixels the other way.
+                any_size = converter.takes_any_size and card.reads_originals
+                _compare(converter.title, converted, model, card, any_size=any_size)
             # Another exporter may have taken the name while this one waited for its turn.
             check_target(target, card.class_names, card.input_shape[-1])
             version = publish(folder, export_to / (name or unused_name(export_to, run.name)))
@@ -89,7 +94,7 @@ def _without_paths(manifest: Manifest) -> Manifest:
     return replace(manifest, data=data, recipe=recipe, export=ExportSettings())
 
 
-def _card(run: Run) -> ModelCard:
+def _card(run: Run, model: keras.Model) -> ModelCard:
     manifest = run.manifest()
     accuracy: dict[str, dict[str, float]] = {}
     for row in run.scales().itertuples():
@@ -101,6 +106,7 @@ def _card(run: Run) -> ModelCard:
         recipe=manifest.recipe.name,
         run_id=manifest.run_id,
         accuracy_by_scale=accuracy,
+        reads_originals=first_look_of(model) is not None,
     )
 
 
@@ -118,9 +124,12 @@ def _compare(
     batches.append(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )
-    fitted = [fit_images(tf.constant(batch), (height, width), card.fit) for batch in batches]
-    outputs = named_outputs(model)(tf.cast(tf.concat(fitted, axis=0), tf.float32), training=False)
-    expected = np.column_stack(list(outputs.values()))
+    fed, named = batches, named_outputs(model)
+    if not card.reads_originals:
+        fed = [np.concatenate([fit_images(batch, (height, width), card.fit) for batch in batches])]
+    answers = [named(batch.astype(np.float32), training=False) for batch in fed]
+    outputs = list(answers[0])
+    expected = np.concatenate([np.column_stack(list(each.values())) for each in answers])
     if not np.isfinite(expected).all():
         raise UserError(
             "The model's outputs are not finite, so nothing was exported. "

@@ -1,7 +1,6 @@
 """The graph of an export: fit the images, classify them, name the class."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,50 +8,15 @@ import keras
 import tensorflow as tf
 
 from app.inference.session import LARGE_BATCH
-from app.layers.auxiliary import named_outputs
-from app.layers.folding import convolve_channels_last, for_inference, multiplications
+from app.inference.trained import Traceable, frozen
+from app.layers.first_look import first_look_of
+from app.layers.folding import multiplications
 from pipelines.geometry import fit_images
 from pipelines.settings import Fit
 
 _FEW, _MANY = 7, 64
 # Below this many multiplications, a batch spends most of its time starting operations.
 _SMALL_JOB = 150_000_000
-
-Traceable = Callable[[tf.Tensor], dict[str, tf.Tensor]]
-
-
-def frozen(model: keras.Model, batch_size: int) -> Traceable:
-    """The model as a function of uint8 images at its input size, to be traced.
-
-    The weights enter as constants. TensorFlow can then fold batch normalisation and lay out each
-    filter once, at load time, which it cannot do with variables.
-    """
-    model = named_outputs(for_inference(model, batch_size))
-    convolve_channels_last(model)
-    trainable = [variable.numpy() for variable in model.trainable_variables]
-    others = [variable.numpy() for variable in model.non_trainable_variables]
-
-    def forward(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        pixels = tf.cast(images, tf.float32)
-        with _without_xla():
-            return model.stateless_call(trainable, others, pixels, training=False)[0]
-
-    return forward
-
-
-@contextmanager
-def _without_xla() -> Iterator[None]:
-    """Trace inner `tf.function`s in line.
-
-    Keras wraps some operations, such as a grouped convolution, in one that demands XLA. TensorFlow
-    Serving has XLA off, and the converters cannot read such a call.
-    """
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
 
 
 def _for_any_batch(model: keras.Model) -> Traceable:
@@ -80,15 +44,18 @@ def write_saved_model(
     classify = _for_any_batch(model)
     fit_to_input = _out_of_line(lambda images: fit_images(images, (height, width), fit))
 
+    def fitted(images: tf.Tensor) -> tf.Tensor:
+        # Fitting would leave such images as they are, but only after dozens of small operations.
+        fits = tf.reduce_all(tf.shape(images)[1:3] == (height, width))
+        result = tf.cond(fits, lambda: images, lambda: fit_to_input(images))
+        return tf.ensure_shape(result, model.input_shape)
+
     @tf.function(
         input_signature=[tf.TensorSpec((None, None, None, channels), tf.uint8, name="images")],
         autograph=False,
     )
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        # Fitting would leave such images as they are, but only after dozens of small operations.
-        fits = tf.reduce_all(tf.shape(images)[1:3] == (height, width))
-        fitted = tf.cond(fits, lambda: images, lambda: fit_to_input(images))
-        outputs = classify(tf.ensure_shape(fitted, model.input_shape))
+        outputs = classify(images if first_look_of(model) else fitted(images))
         likeliest = tf.argmax(outputs["probabilities"], axis=-1)
         return outputs | {"label": tf.gather(tf.constant(list(names)), likeliest)}
 

@@ -88,9 +88,11 @@ class _MissingOperations:
 
 
 def to_onnx(network: Any, card: ModelCard) -> onnx.ModelProto:
-    """`network` is a `tf.function` of `fitted`, uint8 images at the input size."""
+    """`network` is a `tf.function` of uint8 images: `fitted` ones, or `images` if it fits them."""
     model, _ = tf2onnx.convert.from_function(network, network.input_signature, opset=OPSET)
     graph, fitting = model.graph, fitting_graph(card)
+    if card.reads_originals:
+        del fitting.node[:], fitting.initializer[:]
     naming = [
         helper.make_node("ArgMax", ["probabilities"], ["likeliest"], axis=-1, keepdims=0),
         helper.make_node("Gather", ["class_names", "likeliest"], ["label"]),

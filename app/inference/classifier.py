@@ -1,8 +1,11 @@
 """The one interface to a trained model, whatever its format."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,7 @@ import tensorflow as tf
 
 from app.inference.settings import ForeignSettings
 from app.runs import Run
-from pipelines.geometry import fit_images
+from pipelines.geometry import bounded, fit_images
 from pipelines.images import decode
 from pipelines.settings import Fit, Shape
 
@@ -20,6 +23,7 @@ Forward = Callable[[np.ndarray], Outputs]
 """From uint8 images (n, height, width, channels) to outputs by name, `probabilities` among them."""
 
 _PIXELS_PER_BATCH = 256 * 32 * 32
+_ORIGINALS_AT_ONCE, _VALUES_PER_CALL = 16, 2**23
 
 
 @dataclass
@@ -36,17 +40,44 @@ class Classifier:
     """How it is fed and read, if it was not trained here."""
     knows_classes: bool = True
     """If not, `class_names` are the numbers of its outputs."""
+    reads_originals: bool = False
+    """It takes images of any size, and looks closer at their pixels than its input size shows."""
 
     @cached_property
     def batch_size(self) -> int:
         """For classifying files. Larger batches take more memory and run no faster."""
+        if self.reads_originals:
+            return _ORIGINALS_AT_ONCE
         return int(np.clip(2**20 // (self.input_shape[0] * self.input_shape[1]), 1, 128))
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         return self.forward(images)["probabilities"]
 
+    def outputs(self, images: Sequence[np.ndarray] | np.ndarray) -> Outputs:
+        """`forward` for `fitted` images. Those that differ in size cannot share a batch."""
+        if isinstance(images, np.ndarray) or not self.reads_originals:
+            return self.forward(np.asarray(images))
+        by_shape = defaultdict(list)
+        for at, image in enumerate(images):
+            by_shape[image.shape].append(at)
+        batches = [
+            places[start : start + size]
+            for shape, places in by_shape.items()
+            for size in [max(_VALUES_PER_CALL // prod(shape), 1)]
+            for start in range(0, len(places), size)
+        ]
+        # A single image leaves cores idle between its operations, which a second call can use.
+        with ThreadPoolExecutor(2) as pool:
+            parts = pool.map(
+                lambda own: self.forward(np.stack([images[at] for at in own])), batches
+            )
+        order = np.argsort(np.concatenate(batches))
+        return {name: values[order] for name, values in joined(parts).items()}
+
     def fitted(self, pixels: np.ndarray) -> np.ndarray:
-        """One image at the input size, so that it can share a batch with any other."""
+        """One image as the model should get it: at the input size, unless it `reads_originals`."""
+        if self.reads_originals:
+            return bounded(pixels)
         if pixels.shape == self.input_shape:
             return pixels
         return _fitter(self.input_shape, self.fit)(pixels[None]).numpy()[0]
@@ -54,6 +85,11 @@ class Classifier:
     def read(self, file: bytes | Path) -> np.ndarray:
         """An image file, decoded and fitted."""
         return self.fitted(decode(file, channels=self.input_shape[-1]))
+
+
+def joined(parts: Iterable[Outputs]) -> Outputs:
+    first, *others = parts
+    return {name: np.concatenate([part[name] for part in (first, *others)]) for name in first}
 
 
 def batch_size_for(shape: Shape) -> int:

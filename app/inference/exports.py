@@ -38,6 +38,8 @@ class ModelCard(_Versioned, frozen=True):
     run_id: str
     accuracy_by_scale: dict[str, dict[str, float]] = {}
     """By protocol, then by scale: a whole percentage or `all`."""
+    reads_originals: bool = False
+    """The model looks closer at the pixels that it is sent, so do not shrink images first."""
 
 
 def read_card(version: Path) -> ModelCard:

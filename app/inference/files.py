@@ -92,7 +92,7 @@ class FileClassifier:
     def _classify(self, images: list[tuple[Path, np.ndarray]]) -> Iterator[Row]:
         if not images:
             return
-        answers = self._predictor.probabilities(np.stack([image for _, image in images]))
+        answers = self._predictor.outputs([image for _, image in images])["probabilities"]
         for (file, _), probabilities in zip(images, answers, strict=True):
             for label in np.argsort(-probabilities, kind="stable")[: self._top_k]:
                 name = self._predictor.class_names[label]

@@ -74,4 +74,5 @@ def own_classifier(path: Path, session: OnnxSession) -> Classifier | None:
     name, run = path.name, None
     if beside and beside.run_id == card.run_id:
         name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
-    return Classifier(name, session.run, card.class_names, card.input_shape, card.fit, run=run)
+    facts = (card.class_names, card.input_shape, card.fit)
+    return Classifier(name, session.run, *facts, run=run, reads_originals=card.reads_originals)

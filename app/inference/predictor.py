@@ -25,6 +25,7 @@ class Predictor(Classifier):
         super().__init__(
             name, self.session.run, card.class_names, card.input_shape, card.fit, run=run
         )
+        self.reads_originals = card.reads_originals
 
     @classmethod
     def open(cls, path: Path | str) -> Self:

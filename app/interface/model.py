@@ -80,8 +80,8 @@ class Model:
                 default is a `UserError`.
 
         Returns:
-            `path`, `label`, `probability`, and the model's further outputs, such as `scale`. The
-            index is the image's position in `images`, counting each file of a folder.
+            `path`, `label`, `probability`, and the model's further outputs: `scale` and `box`.
+            The index is the image's position in `images`, counting each file of a folder.
         """
         if (top_k := converted("top_k", top_k, int)) < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
@@ -122,7 +122,7 @@ class Model:
                 advance(len(waiting))
 
     def _read(self, image: Any) -> np.ndarray | str:
-        """The pixels at the input size, or why there are none."""
+        """The pixels as the model should get them, or why there are none."""
         try:
             return self._classifier.fitted(pixels_of(image, self.input_shape[-1]))
         except UnreadableImageError as error:
@@ -130,7 +130,7 @@ class Model:
 
     def _table(self, batch: list["_Read"], top_k: int) -> pd.DataFrame:
         positions, paths, pixels = zip(*batch, strict=True)
-        outputs = self._classifier.forward(np.stack(pixels))
+        outputs = self._classifier.outputs(pixels)
         probabilities = outputs["probabilities"]
         ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
         rows, labels = np.repeat(np.arange(len(batch)), ranked.shape[1]), ranked.ravel()

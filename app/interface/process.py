@@ -14,7 +14,7 @@ from PIL import Image
 from app.console import load_tensorflow, notes_shown
 from pipelines.errors import UserError
 
-_VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL")
+_VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
 _KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
 
 _lock = threading.Lock()

@@ -3,16 +3,17 @@
 import keras
 
 from app.layers.convolution import Tensor
+from app.layers.first_look import first_look_of
+from app.layers.windows import within
 
 
 class Auxiliary(keras.layers.Layer):
     """A layer that learns from a field of the batch, and whose outputs an export also gives."""
 
-    target: str
-    """The field that holds the truth."""
+    target: str | None
+    """The field that holds the truth, if there is any."""
 
-    @staticmethod
-    def error(outputs: Tensor, truth: Tensor) -> Tensor:
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
         """One loss for each image."""
         raise NotImplementedError
 
@@ -30,4 +31,7 @@ def named_outputs(model: keras.Model) -> keras.Model:
     outputs = {"probabilities": model.outputs[0]}
     for layer in auxiliaries(model):
         outputs |= layer.named(layer.output)
+    # Only a model that fits the images itself can say where a box lies in those that were sent.
+    if (box := outputs.pop("box", None)) is not None and (look := first_look_of(model)):
+        outputs["box"] = keras.ops.clip(within(look.output[1], box), 0.0, 1.0)
     return keras.Model(model.inputs[0], outputs)

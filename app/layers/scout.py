@@ -9,6 +9,7 @@ from keras import ops
 from app.layers import arguments
 from app.layers.auxiliary import Auxiliary
 from app.layers.convolution import Tensor
+from app.layers.windows import as_boxes
 
 _THUMBNAIL = 32
 _DENSE_UNITS = 128
@@ -93,7 +94,7 @@ class Scout(Auxiliary):
         return of_scale + ops.sum(ops.abs(placements[:, 1:] - truth[:, 1:]), axis=1) / truth[:, 0]
 
     def named(self, outputs: Tensor) -> dict[str, Tensor]:
-        return {"scale": outputs[:, 0]}
+        return {"scale": outputs[:, 0], "box": as_boxes(outputs)}
 
     def compute_output_shape(self, images_shape: Sequence[Any]) -> tuple[Any, ...]:
         return images_shape[0], 3

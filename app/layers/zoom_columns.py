@@ -1,6 +1,7 @@
 """Tied columns for any classifier: the image is rescaled, where SiCNN rescales the filters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import keras
@@ -8,7 +9,7 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import read_windows, whole_images
+from app.layers.windows import as_boxes, coverage, on_image, read_windows, whole_images, within
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -18,7 +19,8 @@ class ZoomColumns(keras.layers.Layer):
     Each column reads the window that a placement marks, zoomed a little further in or out. In
     training, each image goes through one column, drawn at random, so a step costs what the
     classifier's own does. No gradient reaches the placements. Without them, the window is the
-    whole image.
+    whole image. Given `originals` and `frames`, as `FirstLook` takes and returns them, it cuts its
+    windows from those.
 
     >>> from app.layers import RandomPlacement, Scout
     >>> classifier = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(10)])
@@ -68,30 +70,33 @@ class ZoomColumns(keras.layers.Layer):
             self.classifier(keras.KerasTensor((None, *shape)))
 
     def call(
-        self, images: Tensor, placements: Tensor | None = None, training: bool = False
+        self,
+        images: Tensor,
+        placements: Tensor | None = None,
+        training: bool = False,
+        originals: Tensor | None = None,
+        frames: Tensor | None = None,
     ) -> Tensor:
         images = ops.cast(images, "float32")
         if placements is None:
             placements = whole_images(images)
         placements = ops.stop_gradient(ops.cast(placements, "float32"))
+        seen = partial(view, images, originals=originals, frames=frames)
         if training:
-            return self.classifier(self._drawn_views(images, placements), training=True)
-        outputs = self.classifier(ops.concatenate(self._views(images, placements)), training=False)
+            return self.classifier(self._drawn_views(seen, placements), training=True)
+        views = [
+            seen(placements * ops.array([1 / zoom, 1, 1]), flip=self.flip and column % 2 == 1)
+            for column, zoom in enumerate(self.zooms)
+        ]
+        outputs = self.classifier(ops.concatenate(views), training=False)
         return ops.mean(ops.reshape(outputs, (len(self.zooms), -1, *outputs.shape[1:])), axis=0)
 
-    def _views(self, images: Tensor, placements: Tensor) -> list[Tensor]:
-        views = [view(images, placements * ops.array([1 / zoom, 1, 1])) for zoom in self.zooms]
-        return [
-            ops.flip(seen, axis=2) if self.flip and column % 2 else seen
-            for column, seen in enumerate(views)
-        ]
-
-    def _drawn_views(self, images: Tensor, placements: Tensor) -> Tensor:
-        draws = keras.random.uniform((ops.shape(images)[0], 3), seed=self.seed_generator)
+    def _drawn_views(self, seen: Callable[[Tensor], Tensor], placements: Tensor) -> Tensor:
+        draws = keras.random.uniform((ops.shape(placements)[0], 3), seed=self.seed_generator)
         column = ops.cast(draws[:, :1] * len(self.zooms), "int32") % len(self.zooms)
         scale = placements[:, :1] / ops.take(ops.array(self.zooms, "float32"), column)
         centre = placements[:, 1:] + (2 * draws[:, 1:] - 1) * self.shift * scale
-        views = view(images, ops.concatenate([scale, centre], axis=1))
+        views = seen(ops.concatenate([scale, centre], axis=1))
         if not self.flip:
             return views
         return ops.where(column[:, :, None, None] % 2 > 0, ops.flip(views, axis=2), views)
@@ -118,7 +123,28 @@ class ZoomColumns(keras.layers.Layer):
         return cls(**config | {"classifier": classifier})
 
 
-def view(images: Tensor, placements: Tensor) -> Tensor:
+def view(
+    images: Tensor,
+    placements: Tensor,
+    originals: Tensor | None = None,
+    frames: Tensor | None = None,
+    flip: bool = False,
+) -> Tensor:
     """Where a window overhangs, it shows the image's mean colour, which suits any pixel range."""
-    mean = ops.mean(images, axis=(1, 2), keepdims=True)
-    return read_windows(images - mean, placements) + mean
+    _, height, width, channels = images.shape
+    size, windows = (height, width), as_boxes(placements)
+    rows, columns = shown = coverage(windows, size)
+    if originals is None:
+        seen = read_windows(images, windows, size, shown, flip)
+    else:
+        windows = within(frames, windows)
+        shown = [a * b for a, b in zip(shown, on_image(windows, size), strict=True)]
+        seen = read_windows(ops.cast(originals, "float32"), windows, size, shown, flip)
+    # As products of whole rows: broadcasting along three channels is several times slower.
+    lines = ops.mean(ops.reshape(images, (-1, height, width * channels)), axis=1)
+    mean = ops.mean(ops.reshape(lines, (-1, width, channels)), axis=1, keepdims=True)
+    columns = ops.flip(columns, 1) if flip else columns
+    across = ops.stack([ops.ones_like(columns), columns], axis=1)[..., None] * mean[:, None]
+    down = ops.stack([ops.ones_like(rows), -rows], axis=2)
+    fill = ops.matmul(down, ops.reshape(across, (-1, 2, width * channels)))
+    return seen + ops.reshape(fill, (-1, *size, channels))

@@ -9,7 +9,7 @@ import keras
 from app.layers import for_inference
 from app.models import architectures
 from app.models.task import Task
-from app.recipes.networks import Network
+from app.recipes.networks import Network, Robust
 from pipelines.errors import UserError
 
 __all__ = ["Task", "build_model", "features_of", "for_inference", "logits_of"]
@@ -17,7 +17,8 @@ __all__ = ["Task", "build_model", "features_of", "for_inference", "logits_of"]
 
 def build_model(network: Network, task: Task) -> keras.Model:
     """Build the network under Keras's current dtype policy and seed."""
-    pixels = keras.Input(task.input_shape, name="images")
+    size = (None, None) if isinstance(network, Robust) else task.input_shape[:2]
+    pixels = keras.Input((*size, task.input_shape[2]), name="images")
     try:
         features = architectures.features(pixels, network, task)
     except ValueError as error:

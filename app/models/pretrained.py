@@ -1,31 +1,80 @@
 """A new classifier on a backbone that has already learned to see."""
 
+import math
 from typing import Any
 
 import keras
 
-from app.models.backbones import load_backbone
+from app.layers.attention_pooling import AttentionPooling, Tokens
+from app.layers.transformer import TransformerBlock
+from app.models.backbones import Backbone, load_backbone
 from app.models.task import Task
 from app.recipes.networks import Pretrained
 
 _LUMA = [[0.299], [0.587], [0.114]]
+_EARLIER_DEPTH = 0.75
+# Attention pooling gives so many features that the classifier's steps would be too long.
+_FEATURE_GAIN = 0.3
 
 
 def features(pixels: keras.KerasTensor, network: Pretrained, task: Task) -> keras.KerasTensor:
-    backbone = load_backbone(network, task.input_shape[:2])
-    _use_current_precision(backbone.model)
-    _freeze(backbone.model, network.fine_tune)
+    if network.pooling == "mean":
+        backbone = load_backbone(network, task.input_shape[:2])
+        return standardized(_pooled(_applied(backbone.model, backbone, pixels, network)), network)
+    cells, grid = tokens(pixels, network, task)
+    return standardized(AttentionPooling(grid, name="pooling")(cells)[0], network)
 
-    _, height, width, channels = backbone.model.input_shape
+
+def tokens(
+    pixels: keras.KerasTensor, network: Pretrained, task: Task
+) -> tuple[keras.KerasTensor, tuple[int, int]]:
+    """The backbone's features of each place, and the rows and columns of those places."""
+    backbone = load_backbone(network, task.input_shape[:2])
+    x = _applied(_by_place(backbone.model), backbone, pixels, network)
+    side = math.isqrt(x.shape[1]) if x.ndim == 3 else 1
+    grid = x.shape[1:3] if x.ndim == 4 else backbone.grid or (side, side)
+    return Tokens(name="tokens")(x), grid
+
+
+def standardized(pooled: keras.KerasTensor, network: Pretrained) -> keras.KerasTensor:
+    """Features of any backbone get one magnitude, so one learning rate suits them all."""
+    x = keras.layers.BatchNormalization(
+        momentum=0.8, center=False, scale=False, name="standardize"
+    )(pooled)
+    if network.dropout:
+        x = keras.layers.Dropout(network.dropout, name="feature_dropout")(x)
+    return x if network.pooling == "mean" else keras.layers.Rescaling(_FEATURE_GAIN, name="gain")(x)
+
+
+def _by_place(model: keras.Model) -> keras.Model:
+    """Without a last global pooling. A transformer's earlier tokens, which are more local, join."""
+    output, last = model.outputs[0], model.layers[-1]
+    blocks = [layer for layer in model.layers if isinstance(layer, TransformerBlock)]
+    if isinstance(last, keras.layers.GlobalAveragePooling2D | keras.layers.GlobalMaxPooling2D):
+        output = last._inbound_nodes[output._keras_history.node_index].input_tensors[0]
+    elif len(blocks) > 1 and last.name == "norm":
+        earlier = blocks[math.floor(_EARLIER_DEPTH * len(blocks)) - 1].output
+        output = keras.layers.Concatenate()([last(earlier), output])
+    return keras.Model(model.inputs[0], output, name=model.name)
+
+
+def _applied(
+    model: keras.Model, backbone: Backbone, pixels: keras.KerasTensor, network: Pretrained
+) -> keras.KerasTensor:
+    """`model`, which is the backbone or a part of it, on the pixels that the backbone expects."""
+    _use_current_precision(model)
+    _freeze(model, network.fine_tune)
+    _, height, width, channels = model.input_shape
     x = _with_channels(pixels, channels)
-    x = keras.layers.Rescaling(backbone.scale, backbone.offset, name="backbone_pixels")(x)
-    enlargement = max(backbone.smallest_side / min(task.input_shape[:2]), 1)
-    x = _resized(
-        x, height or round(x.shape[1] * enlargement), width or round(x.shape[2] * enlargement)
+    # For a whole row: broadcasting along three channels is several times slower.
+    scale, offset = ([each] * x.shape[2] for each in (backbone.scale, backbone.offset))
+    x = keras.layers.Rescaling(scale, offset, name="backbone_pixels")(x)
+    enlargement = max(backbone.smallest_side / min(x.shape[1:3]), 1)
+    height, width = (
+        height or round(x.shape[1] * enlargement),
+        width or round(x.shape[2] * enlargement),
     )
-    x = _pooled(backbone.model(x))
-    # Features of any backbone get one magnitude, so one learning rate suits them all.
-    return keras.layers.BatchNormalization(momentum=0.8, center=False, scale=False)(x)
+    return model(_resized(x, height, width))
 
 
 def classifier_options(network: Pretrained) -> dict[str, Any]:
@@ -69,7 +118,10 @@ def _resized(x: keras.KerasTensor, height: int, width: int) -> keras.KerasTensor
     block = (max(x.shape[1] // height, 1), max(x.shape[2] // width, 1))
     if block != (1, 1):
         x = keras.layers.AveragePooling2D(block, padding="same")(x)
-    return x if x.shape[1:3] == (height, width) else keras.layers.Resizing(height, width)(x)
+    if x.shape[1:3] == (height, width):
+        return x
+    # Under Keras 3.15, this layer's default of `training=True` would reach all later ones.
+    return keras.layers.Resizing(height, width)(x, training=False)
 
 
 def _pooled(x: keras.KerasTensor) -> keras.KerasTensor:

@@ -1,23 +1,38 @@
-"""A scout finds the object, and tied zoom columns of any network look at it at its usual size."""
+"""A scout finds the object, and the same network looks closer, at the original pixels."""
 
 from typing import Any
 
 import keras
 
-from app.layers import Scout, ZoomColumns
-from app.models import architectures
+from app.layers import FirstLook, Scout, SecondLook, ZoomColumns
+from app.layers.attention_pooling import AttentionPooling
+from app.layers.feature_scouts import BoxScout
+from app.models import architectures, pretrained
 from app.models.task import Task
-from app.recipes.networks import Robust
+from app.recipes.networks import Pretrained, Robust
 
 
 def features(pixels: keras.KerasTensor, network: Robust, task: Task) -> keras.KerasTensor:
-    """The columns' mean features. The last layer is linear, so that averages their logits."""
-    view = keras.Input(task.input_shape)
-    trunk = keras.Model(view, architectures.features(view, network.trunk, task), name="trunk")
-    columns = ZoomColumns(
-        trunk, network.column_zooms, flip=task.mirror, shift=task.shift, name="columns"
+    """The looks' mean features. The later layers are linear, so that averages their logits."""
+    looks, frames = FirstLook(task.input_shape[:2], task.fit, name="first_look")(pixels)
+    view, zooms = keras.Input(task.input_shape), network.column_zooms
+    if network.scout == "thumbnail":
+        trunk = keras.Model(view, architectures.features(view, network.trunk, task), name="trunk")
+        columns = ZoomColumns(trunk, zooms, flip=task.mirror, shift=task.shift, name="columns")
+        placements = Scout(network.scout_widths, name="scout")(looks)
+        return columns(looks, placements, originals=pixels, frames=frames)
+
+    assert isinstance(network.trunk, Pretrained)
+    tokens, grid = pretrained.tokens(view, network.trunk, task)
+    second_look = SecondLook(
+        keras.Model(view, tokens, name="trunk"),
+        AttentionPooling(grid, name="pooling"),
+        BoxScout(grid, network.scout_widths, name="scout") if task.has_boxes else None,
+        zooms,
+        task.mirror,
+        name="second_look",
     )
-    return columns(pixels, Scout(network.scout_widths, name="scout")(pixels))
+    return pretrained.standardized(second_look(looks, frames, pixels)[0], network.trunk)
 
 
 def classifier_options(network: Robust) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipelines.settings import Fit
+
 
 @dataclass(frozen=True)
 class Task:
@@ -19,6 +21,9 @@ class Task:
     """A mirror changes no image's class."""
     shift: float = 0.0
     """The share of its size by which a training image may be moved."""
+    fit: Fit = "stretch"
+    has_boxes: bool = False
+    """Training batches say where the object is."""
 
     @property
     def pixel_std(self) -> float:

@@ -1,25 +1,47 @@
-"""From `--recipe` and `--backbone` to the recipe whose settings are the other flags' defaults."""
+"""From `--recipe`, `--backbone` and `--data` to the recipe that gives the other defaults."""
 
-from dataclasses import replace
+import os
 from pathlib import Path
 
-from app.recipes.networks import Pretrained, with_trunk
-from app.recipes.presets import BACKBONE_PRESETS, PRESETS
+from app.recipes.presets import DEFAULT_BACKBONE, DEFAULT_RECIPE, ON_BACKBONES, PRESETS, on_backbone
 from app.recipes.settings import Recipe
 from pipelines.errors import UserError
+
+NO_BACKBONE = "none"
 
 
 def preset(name: str, backbone: str | None = None) -> Recipe:
     """The named recipe, or its variant that starts from a pretrained backbone."""
     if name not in PRESETS:
         raise UserError(f"No recipe is named {name!r}. Use one of {', '.join(PRESETS)}.")
-    if backbone is None:
+    if backbone is None or backbone.lower() == NO_BACKBONE:
         return PRESETS[name]
-    if name not in BACKBONE_PRESETS:
-        choices = " or ".join(f"--recipe {choice}" for choice in BACKBONE_PRESETS)
+    if name not in ON_BACKBONES:
+        choices = " or ".join(f"--recipe {choice}" for choice in ON_BACKBONES)
         raise UserError(f"The recipe {name} takes no --backbone. Use {choices}.")
-    recipe, trunk = BACKBONE_PRESETS[name], Pretrained(backbone=_located(backbone))
-    return replace(recipe, network=with_trunk(recipe.network, trunk))
+    return on_backbone(PRESETS[name], _located(backbone))
+
+
+def preset_for(data: str | None, name: str | None = None, backbone: str | None = None) -> Recipe:
+    """`preset`, with what is not given chosen to suit the data."""
+    photos = _names_photos(data)
+    has_backbone = backbone is not None and backbone.lower() != NO_BACKBONE
+    name = name or ("robust" if photos or has_backbone else DEFAULT_RECIPE)
+    if backbone is None and photos and name in ON_BACKBONES:
+        backbone = DEFAULT_BACKBONE
+    return preset(name, backbone)
+
+
+def _names_photos(data: str | None) -> bool:
+    """Whether `--data` is a folder, a table or boxes, as far as can be told without reading it."""
+    if not data or data.startswith("tfds:") or Path(data).suffix.lower() == ".npz":
+        return False
+    folder = Path(os.path.expanduser(data))  # noqa: PTH111
+    if not any(folder.glob("*[iI][dD][xX][0-9]*")):
+        return True
+    from pipelines.sources.idx import holds_idx  # too slow for `--help`
+
+    return not holds_idx(folder)
 
 
 def _located(backbone: str) -> str:

@@ -121,16 +121,25 @@ class Convnet:
 
 @dataclass(frozen=True)
 class Pretrained(PixelScaling):
-    """A new classifier on a pretrained backbone. A KerasHub preset brings its own pixel range."""
+    """A new classifier on a pretrained backbone. A preset brings its own pixel range."""
 
     architecture: Suppress[Literal["pretrained"]] = "pretrained"
     backbone: Suppress[str] = ""
-    """A KerasHub preset, or the absolute path of a .keras file."""
+    """A preset, or the absolute path of a .keras file."""
     fine_tune: float = 0.25
     """Share of the backbone's layers that train, counted from its output. 0 freezes them all."""
+    pooling: Literal["attention", "mean"] = "mean"
+    """How the features of all places become one vector. Attention learns where the object is."""
+    dropout: float = 0.0
+    """Share of the pooled features that is dropped in training."""
+    store_features: bool = False
+    """With --fine-tune 0, compute the features once, for a few augmented views of each image."""
+    views: int | None = field(default=None, metadata={"largest": 256})
+    """How many views to store. The default is from 2 to 8, and fewer for more images."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
         if not 0 <= self.fine_tune <= 1:
             raise UserError(f"--fine-tune must lie between 0 and 1, not {self.fine_tune}.")
 
@@ -141,23 +150,27 @@ class Pretrained(PixelScaling):
 
 @dataclass(frozen=True)
 class Robust:
-    """A scout that finds the object, and tied columns of a network that look at it up close."""
+    """A scout that finds the object, and one network that looks closer at its original pixels."""
 
     architecture: Suppress[Literal["robust"]] = "robust"
     trunk: Annotated[Convnet | Pretrained, Field(discriminator="architecture")] = Convnet()
+    scout: Suppress[Literal["features", "thumbnail"]] = "thumbnail"
+    """What it reads. Only a pretrained trunk has features that tell objects from their scene."""
     scout_widths: tuple[int, ...] = field(default=(16, 32, 64), metadata=_FILTERS)
-    """Filters in each of the scout's convolutions, which halve the image."""
-    column_zooms: tuple[float, ...] = (0.9, 1.0, 1.1)
-    """How much each column enlarges the scout's window. With --mirror, every second one is also
-    flipped. A prediction runs all columns, and a training step one."""
+    """Filters in each of the scout's convolutions."""
+    column_zooms: tuple[float, ...] = (0.95, 1.05)
+    """How much each column enlarges the scout's window. A prediction runs the network once for
+    each, and on a backbone once more for the whole image. With --mirror, half are flipped."""
     scout_images: int | None = field(default=128_000, metadata={"largest": 10**8})
-    """The fewest images that the scout trains on. If the epochs hold fewer, it first trains alone
-    for the rest. With None, it learns only in the epochs."""
+    """Without a backbone, the fewest images that the scout trains on. If the epochs hold fewer, it
+    first trains alone for the rest. With None, it learns only in the epochs."""
 
     def __post_init__(self) -> None:
         zooms = self.column_zooms
         fits = len(zooms) <= _MOST_COLUMNS and all(0.25 <= zoom <= 4 for zoom in zooms)
         require(fits, "column_zooms", zooms, f"up to {_MOST_COLUMNS} factors from 0.25 to 4")
+        if self.scout == "features" and getattr(self.trunk, "pooling", None) != "attention":
+            raise UserError("robust needs --pooling attention. For the mean, use --recipe jitter.")
 
 
 Network = Annotated[
@@ -169,6 +182,17 @@ Network = Annotated[
 def trunk_of(network: Network) -> Network:
     """The network that computes the features: the one that is wrapped, or else itself."""
     return network.trunk if isinstance(network, Robust) else network
+
+
+def backbone_of(network: Network) -> str | None:
+    trunk = trunk_of(network)
+    return trunk.backbone if isinstance(trunk, Pretrained) else None
+
+
+def stores_features(network: Network) -> bool:
+    trunk = trunk_of(network)
+    is_frozen = isinstance(trunk, Pretrained) and trunk.store_features and not trunk.fine_tune
+    return is_frozen and not (isinstance(network, Robust) and network.scout == "thumbnail")
 
 
 def with_trunk(network: Network, trunk: Convnet | Pretrained) -> Network:

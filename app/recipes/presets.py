@@ -7,11 +7,11 @@ from app.recipes.networks import (
     Convnet,
     LeNet5,
     MaxoutNet,
+    Network,
     Pretrained,
     Robust,
     Sfcnn,
     Sicnn,
-    with_trunk,
 )
 from app.recipes.settings import Hints, Recipe, Schedule, Sizes
 from pipelines.settings import Augmentation
@@ -159,15 +159,36 @@ PRESETS = {
     )
 }
 
-BACKBONE_PRESETS = {
-    recipe.name: replace(
-        recipe,
-        network=with_trunk(recipe.network, Pretrained()),
-        sizes=Sizes(smallest=16, default=224, native_up_to=224, largest=512),
-        schedule=Schedule(
-            epochs=epochs, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
-        ),
+DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
+SMALL_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"
+ON_BACKBONES = {recipe.name: recipe for recipe in (_PLAIN, _JITTER, _ROBUST)}
+_FROZEN_SIDES = {DEFAULT_BACKBONE: 112, SMALL_BACKBONE: 160}
+"""The input sizes that won the race in `docs/backbones.md`. Other backbones are fine-tuned."""
+
+
+def on_backbone(recipe: Recipe, backbone: str) -> Recipe:
+    """What one of `ON_BACKBONES` stands for with this backbone."""
+    trunk = Pretrained(backbone=backbone, pooling="attention", dropout=0.5, store_features=True)
+    sizes = Sizes(smallest=16, default=224, native_up_to=224, largest=518)
+    schedule = Schedule(
+        epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
     )
-    for recipe, epochs in ((_PLAIN, 12), (_JITTER, 12), (_ROBUST, 11))
-}
-"""What a recipe's name stands for once `--backbone` is given."""
+    moves = recipe.augmentation
+    if side := _FROZEN_SIDES.get(backbone):
+        trunk, sizes = replace(trunk, fine_tune=0.0), replace(sizes, default=side, native_up_to=0)
+        schedule = replace(schedule, epochs=20)
+        # The first stored view is the image as it is.
+        moves = moves if recipe is _PLAIN else replace(moves, zoom=(0.35, 1.5), unzoomed=0.0)
+    # A transformer forgets what it knew at the rate that suits a convolutional network.
+    if any(family in backbone.rpartition("/")[2].lower() for family in ("vit", "deit", "dino")):
+        schedule = replace(schedule, backbone_rate=0.02)
+    network: Network = trunk
+    if recipe is _ROBUST:
+        network = Robust(
+            trunk=trunk,
+            scout="features",
+            scout_widths=(64,),
+            column_zooms=(1.0,),
+            scout_images=None,
+        )
+    return replace(recipe, network=network, sizes=sizes, schedule=schedule, augmentation=moves)

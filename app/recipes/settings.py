@@ -44,6 +44,8 @@ class Schedule:
     """A share of the run, and the momentum that SGD has reached by then."""
     convolution_rate: float = 1.0
     """Convolutions learn at this multiple of the rate."""
+    backbone_rate: float = 1.0
+    """A pretrained backbone learns at this multiple of the rate."""
     label_smoothing: float = 0.0
     """Share of each label spread evenly over the classes."""
     class_weights: bool = False
@@ -60,6 +62,7 @@ class Schedule:
             "warmup": (0 <= self.warmup < 1, share),
             "label_smoothing": (0 <= self.label_smoothing < 1, share),
             "convolution_rate": (0 < self.convolution_rate < math.inf, "a number above 0"),
+            "backbone_rate": (0 < self.backbone_rate < math.inf, "a number above 0"),
             "linear_decay": (_is_ramp(self.linear_decay), _RAMP),
             "momentum_rise": (_is_ramp(self.momentum_rise), _RAMP),
             "rate_drops": (

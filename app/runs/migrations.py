@@ -36,7 +36,18 @@ def _from_1(stored: Stored) -> None:
             _fill(network, scout_images=None)
 
 
-_STEPS = {1: _from_1}
+def _from_2(stored: Stored) -> None:
+    recipe = stored["recipe"]
+    network = recipe["network"]
+    _fill(recipe["schedule"], backbone_rate=1.0)
+    if network["architecture"] == "robust":
+        _fill(network, scout="thumbnail")
+        network = network["trunk"]
+    if network["architecture"] == "pretrained":
+        _fill(network, pooling="mean", dropout=0.0, store_features=False, views=None)
+
+
+_STEPS = {1: _from_1, 2: _from_2}
 FORMAT_VERSION = len(_STEPS) + 1
 
 

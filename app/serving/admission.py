@@ -15,11 +15,12 @@ from typing import TypeVar
 import numpy as np
 from starlette.requests import Request
 
-from app.inference.predictor import Predictor
+from app.inference.classifier import Outputs, joined
 from app.serving import limits, metrics, payloads
 from app.serving.bodies import BodyQueue, unzipped
 from app.serving.limits import MEGABYTE, Allowance, RequestError
 from app.serving.payloads import Instance, Payload
+from app.serving.repository import Loaded
 from pipelines.images import ImageTooLargeError, UnreadableImageError, decode, pixel_count
 
 Result = TypeVar("Result")
@@ -62,18 +63,27 @@ class Admission:
             self._bytes.give_back(size)
             self._images.give_back(count)
 
-    async def fitted(self, instances: list[Instance], predictor: Predictor) -> np.ndarray:
-        """The instances as one batch."""
-        if all(getattr(instance, "shape", None) == predictor.input_shape for instance in instances):
-            return np.array(instances)
-        return await self.convert(instances, predictor.input_shape[-1], predictor.fitted)
+    async def outputs(self, instances: list[Instance], loaded: Loaded) -> Outputs:
+        """The model's answers. One that reads original pixels runs where they are decoded."""
+        model = loaded.predictor
+        if all(getattr(instance, "shape", None) == model.input_shape for instance in instances):
+            return await loaded.batcher.run(np.array(instances))
+        channels = model.input_shape[-1]
+        if not model.reads_originals:
+            fitted = await self.convert(instances, channels, model.fitted)
+            return await loaded.batcher.run(np.array(fitted))
+
+        def answer(pixels: np.ndarray) -> Outputs:
+            return loaded.forward(model.fitted(pixels)[None])
+
+        return joined(await self.convert(instances, channels, answer))
 
     async def convert(
-        self, instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        """Decode the instances one by one, and stack what `shrink` makes of each."""
+        self, instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], Result]
+    ) -> list[Result]:
+        """Decode the instances one by one, and keep only what `shrink` makes of each."""
 
-        def if_light() -> np.ndarray | None:
+        def if_light() -> list[Result] | None:
             heavy = _checked_pixel_count(instances, channels) > _HEAVY_PIXELS
             return None if heavy else _shrunk(instances, channels, shrink)
 
@@ -125,13 +135,13 @@ def _checked_pixel_count(instances: list[Instance], channels: int) -> int:
 
 
 def _shrunk(
-    instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    def one(index: int, instance: Instance) -> np.ndarray:
+    instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], Result]
+) -> list[Result]:
+    def one(index: int, instance: Instance) -> Result:
         with _blaming(index):
             pixels = decode(instance, channels) if isinstance(instance, bytes) else instance
             if max(pixels.shape) > limits.IMAGE_SIDE:
                 raise ImageTooLargeError(f"a side is longer than {limits.IMAGE_SIDE:,} pixels")
         return shrink(pixels)
 
-    return np.array([one(index, instance) for index, instance in enumerate(instances)])
+    return [one(index, instance) for index, instance in enumerate(instances)]

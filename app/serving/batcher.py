@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.inference.classifier import Forward, Outputs
+from app.inference.classifier import Forward, Outputs, joined
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Batcher:
         # One slice at a time, so that other requests get their turn in between.
         starts = range(0, len(images), self._size)
         parts = [await self._enqueue(images[start : start + self._size]) for start in starts]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return joined(parts)
 
     def _enqueue(self, images: np.ndarray) -> asyncio.Future[Outputs]:
         job = _Job(images, asyncio.get_running_loop().create_future())

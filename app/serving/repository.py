@@ -10,7 +10,7 @@ from threading import Event, Thread
 import numpy as np
 
 from app.inference import exports
-from app.inference.classifier import Outputs
+from app.inference.classifier import Forward, Outputs
 from app.inference.predictor import Predictor
 from app.inference.session import LARGE_BATCH
 from app.serving import metrics
@@ -30,6 +30,8 @@ class Loaded:
 
     number: int
     predictor: Predictor
+    forward: Forward
+    """The predictor's, with its batches counted."""
     batcher: Batcher
 
 
@@ -139,7 +141,7 @@ class Repository:
             batch_images.observe(len(images))
             return predictor.forward(images)
 
-        return Loaded(number, predictor, Batcher(run, predictor.batch_size, self._batching))
+        return Loaded(number, predictor, run, Batcher(run, predictor.batch_size, self._batching))
 
 
 def _stamp(folder: Path) -> Stamp:

@@ -50,10 +50,8 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
     async def predict(request: Request, loaded: Loaded) -> Response:
         async with admission.admit(request) as payload:
             protocol.check_signature(payload.signature_name)
-            images = await admission.fitted(payload.instances, loaded.predictor)
-            return json_response(
-                protocol.predictions(await loaded.batcher.run(images), payload.columnar)
-            )
+            outputs = await admission.outputs(payload.instances, loaded)
+            return json_response(protocol.predictions(outputs, payload.columnar))
 
     # A plain route, and the first: it skips FastAPI's work on parameters, which it does not use.
     app.add_route("/v1/{rest:path}", rest_api, methods=["GET", "POST"])

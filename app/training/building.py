@@ -11,7 +11,7 @@ from app.layers import Whitening
 from app.models import Task, build_model
 from app.models.sicnn import grow
 from app.recipes import Recipe
-from app.recipes.networks import Sicnn
+from app.recipes.networks import Sicnn, backbone_of
 from app.training.errors import out_of_memory_explained
 from pipelines.prepared import PreparedData
 
@@ -48,7 +48,10 @@ def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
 def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32") -> keras.Model:
     """The network with random weights, under one of Keras's dtype policies."""
     moves = decided(recipe, data).augmentation
-    task = Task(data.shape, len(data.class_names), *data.statistics, moves.mirror, moves.shift)
+    task = Task(data.shape, len(data.class_names), mirror=moves.mirror, shift=moves.shift)
+    task = replace(task, fit=data.fit, has_boxes=data.in_scenes)
+    if not backbone_of(recipe.network):  # a backbone brings its own, and these take a whole pass
+        task = replace(task, mean_image=data.statistics[0], channel_std=data.statistics[1])
     keras.utils.set_random_seed(seed)
     with _dtype_policy(policy), out_of_memory_explained():
         return build_model(recipe.network, task)

@@ -1,17 +1,21 @@
 """Temperature scaling (Guo et al. 2017), so that answers given 80% are right 80% of the time."""
 
+import math
+
 import keras
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from app.inference.classifier import batch_size_for
+from app.inference.classifier import batch_size_for, joined
 from app.inference.trained import traced
-from app.models import logits_of
+from app.layers.second_look import second_look_of
 from pipelines.batches import ordered_batches
 from pipelines.prepared import PreparedData
 
-_MOST_LOGITS = 2**24
+_MOST_LOGITS, _FEWEST_IMAGES = 2**24, 600
+_MOST_WORK = 10**10
+"""Images times parameters. One number needs no more images than a large network can spare."""
 
 
 def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
@@ -22,11 +26,23 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
     record_sets = [data.validation]
     if data.source.has_boxes and len(data.rows("validation", "scenes")):
         record_sets += data.scaled("validation", "scenes").values()
-    size, forward = batch_size_for(data.shape), traced(logits_of(model))
-    most = max(_MOST_LOGITS // (len(data.class_names) * size * len(record_sets)), 1)
-    batches = (batch for each in record_sets for batch in ordered_batches(each, size).take(most))
-    scored = [(forward(batch["image"]), batch["label"]) for batch in batches]
-    logits, labels = (np.concatenate(parts) for parts in zip(*scored, strict=True))
+    size, second_look = batch_size_for(data.shape), second_look_of(model)
+    outputs = {"logits": model.get_layer("logits").output}
+    outputs |= second_look.named(second_look.output) if second_look else {}
+    forward = traced(keras.Model(model.input, outputs))
+    most = min(_MOST_LOGITS // len(data.class_names), _MOST_WORK // model.count_params())
+    stride = math.ceil(sum(each.count for each in record_sets) / max(most, _FEWEST_IMAGES))
+    scored = joined(
+        forward(batch["image"]) | {"label": batch["label"]}
+        for number, records in enumerate(record_sets)
+        for batch in ordered_batches(records, size)
+        .unbatch()
+        .shard(stride, number % stride)
+        .batch(size)
+    )
+    if second_look and not second_look.scout:  # no box has said what scale 1 is
+        second_look.usual_side.assign(second_look.usual_side * np.median(scored["scale"]))
+    logits, labels = scored["logits"], scored["label"]
     sharpen = keras.layers.Rescaling(1 / temperature(logits, labels), name="temperature")
     softmax = keras.layers.Softmax(dtype="float32", name="probabilities")
     return keras.Model(

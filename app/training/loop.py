@@ -16,6 +16,7 @@ import pandas as pd
 
 from app.layers import convolution_forms
 from app.recipes import Recipe
+from app.recipes.networks import stores_features
 from app.recipes.settings import Precision
 from app.reporting.tables import write_csv
 from app.training.building import decided
@@ -25,6 +26,7 @@ from app.training.cluster import Cluster, join_cluster
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
 from app.training.errors import DivergedError, out_of_memory_explained
 from app.training.events import write_events
+from app.training.head import HeadTrainer
 from app.training.incremental import IncrementalTrainer
 from app.training.trainer import Trainer, checked_batch_size
 from pipelines.prepared import PreparedData
@@ -76,8 +78,7 @@ def fit(
     hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, data.train.count)
 
     with out_of_memory_explained(), cluster.watching_peers(), hooks.attached(model, stop_epoch):
-        kind = IncrementalTrainer if recipe.incremental else Trainer
-        trainer = kind(model, recipe, data, seed, execution, cluster)
+        trainer = _trainer_for(recipe)(model, recipe, data, seed, execution, cluster)
         _announce(model, recipe, data, hardware, execution, cluster)
         history: History = []
         model.stop_training = False
@@ -114,6 +115,12 @@ def fit(
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
     return history
+
+
+def _trainer_for(recipe: Recipe) -> type[Trainer | IncrementalTrainer | HeadTrainer]:
+    if stores_features(recipe.network):
+        return HeadTrainer
+    return IncrementalTrainer if recipe.incremental else Trainer
 
 
 def _row(epoch: int, logs: dict[str, float]) -> dict[str, float]:

@@ -51,15 +51,23 @@ class TrainingStep:
         class_weights: np.ndarray | None = None,
     ) -> None:
         self._strategy = tf.distribute.get_strategy()
-        self._auxiliaries = auxiliaries(model)
-        self.fields = ("image", "label", *(layer.target for layer in self._auxiliaries))
-        outputs = [layer.output for layer in (model.get_layer("logits"), *self._auxiliaries)]
-        self._network = keras.Model(model.input, outputs)
+        self._auxiliaries = {layer.target: layer for layer in auxiliaries(model) if layer.target}
+        self.fields = ("image", "label", *self._auxiliaries)
+        outputs = {target: layer.output for target, layer in self._auxiliaries.items()}
+        self._network = keras.Model(
+            model.input, outputs | {"label": model.get_layer("logits").output}
+        )
         self._weights = self._network.trainable_variables
         self._of_convolutions = {
             id(weight)
             for layer in model._flatten_layers()
             if isinstance(layer, BaseConv | keras.layers.Conv2D | keras.layers.DepthwiseConv2D)
+            for weight in layer.weights
+        }
+        self._of_backbone = {
+            id(weight)
+            for layer in model._flatten_layers()
+            if layer.name == "backbone"
             for weight in layer.weights
         }
         self._schedule = schedule
@@ -132,25 +140,33 @@ class TrainingStep:
         # TensorFlow would also watch the weights that Keras has frozen.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            outputs = self._network(tf.cast(batch["image"], tf.float32), training=True)
-            logits, *estimates = keras.tree.flatten(outputs)
+            images = tf.cast(batch["image"], self._network.input.dtype)
+            outputs = self._network(images, training=True)
             total, right = summed_scores(
-                logits, batch["label"], self._schedule.label_smoothing, self._class_weights
+                outputs["label"],
+                batch["label"],
+                self._schedule.label_smoothing,
+                self._class_weights,
             )
             loss = total / batch_size
             for penalty in self._network.losses:
                 loss += tf.nn.scale_regularization_loss(tf.cast(penalty, tf.float32))
             objective = loss
-            for layer, estimate in zip(self._auxiliaries, estimates, strict=True):
-                objective += tf.reduce_sum(layer.error(estimate, batch[layer.target])) / batch_size
+            for target, layer in self._auxiliaries.items():
+                objective += tf.reduce_sum(layer.error(outputs[target], batch[target])) / batch_size
             if self._loss_scale:
                 objective *= self._loss_scale.factor
         gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
         return [tf.stack([loss, right / batch_size]), *map(tf.convert_to_tensor, gradients)]
 
     def _update(self, gradients: Gradients, rate: tf.Tensor) -> None:
-        slowed = rate * self._schedule.convolution_rate
-        rates = [slowed if id(each) in self._of_convolutions else rate for each in self._weights]
+        factors = [
+            (self._schedule.convolution_rate if id(each) in self._of_convolutions else 1.0)
+            * (self._schedule.backbone_rate if id(each) in self._of_backbone else 1.0)
+            for each in self._weights
+        ]
+        by_factor = {factor: rate * factor for factor in set(factors)}
+        rates = [by_factor[factor] for factor in factors]
 
         def apply(gradients: Gradients) -> None:
             self._optimizer.apply(gradients, rates)

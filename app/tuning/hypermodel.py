@@ -92,7 +92,7 @@ class ScaleHyperModel(kt.HyperModel):
                 checkpoint_folder=checkpoint_folder,
             )
             with training.out_of_memory_explained():
-                score = mean_accuracy(model, self._data.scaled("validation", self._protocol))
+                score = mean_accuracy(model, self._data, self._protocol)
         except (training.DivergedError, training.OutOfMemoryError) as error:
             raise kt.errors.FailedTrialError(str(error)) from error
         return {OBJECTIVE.name: score, "seconds": sum(row["seconds"] for row in history)}

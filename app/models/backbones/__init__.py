@@ -1,15 +1,13 @@
 """Feature extractors from presets and from users' own `.keras` files."""
 
 import functools
-import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import keras
-import numpy as np
 
-from app.layers import RandomPlacement, Scout, ZoomColumns
+from app.layers import FirstLook, RandomPlacement, Scout, SecondLook, ZoomColumns
 from app.layers.transformer import PatchTokens
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import load_preset
@@ -36,8 +34,6 @@ class Backbone:
     smallest_side: int
     grid: tuple[int, int] | None
     """A transformer's rows and columns of patches, which are its last tokens. None if unknown."""
-    digest: str
-    """Changes with the weights, the pixel scaling and a fixed input size."""
 
 
 def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
@@ -72,8 +68,7 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
             _warn_of_raw_pixels(network.backbone)
     extractor = keras.Model(model.inputs[0], features, name="backbone")
     smallest_side = 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS
-    digest = _digest(extractor, scale, offset)
-    return Backbone(extractor, scale, offset, smallest_side, _grid(extractor), digest)
+    return Backbone(extractor, scale, offset, smallest_side, _grid(extractor))
 
 
 def _grid(model: keras.Model) -> tuple[int, int] | None:
@@ -84,20 +79,13 @@ def _grid(model: keras.Model) -> tuple[int, int] | None:
     return height // patches.patch[0], width // patches.patch[1]
 
 
-def _digest(model: keras.Model, scale: list[float], offset: list[float]) -> str:
-    digest = hashlib.sha256(repr((scale, offset, model.input_shape, model.output_shape)).encode())
-    for weight in model.weights:
-        digest.update(np.asarray(weight).tobytes())
-    return digest.hexdigest()[:16]
-
-
 def _inside_columns(model: keras.Model) -> keras.Model:
     """Of a `robust` model, the network that it wraps. Scout and flips suit only their own data."""
-    in_front = keras.layers.InputLayer | RandomPlacement | Scout
+    in_front = keras.layers.InputLayer | FirstLook | RandomPlacement | Scout
     first = next((layer for layer in model.layers if not isinstance(layer, in_front)), None)
     if isinstance(first, ZoomColumns) and getattr(first.classifier, "inputs", None):
         return first.classifier
-    return model
+    return first.trunk if isinstance(first, SecondLook) else model
 
 
 def _check_takes_images(model: keras.Model, name: str) -> None:

@@ -1,0 +1,94 @@
+"""Pooling that learns which places of a feature map hold the object."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from app.layers import arguments
+from app.layers.convolution import Tensor
+
+
+@keras.saving.register_keras_serializable(package="scaleproof")
+class Tokens(keras.layers.Layer):
+    """From a map, a row of tokens or a vector to (batch, tokens, width), of mean square 1.
+
+    Features of any backbone so get one magnitude, and one learning rate suits them all.
+    """
+
+    def call(self, features: Tensor) -> Tensor:
+        tokens = ops.reshape(features, (-1, *self.compute_output_shape(features.shape)[1:]))
+        squares = ops.mean(ops.square(ops.cast(tokens, "float32")), axis=(1, 2), keepdims=True)
+        return tokens * ops.cast(ops.rsqrt(squares + 1e-12), tokens.dtype)
+
+    def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
+        return shape[0], math.prod(shape[1:-1]), shape[-1]
+
+
+class CellNetwork(keras.layers.Layer):
+    """A small convolutional network over tokens, the last of which are the cells of a `grid`."""
+
+    outputs: int
+    """For each cell. They start at zero."""
+
+    def __init__(self, grid: Sequence[int], widths: Sequence[int] = (64,), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.grid, self.widths = arguments.pair("grid", grid), arguments.positives("widths", widths)
+        self.cells = math.prod(self.grid)
+
+    def build(self, shape: Sequence[Any]) -> None:
+        own: dict[str, Any] = {"activation": "relu", "dtype": self.dtype_policy}
+        self.reduce = keras.layers.Dense(self.widths[0], name="reduce", **own)
+        self.reduce.build(shape)
+        self.convolutions, channels = [], self.widths[0]
+        for number, width in enumerate(self.widths):
+            name = f"conv_{number}"
+            self.convolutions.append(
+                keras.layers.Conv2D(width, 3, padding="same", name=name, **own)
+            )
+            self.convolutions[-1].build((None, *self.grid, channels))
+            channels = width
+        last = {"kernel_initializer": "zeros", "dtype": "float32", "name": "project"}
+        self.project = keras.layers.Dense(self.outputs, **last)
+        self.project.build((None, self.widths[0] + channels))
+
+    def by_cell(self, tokens: Tensor) -> Tensor:
+        """float32 (batch, cells, outputs)."""
+        _, count, width = tokens.shape
+        reduced = self.reduce(ops.reshape(tokens, (-1, width)))
+        reduced = ops.reshape(reduced, (-1, count, self.widths[0]))[:, count - self.cells :]
+        x = reduced = ops.reshape(reduced, (-1, *self.grid, self.widths[0]))
+        for convolution in self.convolutions:
+            x = convolution(x)
+        x = ops.concatenate([reduced, x], axis=-1)
+        x = self.project(ops.reshape(x, (-1, x.shape[-1])))
+        return ops.reshape(x, (-1, self.cells, self.outputs))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"grid": self.grid, "widths": self.widths}
+
+
+@keras.saving.register_keras_serializable(package="scaleproof")
+class AttentionPooling(CellNetwork):
+    """From `Tokens` to features (batch, 2 * width) and each cell's share of attention.
+
+    The features are the cells' weighted mean, which starts as their plain mean, and a summary of
+    the whole image: a transformer's class token, or else the plain mean.
+    """
+
+    outputs = 1
+
+    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        attention = ops.softmax(self.by_cell(tokens)[..., 0])
+        leading = tokens.shape[1] - self.cells
+        # Zeros for the leading tokens, since slicing those off would copy all the others.
+        weights = ops.cast(ops.pad(attention, ((0, 0), (leading, 0))), tokens.dtype)
+        summary = tokens[:, 0] if leading else ops.mean(tokens, axis=1)
+        return ops.concatenate([ops.matmul(weights[:, None], tokens)[:, 0], summary], 1), attention
+
+    def compute_output_spec(self, tokens: Tensor) -> tuple[keras.KerasTensor, ...]:
+        batch, _, width = tokens.shape
+        features = keras.KerasTensor((batch, 2 * width), self.compute_dtype)
+        return features, keras.KerasTensor((batch, self.cells), "float32")

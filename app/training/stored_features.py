@@ -1,0 +1,145 @@
+"""A frozen backbone's features, computed once and read back from disk, a few rows at a time."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from app.inference.trained import frozen
+from app.models.heads import frozen_part
+from app.recipes import Recipe
+from app.recipes.networks import trunk_of
+from app.training.building import build
+from app.training.devices import Execution
+from app.training.variables import copy_values
+from pipelines.atomic import atomic_file, write_text
+from pipelines.augment import augment_batch
+from pipelines.batches import ordered_batches
+from pipelines.cache import cache_key, cache_root, locked
+from pipelines.examples import Batch
+from pipelines.prepared import PreparedData
+from pipelines.progress import track
+from pipelines.records import RecordSet, file_sha256
+from pipelines.settings import Augmentation
+
+FEATURES_VERSION = 1
+"""Part of the cache key. Raise it when the same weights and records should give other features."""
+BATCH = 16
+_BFLOAT16 = tf.bfloat16.as_numpy_dtype
+
+
+class FeatureFile:
+    """One row for each image: its features in bfloat16, its label, and its box in this view.
+
+    Rows are read, not mapped, so that memory stays flat however large the file is.
+    """
+
+    def __init__(self, file: IO[bytes], shape: Sequence[int]) -> None:
+        self._file, self.row = file, row_type(shape)
+
+    def read_into(self, rows: np.ndarray, first: int) -> None:
+        self._file.seek(first * self.row.itemsize)
+        self._file.readinto(rows.view(np.uint8))  # type: ignore[attr-defined]
+
+    def batches(self, count: int, size: int) -> Iterator[Batch]:
+        for start in range(0, count, size):
+            rows = np.empty(min(size, count - start), self.row)
+            self.read_into(rows, start)
+            yield as_batch(rows)
+
+
+def row_type(shape: Sequence[int]) -> np.dtype:
+    return np.dtype([("image", "u2", tuple(shape)), ("label", "i8"), ("bounds", "f4", 4)])
+
+
+def as_batch(rows: np.ndarray) -> Batch:
+    """The features stand in for the `image`."""
+    return {
+        "image": rows["image"].view(_BFLOAT16),
+        "label": rows["label"],
+        "bounds": rows["bounds"],
+    }
+
+
+class FeatureStore:
+    """The features of one model's backbone on one data set. Runs and trials share its files.
+
+    So that they can, the views follow from the records alone, and not from a run's seed.
+    """
+
+    def __init__(
+        self, model: keras.Model, recipe: Recipe, data: PreparedData, execution: Execution
+    ) -> None:
+        self._model, self._recipe, self._data, self._execution = model, recipe, data, execution
+        self._open = ExitStack()
+        backbone = frozen_part(model)
+        self.shape = backbone.output_shape[1:]
+        weights = hashlib.sha256()
+        for weight in backbone.weights:
+            weights.update(np.ascontiguousarray(weight).data)
+        trunk = vars(trunk_of(recipe.network))
+        pixels = [trunk[name] for name in ("backbone", "pixel_range", "pixel_mean", "pixel_std")]
+        facts = (weights.hexdigest(), pixels, data.shape, self.shape, execution.precision)
+        self._folder = cache_root() / "features" / cache_key(FEATURES_VERSION, *facts)
+
+    def __del__(self) -> None:
+        self._open.close()
+
+    def view(self, records: RecordSet, number: int, title: str) -> FeatureFile:
+        """View 0 has the images as they are, and every other one its own augmentation."""
+        moves = self._recipe.augmentation if number else Augmentation()
+        key = cache_key([shard.sha256 for shard in records.shards], number, vars(moves))
+        path, size = self._folder / f"{key}.features", self._data.shape[:2]
+
+        def augmented(index: tf.Tensor, batch: Batch) -> Batch:
+            return augment_batch(batch, size, moves, tf.stack([number, tf.cast(index, tf.int32)]))
+
+        with locked(self._folder):
+            if not _is_whole(path):
+                batches = ordered_batches(records, BATCH).enumerate().map(augmented).prefetch(1)
+                with atomic_file(path) as scratch, scratch.open("wb") as file:
+                    self.write(file, batches, records.count, title)
+                write_text(path.with_suffix(".sha256"), file_sha256(path))
+            # Once it is open, clearing the cache cannot take it from this run.
+            return FeatureFile(self.kept_open(path.open("rb")), self.shape)
+
+    def kept_open(self, file: IO[bytes]) -> IO[bytes]:
+        """Until the store is dropped."""
+        return self._open.enter_context(file)
+
+    def write(self, file: IO[bytes], batches: Iterable[Batch], count: int, title: str) -> None:
+        with track(title, count) as advance:
+            for batch in batches:
+                rows = np.zeros(len(batch["label"]), row_type(self.shape))
+                rows["image"] = self._features(batch["image"]).numpy().view("u2")
+                rows["label"], rows["bounds"] = batch["label"], batch.get("bounds", 0)
+                file.write(rows.data)
+                advance(len(rows))
+
+    @cached_property
+    def _features(self) -> tf.types.experimental.PolymorphicFunction:
+        working = self._model
+        if self._execution.precision != "float32":
+            working = build(self._recipe, self._data, 0, self._execution.policy)
+            copy_values(self._model.variables, working.variables)
+        forward = frozen(frozen_part(working), BATCH, named=False)
+        return tf.function(
+            lambda images: tf.cast(forward(images), tf.bfloat16),
+            input_signature=[tf.TensorSpec((None, *self._data.shape))],
+            autograph=False,
+        )
+
+
+def _is_whole(path: Path) -> bool:
+    checksum = path.with_suffix(".sha256")
+    return (
+        path.is_file()
+        and checksum.is_file()
+        and checksum.read_bytes() == file_sha256(path).encode()
+    )

@@ -1,0 +1,74 @@
+"""A protocol's views with their original pixels, for models that look closer at those.
+
+They are cut as they are needed: as records, they would take many times the photos' own space.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from pipelines.clutter import backdrop_rows, scene
+from pipelines.cutting import pieces
+from pipelines.geometry import bounded, view_images
+from pipelines.protocols import View
+from pipelines.settings import Fit, Shape
+from pipelines.sources.source import Source
+
+_LARGEST_CANVAS = 8
+"""In input sizes. No closer look is at less than an eighth of the image."""
+
+
+def originals(
+    source: Source,
+    rows: pd.DataFrame,
+    chosen: np.ndarray,
+    shape: Shape,
+    fit: Fit,
+    views: Sequence[View],
+) -> Iterator[list[np.ndarray]]:
+    """For each of the `chosen` rows, a uint8 image for each view. The rest may lend backdrops.
+
+    Fitted to `shape`, each is what `render` gives.
+    """
+    if views[0].is_scene:
+        windows = _loaded(source, rows[chosen], shape, views)
+        yield from ([next(windows) for _ in views] for _ in range(chosen.sum()))
+        return
+    photos = _loaded(source, rows[chosen], shape)
+    backdrops = _loaded(source, backdrop_rows(rows)[chosen], shape)
+    for digest, photo in zip(rows["digest"][chosen], photos, strict=True):
+        size = _canvas(photo.shape, shape, fit)
+        if all(view.fill != "clutter" for view in views):
+            yield [photo if _is_plain(view) else _shown(photo, size, fit, view) for view in views]
+            continue
+        backdrop = _shown(next(backdrops), size, fit, View())
+        whole = (_shown(photo, view.zoomed(size), fit, View(keep=view.keep)) for view in views)
+        yield [scene(image, backdrop, digest) for image in whole]
+
+
+def _loaded(
+    source: Source, rows: pd.DataFrame, shape: Shape, views: Sequence[View] = (View(),)
+) -> Iterator[np.ndarray]:
+    """Each row's image or, if it has a box, its piece for each view."""
+    if "box" in rows:
+        source = pieces(source, rows, views, shape)
+        rows = source.examples
+    return (bounded(source.load(position, shape[2])) for position in rows.index)
+
+
+def _is_plain(view: View) -> bool:
+    return view.zoom == view.keep == 1
+
+
+def _shown(photo: np.ndarray, size: tuple[int, int], fit: Fit, view: View) -> np.ndarray:
+    return view_images(photo[None], size, fit, view).numpy()[0]
+
+
+def _canvas(photo: tuple[int, ...], shape: Shape, fit: Fit) -> tuple[int, int]:
+    """The size at which the photo is fitted with the pixels that it has."""
+    factors = np.divide(photo[:2], shape[:2])
+    factors = {"stretch": factors, "crop": factors.min(), "pad": factors.max()}[fit]
+    factors = np.maximum(factors * min(_LARGEST_CANVAS / factors.max(), 1), 1)
+    height, width = np.rint(factors * shape[:2]).astype(int).tolist()
+    return height, width
