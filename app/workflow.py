@@ -167,7 +167,8 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
 
 
 def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:
-    return (*recipe.input_size(source.native_size, settings.image_size), source.channels)
+    size = recipe.input_size(source.native_size, settings.image_size, source.typical_side)
+    return (*size, source.channels)
 
 
 def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:

@@ -15,6 +15,7 @@ import tensorflow as tf
 from app.inference.classifier import Outputs
 from app.inference.conversion import keras_2_advice
 from app.inference.onnx_files import OnnxSession
+from app.layers.first_look import first_look_of
 from app.models.loading import is_from_keras_2, load_keras
 from pipelines.errors import UserError
 from pipelines.wording import first_line
@@ -48,8 +49,9 @@ def keras_graph(path: Path) -> Graph:
             names = [f"output_{number}" for number in range(len(names))]
         return dict(zip(names, keras.tree.flatten(outputs), strict=True))
 
-    spec = tf.TensorSpec(inputs[0].shape, inputs[0].dtype)
-    return Graph(_traced(call, spec), spec, model.count_params())
+    look = first_look_of(model)  # a copy of a run's model knows its size and fit
+    spec = tf.TensorSpec((look.output[0] if look else inputs[0]).shape, inputs[0].dtype)
+    return Graph(_traced(call, spec), spec, model.count_params(), {"fit": look.fit} if look else {})
 
 
 def saved_model_graph(folder: Path) -> Graph:
