@@ -18,7 +18,7 @@ from app.recipes.lookup import NO_BACKBONE
 from app.recipes.networks import backbone_of
 from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
 from app.runs import Folder, Plan
-from app.runs.warm_start import starting_from
+from app.runs.warm_start import begun_from, resumes, starting_from
 
 # With no name of its own, a plan stays out of the titles in the help.
 UNNAMED = tyro.conf.arg(name="")
@@ -78,8 +78,32 @@ def _defaults(
     resume: bool = False,
     mirror: bool | None = None,
 ) -> Flags:
+    start_from = start_from if hasattr(flags, "start_from") else None
+    if start_from and resume and not out and not start_from.exists():
+        out = begun_from(start_from)
     stored = kind(out) if out and resume and kind(out).exists() else None
     plan = default.of(stored.manifest()) if stored else default
+    if start_from and not resumes(plan, start_from):
+        plan = starting_from(start_from, data, recipe, backbone)
+    elif not start_from or recipe not in (None, plan.recipe.name):
+        plan = _with_recipe(plan, kind, bool(stored), recipe, backbone, data, widths)
+    if mirror is not None:
+        forced = replace(plan.recipe.augmentation, check_mirror=False)
+        plan = replace(plan, recipe=replace(plan.recipe, augmentation=forced))
+    make: Any = flags
+    return make(plan, plan.recipe.name)
+
+
+def _with_recipe(
+    plan: Plan,
+    kind: type[Folder],
+    stored: bool,
+    recipe: str | None,
+    backbone: str | None,
+    data: str | None,
+    widths: tuple[int, ...] | None,
+) -> Plan:
+    """The plan with the recipe that these flags choose, unless it is stored with that one."""
     if stored or kind.command == "tune":  # a search is for the pyramid, unless it is told otherwise
         recipe = recipe or (plan.recipe.name if stored or not backbone else None)
     if backbone is None and widths is not None:  # only a network from scratch has widths
@@ -88,15 +112,8 @@ def _defaults(
     is_stored_backbone = backbone is None or backbone_of(asked.network) == backbone_of(
         plan.recipe.network
     )
-    if not (stored and asked.name == plan.recipe.name and is_stored_backbone):
-        plan = replace(plan, recipe=asked)
-    if start_from and hasattr(flags, "start_from"):
-        plan = starting_from(start_from, plan)
-    if mirror is not None:
-        forced = replace(plan.recipe.augmentation, check_mirror=False)
-        plan = replace(plan, recipe=replace(plan.recipe, augmentation=forced))
-    make: Any = flags
-    return make(plan, plan.recipe.name)
+    is_same = stored and asked.name == plan.recipe.name and is_stored_backbone
+    return plan if is_same else replace(plan, recipe=asked)
 
 
 def fetch_backbone(plan: Plan) -> None:

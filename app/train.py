@@ -11,7 +11,7 @@ from app.console import command, load_tensorflow, print_headlines, print_paths, 
 from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
-from app.runs.warm_start import first_stage
+from app.runs.first_stage import first_stage
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Flags:
     recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: BackboneFlag = None
     start_from: Path | None = None
-    """Start sicnn-inc2 from a finished cnn run, whose data and settings become the defaults."""
+    """Go on from a finished run's weights, with new images and classes or with its own. Its
+    settings become the defaults. With --recipe sicnn-inc2, a cnn run is the first stage."""
     out: Path | None = None
     """Folder for the run. The default is runs/<data>-<recipe>, then -2, -3."""
     resume: bool = False

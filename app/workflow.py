@@ -1,7 +1,9 @@
 """The main flow, shared by `train` and `tune`: records, fit, evaluate, export."""
 
 import logging
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 import keras
 
+from app.evaluation.classes import spelled_as_data
 from app.evaluation.columns import check_by
 from app.evaluation.evaluator import score_run, stored_headlines
 from app.evaluation.selection import related
@@ -18,9 +21,9 @@ from app.inference.exports import find_export
 from app.models.loading import load_trained
 from app.recipes import Recipe
 from app.recipes.networks import Pretrained, trunk_of
-from app.runs import ExportSettings, Manifest, Plan, Run
+from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
+from app.runs.first_stage import first_stage
 from app.runs.run import seen_by_model
-from app.runs.warm_start import first_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
 from app.training.calibration import calibrated
@@ -29,6 +32,7 @@ from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
 from app.training.trainer import checked_batch_size
+from app.training.transfer import transferred
 from app.training.variables import values_of
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
@@ -36,6 +40,7 @@ from pipelines.prepared import PreparedData
 from pipelines.records import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
+from pipelines.wording import some
 
 _CURVES = "tensorboard"
 _log = logging.getLogger(__name__)
@@ -71,7 +76,8 @@ def train(
             return None
         with cluster.together():
             run, manifest, data = _settle(plan, out, resume, held)
-        finished = run is not None and run.is_finished()
+            finished = run is not None and run.is_finished()
+            first = None if finished else warm_start.first_model(manifest, run)
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
         if run is not None and finished:
             _log.info("%s has already finished training.", run.folder)
@@ -79,11 +85,15 @@ def train(
                 write_events(run.history().to_dict("records"), run.folder / _CURVES)
             return Outcome(run, export_once(run, manifest.export), stored_headlines(run))
 
+        if first:
+            cluster.from_chief(first.read_bytes())
         with cluster.together():
-            model = _checked_model(manifest, data, cluster)
+            model = _checked_model(manifest, data, cluster, first)
         with cluster.together():
             inherited = _inherited(manifest, run)
             run = run or _begin(manifest, data, out, held)
+            if first:
+                warm_start.keep_first_model(first, run)
             if inherited:
                 inherited.save(run.checkpoint_folder)
             if tensorboard and not (run.folder / _CURVES).exists():
@@ -100,12 +110,14 @@ def _follow(plan: Plan, cluster: Cluster) -> None:
     if not (sent := cluster.from_chief(b"")):
         return
     manifest = Manifest.from_json(sent.decode())
-    with cluster.together():
+    sent = cluster.from_chief(b"") if manifest.start_from else b""
+    with cluster.together(), tempfile.TemporaryDirectory() as scratch:
+        (first := Path(scratch, "first.keras")).write_bytes(sent)
         settings = manifest.data.at(plan.data.data or manifest.data.data, plan.data.image_root)
         source = open_source(settings)
         manifest.check_same_data(source)
         data = _records(source, manifest.recipe, settings, manifest.input_shape)
-        model = _checked_model(manifest, data, cluster)
+        model = _checked_model(manifest, data, cluster, first if sent else None)
     cluster.wait()
     _fit(model, manifest, data, None)
     cluster.wait()
@@ -119,7 +131,8 @@ def _settle(
     source = open_source(plan.data)
     reopened = Run.reopen(plan, source, out, held) if resume else None
     run, asked = reopened or (None, plan)
-    check_target(asked.export, source.class_names, source.channels)
+    shape = reopened[1].input_shape if reopened else _planned_shape(source, plan)
+    check_target(asked.export, source.class_names, shape[2])
     if source.is_photos and not asked.recipe.hints.suits_photos:
         _log.info(
             "%s is a paper's small network. For photos, the default of --recipe robust is far "
@@ -143,7 +156,9 @@ def _settle(
                 "began with. Resume with the version and the machine that began it, or start anew."
             )
         return run, manifest, data
-    data = _records(source, plan.recipe, plan.data, _input_shape(source, plan.recipe, plan.data))
+    data = _records(source, plan.recipe, plan.data, shape)
+    if plan.start_from:
+        plan = _meeting_classes(plan, plan.start_from.class_names, source.class_names)
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,
@@ -171,16 +186,48 @@ def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shap
     return (*size, source.channels)
 
 
+def _planned_shape(source: Source, plan: Plan) -> Shape:
+    if not plan.start_from:
+        return _input_shape(source, plan.recipe, plan.data)
+    (height, width, channels), side = plan.start_from.input_shape, plan.data.image_size
+    if source.channels > channels:
+        _log.info("%s takes grey images, so these lose their colour.", plan.start_from)
+    return side or height, side or width, channels
+
+
+def _meeting_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) -> Plan:
+    """Say what becomes of the earlier run's classes. Only new ones can speak against mirroring."""
+    known = spelled_as_data(earlier, names)
+    new = [name for name in names if name not in known]
+    kept = f"{len(names) - len(new):,} of its {len(known):,} classes"
+    _log.info("Starting from %s, with %s.", plan.start_from, kept)
+    if dropped := [name for name in known if name not in names]:
+        _log.info("Dropping the classes that this data lacks: %s.", some(dropped, 20))
+    if new:
+        _log.info("New classes: %s.", some(new, 20))
+        return plan
+    moves = replace(plan.recipe.augmentation, check_mirror=False)
+    return replace(plan, recipe=replace(plan.recipe, augmentation=moves))
+
+
 def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
     moves = recipe.augmentation
     return PreparedData(source, settings, shape, moves.headroom, zooms_out=moves.zoom[0] < 1)
 
 
-def _checked_model(manifest: Manifest, data: PreparedData, cluster: Cluster) -> keras.Model:
+def _checked_model(
+    manifest: Manifest, data: PreparedData, cluster: Cluster, first: Path | None
+) -> keras.Model:
     """Build what could still be refused: the splits, the batch and the network."""
     _ = data.train, data.validation, [data.rows("test", name) for name in manifest.protocols]
     checked_batch_size(manifest.recipe, data, cluster)
-    return new_model(manifest.recipe, data, manifest.seed)
+    if not (first and manifest.start_from):
+        return new_model(manifest.recipe, data, manifest.seed)
+    known = spelled_as_data(manifest.start_from.class_names, data.class_names)
+    model = transferred(load_trained(first), known, manifest.recipe, data, manifest.seed)
+    if model is None:
+        raise warm_start.misfit(manifest)
+    return model
 
 
 def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
@@ -199,24 +246,28 @@ def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
     return Checkpoint(values_of(model.variables), history, stopped=False)
 
 
-def _seen_by_backbone(manifest: Manifest, data: PreparedData) -> dict[str, str]:
-    """What an earlier run showed the backbone, and the images here that repeat any of that."""
-    trunk = trunk_of(manifest.recipe.network)
-    if not (isinstance(trunk, Pretrained) and trunk.is_file):
+def _seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
+    """What earlier runs showed the first weights, and the images here that repeat any of that."""
+    trunk, seen = trunk_of(manifest.recipe.network), {}
+    if manifest.start_from:
+        origin, seen = manifest.start_from.folder, warm_start.seen_by(manifest.start_from)
+    elif isinstance(trunk, Pretrained) and trunk.is_file:
+        origin, seen = trunk.backbone, seen_by_model(Path(trunk.backbone))
+    if not seen:
         return {}
-    if not (seen := seen_by_model(Path(trunk.backbone))):
-        return {}
-    repeats = related(seen, data.source, near=manifest.data.near_duplicates)
-    if data.rows("test")["digest"].isin(repeats).all():
+    near = manifest.data.near_duplicates or manifest.data.verbatim
+    repeats = related(seen, data.source, near=near)
+    tested = [data.rows("test", name)["digest"] for name in ("unscaled", *manifest.protocols)]
+    if any(len(digests) and digests.isin(repeats).all() for digests in tested):
         raise UserError(
-            f"{trunk.backbone} has already learned from every test image, so a score would mean "
+            f"{origin} has already learned from every test image, so a score would mean "
             "nothing. Add new images, or give the --split-seed of the run that it comes from."
         )
     return dict.fromkeys(repeats, "") | seen
 
 
 def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:
-    seen = _seen_by_backbone(manifest, data) | dict(data.seen())
+    seen = _seen_before(manifest, data) | dict(data.seen())
     run = Run.create(manifest, data.source, out, held)
     run.begin(manifest, seen)
     return run
@@ -227,7 +278,8 @@ def _abandoned_if_hopeless(run: Run) -> Iterator[None]:
     try:
         yield
     except (DivergedError, OutOfMemoryError):
-        if not run.checkpoint_folder.exists():  # nothing to keep, so free the name for a new try
+        if not stored_checkpoint(run.checkpoint_folder):  # so free the name for a new try
+            shutil.rmtree(run.checkpoint_folder, ignore_errors=True)
             with suppress(OSError):
                 (run.folder / _CURVES).rmdir()
             run.abandon()

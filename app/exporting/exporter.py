@@ -91,7 +91,9 @@ def _without_paths(manifest: Manifest) -> Manifest:
     if recipe.start_from and isinstance(recipe.incremental, Refitting):
         named = replace(recipe.incremental, start_from=Path(recipe.start_from).name)
         recipe = replace(recipe, incremental=named)
-    return replace(manifest, data=data, recipe=recipe, export=ExportSettings())
+    if start := manifest.start_from:
+        start = replace(start, folder=Path(start.folder).name)
+    return replace(manifest, data=data, recipe=recipe, export=ExportSettings(), start_from=start)
 
 
 def _card(run: Run, model: keras.Model) -> ModelCard:

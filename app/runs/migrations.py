@@ -37,6 +37,7 @@ def _from_1(stored: Stored) -> None:
 
 
 def _from_2(stored: Stored) -> None:
+    _fill(stored, start_from=None)
     recipe = stored["recipe"]
     network = recipe["network"]
     _fill(recipe["schedule"], backbone_rate=1.0)

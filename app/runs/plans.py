@@ -13,7 +13,7 @@ from app.recipes.rules import flag, spaced
 from app.recipes.settings import Precision
 from pipelines.errors import UserError
 from pipelines.protocols import ProtocolName
-from pipelines.settings import DataSettings
+from pipelines.settings import DataSettings, Shape
 
 _LARGEST_SEED = 2**31 - 1
 
@@ -35,6 +35,19 @@ class ExportSettings:
 
 
 @dataclass(frozen=True)
+class WarmStart:
+    """The finished run whose weights another begins with."""
+
+    folder: str = field(compare=False)
+    run_id: str
+    class_names: tuple[str, ...]
+    input_shape: Shape
+
+    def __str__(self) -> str:
+        return self.folder
+
+
+@dataclass(frozen=True)
 class Plan:
     """The settings of one run."""
 
@@ -50,6 +63,7 @@ class Plan:
     """Seed for the first weights, the order of the images and their augmentation."""
     precision: Literal["auto"] | Precision = "auto"
     """Of the training steps. The saved model and its evaluation are always float32."""
+    start_from: tyro.conf.Suppress[WarmStart | None] = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed <= _LARGEST_SEED:
@@ -70,7 +84,7 @@ class Plan:
         for group in (self.data, recipe.schedule, recipe.augmentation, recipe.incremental):
             flags |= dataclasses.asdict(group) if group else {}
         del flags["data"], flags["image_root"]
-        return flags
+        return flags | {"start_from": self.start_from or recipe.start_from}
 
     def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
         """The flags that differ from those stored. Data and export may have moved."""

@@ -1,68 +1,196 @@
-"""`--start-from`: a finished run as the first stage of another."""
+"""`--start-from`: the settings, the model and the seen images that a finished run hands on."""
 
+import os
+import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from app.recipes import PRESETS, Recipe
 from app.recipes.incremental import Refitting
-from app.recipes.networks import Sicnn
-from app.runs.plans import Plan, differences
-from app.runs.run import Run
+from app.recipes.lookup import NO_BACKBONE, preset
+from app.recipes.networks import (
+    Convnet,
+    Pretrained,
+    Robust,
+    backbone_of,
+    settings_of,
+    trunk_of,
+    with_trunk,
+)
+from app.runs.first_stage import as_first_stage
+from app.runs.folder import RUNS
+from app.runs.plans import Plan, WarmStart, differences
+from app.runs.run import Manifest, Run, is_run
+from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
+from pipelines.settings import DataSettings
 
-# What the second stage and the scoring decide for themselves.
-_FREE = ("recipe", "protocol", "precision", "column_sizes", "flip")
-_PAPER = "-paper"
+_FIRST_MODEL = "first.keras"
+_FOR_ANY_DATA = ("image_size", "fit", "split_seed", "validation_fraction", "test_fraction")
+_SET_THE_PIXELS = ("raw_pixels", "pytorch_defaults")
+_SHAPE_THE_WEIGHTS = (
+    *("filters", "factors", "kernel_sizes", "widths", "kernel_size", "column_sizes", "flip"),
+    *("tied", "dense_units", "pooling", "scout_widths", *_SET_THE_PIXELS),
+)
 
 
-def starting_from(folder: Path, plan: Plan) -> Plan:
-    """The plan with that run as its first stage, and so with that run's data and settings."""
-    recipe = plan.recipe
-    if not (isinstance(recipe.incremental, Refitting) and isinstance(recipe.network, Sicnn)):
-        raise UserError(f"The recipe {recipe.name} takes no --start-from. Use --recipe sicnn-inc2.")
-    if recipe.start_from == str(folder.absolute()):
-        return plan  # a run that is being resumed
-    earlier, column = _single_column(Run.open(folder))
-    if earlier.recipe.name.endswith(_PAPER) != recipe.name.endswith(_PAPER):
-        fitting = "sicnn-inc2" + _PAPER * earlier.recipe.name.endswith(_PAPER)
-        raise UserError(f"{folder} is a run of {earlier.recipe.name}. Use --recipe {fitting}.")
-    recipe = replace(
-        recipe,
-        network=replace(column, column_sizes=recipe.network.column_sizes, flip=recipe.network.flip),
-        schedule=earlier.recipe.schedule,
-        augmentation=earlier.recipe.augmentation,
-        incremental=replace(recipe.incremental, start_from=str(folder.absolute())),
+def starting_from(folder: Path, data: str | None, name: str | None, backbone: str | None) -> Plan:
+    """The defaults that the run gives, with this `--data`, `--recipe` and `--backbone`."""
+    run = _finished(folder)
+    earlier = run.manifest()
+    start = WarmStart(
+        str(folder.absolute()), earlier.run_id, earlier.class_names, earlier.input_shape
     )
-    return replace(earlier, recipe=recipe, export=plan.export)
+    recipe = _with_backbone(earlier.recipe, backbone, folder)
+    if name not in (None, recipe.name):
+        if isinstance((asked := preset(name)).incremental, Refitting):
+            # Only a run that began elsewhere has more to hand on than its last epoch.
+            return replace(as_first_stage(run, asked), start_from=earlier.start_from and start)
+        recipe = _as_recipe(recipe, asked, folder)
+    elif isinstance(recipe.incremental, Refitting):
+        recipe = replace(recipe, incremental=replace(recipe.incremental, start_from=None))
+    checks = recipe.augmentation.mirror and PRESETS[recipe.name].augmentation.check_mirror
+    recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=checks))
+    plan = Plan(earlier.data, recipe, seed=earlier.seed, start_from=start)
+    if data is None or _place(data) == _place(earlier.data.data or ""):
+        return replace(plan, protocols=earlier.protocols, by=earlier.by)
+    kept = {setting: getattr(earlier.data, setting) for setting in _FOR_ANY_DATA}
+    return replace(plan, data=DataSettings(**kept))
 
 
-def first_stage(plan: Plan) -> Run:
-    """The run that `plan` starts from, if it was trained as `plan` says its first stage is."""
-    run = Run.open(Path(plan.recipe.start_from or ""))
-    stored = _single_column(run)[0].deciding_flags()
-    asked = {
-        flag: value
-        for flag, value in plan.deciding_flags().items()
-        if flag in stored and flag not in _FREE
-    }
-    if differing := differences(asked, stored, "run"):
-        raise UserError(
-            f"Cannot start from {run.folder} with other settings: {'; '.join(differing)}. "
-            "Leave those flags out. The --classifier flags set the training that is left."
+def resumes(plan: Plan, folder: Path) -> bool:
+    """Whether a stored plan began from this run, which may have moved or gone since."""
+    if not plan.start_from:
+        return plan.recipe.start_from == str(folder.absolute())
+    return not is_run(folder) or Run(folder).manifest().run_id == plan.start_from.run_id
+
+
+def begun_from(folder: Path) -> Path | None:
+    """The newest run in the default place that began from this one."""
+    runs = [run for run in map(Run, RUNS.glob("*")) if run.exists()]
+    runs.sort(key=lambda run: run.manifest_path.stat().st_mtime, reverse=True)
+    origin = str(folder.absolute())
+    return next((run.folder for run in runs if str(run.manifest().start_from) == origin), None)
+
+
+def first_model(manifest: Manifest, run: Run | None) -> Path | None:
+    """The file that the run starts from: its own copy, once it has one."""
+    if not manifest.start_from:
+        return None
+    if run and (run.checkpoint_folder / _FIRST_MODEL).is_file():
+        return run.checkpoint_folder / _FIRST_MODEL
+    if any(_changed(manifest, _SET_THE_PIXELS)):  # the earlier run's scaling would override them
+        raise misfit(manifest)
+    return _earlier(manifest.start_from).model_path
+
+
+def keep_first_model(first: Path, run: Run) -> None:
+    """A checkpoint holds only what learns. With this beside it, the earlier run may go."""
+    if first != (copy := run.checkpoint_folder / _FIRST_MODEL):
+        copy.parent.mkdir(exist_ok=True)
+        with atomic_file(copy) as scratch:
+            shutil.copyfile(first, scratch)
+
+
+def seen_by(start: WarmStart) -> dict[str, str]:
+    """Releases up to 0.4 stored no signatures, so those come from the run's data if it is there."""
+    from pipelines.sources import open_source  # too slow for `--help`
+
+    run = _earlier(start)
+    seen, data = run.seen(), run.manifest().data
+    if data.verbatim and not run.manifest().published and not any(seen.values()):
+        with suppress(UserError):
+            if (source := open_source(data)).has_signatures:
+                texts = zip(source.examples["digest"], source.kinship.abridged, strict=True)
+                seen |= {digest: text for digest, text in texts if digest in seen}
+    return seen
+
+
+def misfit(manifest: Manifest) -> UserError:
+    """Names the flags that make a network which the earlier run's weights do not fit."""
+    assert manifest.start_from
+    start, (height, width, _) = manifest.start_from, manifest.start_from.input_shape
+    causes = _changed(manifest, _SHAPE_THE_WEIGHTS)
+    if manifest.input_shape != start.input_shape:
+        side = manifest.data.image_size
+        causes.append(f"--image-size is {side}, but the run has {height}x{width}")
+    if causes:
+        causes = [*_changed(manifest, ("recipe",)), *causes]
+        return UserError(
+            f"The weights of {start} do not fit: {'; '.join(causes)}. "
+            "Leave those flags out, or train without --start-from."
         )
+    return UserError(
+        f"The weights of {start} do not fit its backbone as that is built now. In place of "
+        f"--start-from, give --backbone {Run(Path(start.folder)).model_path}."
+    )
+
+
+def _changed(manifest: Manifest, names: tuple[str, ...]) -> list[str]:
+    assert manifest.start_from
+    stored = _earlier(manifest.start_from).manifest().deciding_flags()
+    asked = manifest.deciding_flags()
+    shared = [name for name in names if name in asked and name in stored]
+    return differences({name: asked[name] for name in shared}, stored, "run")
+
+
+def _finished(folder: Path) -> Run:
+    if any(folder.glob("saved_model.pb")) or any(folder.glob("*/saved_model.pb")):
+        raise UserError(
+            f"{folder} is an export, which cannot be trained. Give --start-from the run's folder."
+        )
+    if folder.suffix == ".keras" and folder.is_file():
+        raise UserError(f"Give --start-from a run's folder, or give {folder} to --backbone.")
+    run = Run.open(folder)
+    run.trained_model_path()
     return run
 
 
-def _single_column(run: Run) -> tuple[Plan, Sicnn]:
-    plan = Plan.of(run.manifest())
-    network = plan.recipe.network
-    if not (isinstance(network, Sicnn) and network.tied) or plan.recipe.incremental:
+def _earlier(start: WarmStart) -> Run:
+    run = Run(Path(start.folder))
+    if not (run.exists() and run.manifest().run_id == start.run_id):
+        raise UserError(f"The run to start from is no longer in {start}. Put it back.")
+    return run
+
+
+def _with_backbone(recipe: Recipe, backbone: str | None, folder: Path) -> Recipe:
+    """`--backbone` can only say where the run's own is now."""
+    own, trunk = backbone_of(recipe.network), trunk_of(recipe.network)
+    asked = own if backbone is None else backbone_of(preset("plain", backbone).network)
+    has_moved = own and Path(own).is_absolute() and not Path(own).exists()
+    if has_moved and isinstance(trunk, Pretrained):
+        if asked in (own, None):
+            raise UserError(
+                f"{folder} was built on {own}, which is missing. Give its place with --backbone."
+            )
+        return replace(recipe, network=with_trunk(recipe.network, replace(trunk, backbone=asked)))
+    if asked != own:
         raise UserError(
-            f"{run.folder} is a run of {plan.recipe.name}. --start-from takes a run of cnn."
+            f"--backbone is {backbone}, but {folder} has {own or NO_BACKBONE}. "
+            "Leave it out, or train without --start-from."
         )
-    if network != network.canonical_column():
+    return recipe
+
+
+def _as_recipe(own: Recipe, asked: Recipe, folder: Path) -> Recipe:
+    """Another recipe, around the run's network."""
+    trunk = trunk_of(own.network)
+    if isinstance(trunk, Convnet | Pretrained) and isinstance(trunk_of(asked.network), Convnet):
+        asked = preset(asked.name, backbone_of(trunk))
+        if isinstance(asked.network, Robust) and getattr(trunk, "pooling", None) == "mean":
+            return replace(asked, network=Robust(trunk=trunk))  # which has a scout of its own
+        return replace(asked, network=with_trunk(asked.network, trunk))
+    if type(own.network) is not type(asked.network):
         raise UserError(
-            f"{run.folder} has columns of size {' '.join(map(str, network.columns))}. --start-from "
-            f"takes a run with one column, of its --kernel-size {network.kernel_size}, as cnn has."
+            f"--recipe is {asked.name}, another network than the {own.name} of {folder}. "
+            "Leave it out, or train without --start-from."
         )
-    run.trained_model_path()
-    return plan, network
+    usual = vars(PRESETS[own.name].network)
+    chosen = {each.name: value for each, value in settings_of(own.network)}
+    chosen = {name: value for name, value in chosen.items() if value != usual[name]}
+    return replace(asked, network=replace(asked.network, **chosen))
+
+
+def _place(data: str) -> str:
+    return data and os.path.realpath(os.path.expanduser(data))  # noqa: PTH111

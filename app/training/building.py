@@ -13,6 +13,7 @@ from app.models.sicnn import grow
 from app.recipes import Recipe
 from app.recipes.networks import Sicnn, backbone_of
 from app.training.errors import out_of_memory_explained
+from app.training.variables import copy_values
 from pipelines.prepared import PreparedData
 
 # The records are in random order, so their first batches are a fair sample.
@@ -55,6 +56,28 @@ def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32"
     keras.utils.set_random_seed(seed)
     with _dtype_policy(policy), out_of_memory_explained():
         return build_model(recipe.network, task)
+
+
+def working_copy(
+    model: keras.Model, recipe: Recipe, data: PreparedData, seed: int, policy: str
+) -> keras.Model:
+    """The same model under another dtype policy, or in the current distribution scope."""
+    copy = build(recipe, data, seed, policy)
+    copy_values(model.variables, copy.variables)
+    copy_statistics(model, copy, recipe)
+    return copy
+
+
+def copy_statistics(source: keras.Model, target: keras.Model, recipe: Recipe) -> None:
+    """Standardise pixels as `source` does. Those constants are in a layer's config, not weights."""
+    if not backbone_of(recipe.network):
+        for old, new in zip(standardizing(source), standardizing(target), strict=True):
+            new.scale, new.offset = old.scale, old.offset
+
+
+def standardizing(model: keras.Model) -> list[keras.layers.Rescaling]:
+    layers = (each for each in model._flatten_layers() if isinstance(each, keras.layers.Rescaling))
+    return [layer for layer in layers if layer.input.ndim == 4]
 
 
 @contextmanager

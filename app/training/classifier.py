@@ -12,7 +12,7 @@ import tensorflow as tf
 from app.models import features_of
 from app.recipes import Recipe
 from app.recipes.incremental import Refitting
-from app.training.building import build
+from app.training.building import working_copy
 from app.training.devices import Execution
 from app.training.schedules import learning_rates
 from app.training.step import TrainingStep, summed_scores
@@ -93,8 +93,7 @@ class ClassifierTrainer:
 
     @cached_property
     def _training(self) -> _Examples:
-        working = build(self._recipe, self._data, self._seed, self._policy)
-        copy_values(self._model.variables, working.variables)
+        working = working_copy(self._model, self._recipe, self._data, self._seed, self._policy)
         batches = self._data.fitted_train(self._schedule.batch_size)
         return _stored_features(working, batches, self._data.train.count)
 

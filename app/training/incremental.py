@@ -12,7 +12,7 @@ from app.models.sicnn import grow, shrink
 from app.recipes import Recipe
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Sicnn
-from app.training.building import build
+from app.training.building import build, copy_statistics
 from app.training.classifier import ClassifierTrainer
 from app.training.cluster import Cluster
 from app.training.devices import Execution
@@ -42,6 +42,7 @@ class IncrementalTrainer:
         self._alone = recipe.incremental.stages(recipe.schedule.epochs)[0]
         self._single_recipe = replace(recipe, network=recipe.network.canonical_column())
         self._single = build(self._single_recipe, data, seed)
+        copy_statistics(model, self._single, recipe)
         shrink(model, self._single, self._network)
         self._epoch = 0
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from app.layers.scout import scout_of
 from app.recipes import Recipe, Schedule
 from app.recipes.networks import Robust
-from app.training.building import build
+from app.training.building import working_copy
 from app.training.cluster import Cluster
 from app.training.devices import Execution
 from app.training.pretraining import pretrained_scout
@@ -85,8 +85,7 @@ class Trainer:
         self.validate = validator(model, data.validation, recipe.schedule.batch_size)
         with cluster.strategy.scope():
             if execution.precision != "float32" or cluster.replicas > 1:
-                self._working = build(recipe, data, seed, execution.policy)
-                copy_values(model.variables, self._working.variables)
+                self._working = working_copy(model, recipe, data, seed, execution.policy)
             self._step = TrainingStep(
                 self._working,
                 self._schedule,
