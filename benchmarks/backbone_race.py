@@ -16,7 +16,7 @@ from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
 from app.reporting.tables import write_csv
 from app.train import parse_flags
 from benchmarks.experiments.runner import ONE_THREAD
-from benchmarks.scenes import COCO_CLASSES
+from benchmarks.scene_race.tracks import COCO_CLASSES
 
 _RESNET, _EFFICIENTNET = "hf://timm/resnet18.a1_in1k", "hf://timm/efficientnet_b0.ra_in1k"
 _FLAGS = "--recipe jitter --fine-tune 0 --epochs 20 --zoom 0.35 1.5 --unzoomed 0 --views 3"

@@ -92,7 +92,7 @@ def apart(function: Callable[..., Result], *arguments: object) -> Result:
 
 
 def prepare(work: Path, data: Path, *flags: object) -> tuple[float, float, str]:
-    return apart(run, work, "-m", "app.prepare", "--data", data, *flags)
+    return apart(run, work, "-m", "app.prepare", "--data", data, "--recipe", "sfcnn", *flags)
 
 
 def measure_prepare(work: Path, flags: Flags) -> list[Row]:

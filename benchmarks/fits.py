@@ -3,7 +3,7 @@
 python -m benchmarks.fits --data flowers/
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -36,6 +36,7 @@ def main() -> None:
     from pipelines.batches import ordered_batches
 
     recipe, right, features = preset("plain", flags.backbone), {}, None
+    recipe = replace(recipe, network=replace(recipe.network, pooling="mean"))
     for fit in get_args(Fit):
         data = prepare_data(recipe, DataSettings(flags.data, flags.image_size, fit))
         features = features or traced(features_of(new_model(recipe, data)))

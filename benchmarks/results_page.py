@@ -9,7 +9,7 @@ from benchmarks.racing import tables as race_tables
 from benchmarks.racing.plots import plot_headline
 from benchmarks.reproduction import sfcnn_tables, sicnn_tables
 from benchmarks.reproduction.plots import plot_scales
-from benchmarks.scene_tables import plot_scenes, scene_tables
+from benchmarks.scene_race.tables import plot_scenes, scene_tables
 from pipelines.atomic import write_text
 
 PAGES = ("results.md", "papers.md")

@@ -70,5 +70,5 @@ def _canvas(photo: tuple[int, ...], shape: Shape, fit: Fit) -> tuple[int, int]:
     factors = np.divide(photo[:2], shape[:2])
     factors = {"stretch": factors, "crop": factors.min(), "pad": factors.max()}[fit]
     factors = np.maximum(factors * min(_LARGEST_CANVAS / factors.max(), 1), 1)
-    height, width = np.rint(factors * shape[:2]).astype(int).tolist()
+    height, width = np.rint(factors * np.array(shape[:2])).astype(int).tolist()
     return height, width

@@ -88,11 +88,16 @@ def score(
 @reading_records()
 def mean_accuracy(model: keras.Model, data: PreparedData, protocol: str) -> float:
     """Accuracy over all the scaled copies of the validation split."""
-    classifier = Classifier("", traced(model, named=True), data.class_names, data.shape, data.fit)
-    classifier.reads_originals = first_look_of(model) is not None
     images = Images("validation", data.rows("validation"))
-    answers, _ = _predict([Candidate(classifier, data)], images, protocol, [""])
+    answers, _ = _predict([Candidate(classifier_for(model, data), data)], images, protocol, [""])
     return float(is_correct(answers).mean())
+
+
+def classifier_for(model: keras.Model, data: PreparedData, name: str = "") -> Classifier:
+    """A model that was trained on such data, and has no run."""
+    facts = (data.class_names, data.shape, data.fit, model.count_params())
+    reads_originals = first_look_of(model) is not None
+    return Classifier(name, traced(model, named=True), *facts, reads_originals=reads_originals)
 
 
 def _predict(

@@ -59,7 +59,10 @@ def boxes_by_likeness(tokens: Tensor, attention: Tensor, grid: Sequence[int]) ->
     It has no weights, so it cannot learn the seam around a shrunk photo in place of the object.
     """
     cells = ops.cast(tokens[:, tokens.shape[1] - attention.shape[1] :], "float32")
-    weights = near_peak(attention, grid)
+    # Cells that stand out count for more. That finds an object too small to have taught attention.
+    unusual = ops.mean(ops.square(cells - ops.mean(cells, axis=1, keepdims=True)), axis=-1) + 1e-6
+    unusual = ops.square(ops.square(unusual / ops.max(unusual, axis=1, keepdims=True)))
+    weights = near_peak(attention * unusual + 1e-20, grid)
     query = ops.matmul(weights[:, None], cells)
     lengths = ops.sum(ops.square(cells), -1) * ops.sum(ops.square(query), -1)
     cosines = ops.sum(cells * query, -1) * ops.rsqrt(lengths + 1e-12)

@@ -8,7 +8,7 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import around, on_image, read_windows, size_of
+from app.layers.windows import around, read_windows, size_of, whole_frame
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -41,7 +41,7 @@ class FirstLook(keras.layers.Layer):
             return images, frames
 
         def resampled() -> Tensor:
-            return read_windows(images, frames[:1], self.size, on_image(frames[:1], self.size))
+            return read_windows(images, frames[:1], whole_frame(), self.size)
 
         if None not in images.shape[1:3]:
             return resampled(), frames

@@ -11,7 +11,7 @@ from app.layers.attention_pooling import AttentionPooling
 from app.layers.auxiliary import Auxiliary
 from app.layers.convolution import Tensor
 from app.layers.feature_scouts import BoxScout, boxes_by_likeness
-from app.layers.windows import around, on_image, read_windows, size_of, within
+from app.layers.windows import around, read_windows, size_of
 from pipelines.protocols import MARGIN
 
 _CONTEXT = 2.0
@@ -92,9 +92,8 @@ class SecondLook(Auxiliary):
         side = ops.maximum(side / zoom, _SMALLEST_WINDOW * ops.max(pixels, axis=1, keepdims=True))
         sides = ops.minimum(side / pixels, 1)
         centres = ops.clip((boxes[:, :2] + boxes[:, 2:]) / 2, sides / 2, 1 - sides / 2)
-        windows, size = within(frames, around(centres, sides)), self.trunk.input_shape[1:3]
-        originals = ops.cast(originals, "float32")
-        return read_windows(originals, windows, size, on_image(windows, size), flip)
+        size = self.trunk.input_shape[1:3]
+        return read_windows(originals, frames, around(centres, sides), size, flip=flip)
 
     def error(self, outputs: list[Tensor], truth: Tensor) -> Tensor:
         assert self.scout

@@ -18,6 +18,11 @@ def whole_images(images: Tensor) -> Tensor:
     return ops.zeros_like(images[:, 0, 0, :1]) + ops.array([1.0, 0.0, 0.0])
 
 
+def whole_frame() -> Tensor:
+    """One box for a whole batch, which is all of each image."""
+    return ops.array([[0.0, 0.0, 1.0, 1.0]])
+
+
 def around(centres: Tensor, sides: Tensor) -> Tensor:
     """Boxes, from their centres and sides, both across and then down."""
     return ops.concatenate([centres - sides / 2, centres + sides / 2], axis=-1)
@@ -42,62 +47,62 @@ def size_of(images: Tensor) -> Tensor:
 
 def read_windows(
     images: Tensor,
+    frames: Tensor,
     windows: Tensor,
     size: Sequence[int],
-    shown: Sequence[Tensor],
+    shown: Sequence[Tensor] = (1.0, 1.0),
     flip: bool = False,
 ) -> Tensor:
-    """Resample float32 (n, H, W, c) of any size, so that each window (n, 4) fills `size`.
+    """Resample (n, H, W, c) of any size, so that each window (n, 4) fills `size`. float32.
 
     Args:
+        frames: The parts of the images that the windows are shares of. Where a frame overhangs
+            its image, it is zero.
         shown: What multiplies each row (n, height) and each column (n, width) of the result. It
-            must hide those that lie beyond the image.
+            must hide those that lie beyond the frame.
         flip: Mirror the result.
     """
     (_, height, width, _), channels = ops.shape(images), images.shape[-1]
-    rows = _axis_weights(height, size[0], windows[:, 1:2], windows[:, 3:], shown[0])
-    columns = _axis_weights(width, size[1], windows[:, :1], windows[:, 2:3], shown[1])
+    rows = _axis_weights(height, size[0], frames[:, 1::2], windows[:, 1::2], shown[0])
+    columns = _axis_weights(width, size[1], frames[:, ::2], windows[:, ::2], shown[1])
     columns = ops.flip(columns, 1) if flip else columns
     # Rows first, for which a large image needs no transposing.
-    lines = ops.matmul(rows, ops.reshape(images, (-1, height, width * channels)))
-    lines = ops.transpose(ops.reshape(lines, (-1, size[0], width, channels)), (0, 2, 1, 3))
-    lines = ops.matmul(columns, ops.reshape(lines, (-1, width, size[0] * channels)))
-    return ops.transpose(ops.reshape(lines, (-1, size[1], size[0], channels)), (0, 2, 1, 3))
+    lines = ops.reshape(ops.cast(images, "float32"), (-1, height, width * channels))
+    lines = ops.reshape(ops.matmul(rows, lines), (-1, size[0], width, channels))
+    lines = ops.reshape(ops.transpose(lines, (0, 2, 1, 3)), (-1, width, size[0] * channels))
+    lines = ops.reshape(ops.matmul(columns, lines), (-1, size[1], size[0], channels))
+    return ops.transpose(lines, (0, 2, 1, 3))
 
 
 def coverage(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
-    """How much of each row and of each column lies on the image.
+    """How much of each row and of each column lies inside the frame.
 
-    The image fades out over one pixel of `size`, so that no output jumps as a window slides.
+    It fades out over one pixel of `size`, so that no output jumps as a window slides.
     """
-    return [ops.clip(margin + 0.5, 0, 1) for margin in _margins(windows, size)]
+    axes = zip(size, (windows[:, 1::2], windows[:, ::2]), strict=True)
+    return [
+        ops.clip((0.5 - ops.abs(_places(length, ends) - 0.5)) * length + 0.5, 0, 1)
+        for length, ends in axes
+    ]
 
 
-def on_image(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
-    """As `coverage`, but a row or a column begins to fade only where that has ended."""
-    return [ops.clip(2 * margin + 2, 0, 1) for margin in _margins(windows, size)]
-
-
-def _margins(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
-    """From each row and column to the image's nearer edge, as if the image had `size`."""
-    left, top, right, bottom = ops.split(windows, 4, axis=1)
-    axes = ((size[0], top, bottom), (size[1], left, right))
-    return [(0.5 - ops.abs(_places(*axis) - 0.5)) * axis[0] for axis in axes]
-
-
-def _places(length: int, first: Tensor, last: Tensor) -> Tensor:
-    """(n, length): the centres of the output's pixels, as shares of the image."""
-    return first + (ops.arange(length, dtype="float32") + 0.5) / length * (last - first)
+def _places(length: int, ends: Tensor) -> Tensor:
+    """(n, length): the centres of so many pixels between each pair of `ends`."""
+    shares = (ops.arange(length, dtype="float32") + 0.5) / length
+    return ends[:, :1] + shares * (ends[:, 1:] - ends[:, :1])
 
 
 def _axis_weights(
-    stored: Tensor, length: int, first: Tensor, last: Tensor, shown: Tensor
+    stored: Tensor, length: int, frames: Tensor, windows: Tensor, shown: Tensor
 ) -> Tensor:
     """(n, length, stored): each output pixel's share of each input pixel. Bicubic, antialiased."""
-    count = ops.cast(stored, "float32")
+    count, places = ops.cast(stored, "float32"), _places(length, windows)
+    first, side = frames[:, :1], frames[:, 1:] - frames[:, :1]
+    beyond = ops.abs(first + ops.clip(places, 0, 1) * side - 0.5) - 0.5
+    shown = shown * ops.clip(1 - 1e3 * beyond, 0, 1)
     # Widening the kernel by the step when shrinking is what antialiases.
-    reach = ops.maximum((last - first) * count / length, 1)
+    reach = ops.maximum((windows[:, 1:] - windows[:, :1]) * side * count / length, 1)
     pixels = (ops.arange(count, dtype="float32") + 0.5) / reach
-    centres = _places(length, first, last) * count / reach
+    centres = (first + places * side) * count / reach
     weights = ops.add(*keys_pieces(pixels[:, None] - centres[..., None], ops))
     return weights * (shown / ops.maximum(ops.sum(weights, -1), 1e-2))[..., None]

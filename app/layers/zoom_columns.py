@@ -9,7 +9,7 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import as_boxes, coverage, on_image, read_windows, whole_images, within
+from app.layers.windows import as_boxes, coverage, read_windows, whole_frame, whole_images
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -135,11 +135,8 @@ def view(
     size, windows = (height, width), as_boxes(placements)
     rows, columns = shown = coverage(windows, size)
     if originals is None:
-        seen = read_windows(images, windows, size, shown, flip)
-    else:
-        windows = within(frames, windows)
-        shown = [a * b for a, b in zip(shown, on_image(windows, size), strict=True)]
-        seen = read_windows(ops.cast(originals, "float32"), windows, size, shown, flip)
+        originals, frames = images, whole_frame()
+    seen = read_windows(originals, frames, windows, size, shown, flip)
     # As products of whole rows: broadcasting along three channels is several times slower.
     lines = ops.mean(ops.reshape(images, (-1, height, width * channels)), axis=1)
     mean = ops.mean(ops.reshape(lines, (-1, width, channels)), axis=1, keepdims=True)

@@ -4,9 +4,11 @@ from typing import Any
 
 import keras
 
-from app.layers import FirstLook, Scout, SecondLook, ZoomColumns
+from app.layers import Scout, ZoomColumns
 from app.layers.attention_pooling import AttentionPooling
 from app.layers.feature_scouts import BoxScout
+from app.layers.first_look import FirstLook
+from app.layers.second_look import SecondLook
 from app.models import architectures, pretrained
 from app.models.task import Task
 from app.recipes.networks import Pretrained, Robust

@@ -15,7 +15,7 @@ from app.models.backbones import hub, kerashub
 from pipelines.cache import locked
 from pipelines.portable import release_and_remove
 
-FLAGS = ["--protocol", "unscaled", "--image-size", "28"]
+FLAGS = ["--recipe", "sfcnn", "--protocol", "unscaled", "--image-size", "28"]
 
 # Prints how `prepare` ends for each argument, after loading the cached backbone.
 READER = f"""

@@ -17,7 +17,7 @@ from tests.scenery import photo, save_classes
 
 pytestmark = pytest.mark.slow
 SMALL = ["--recipe", "plain", "--image-size", "16", "--protocol", "unscaled", "--no-export"]
-SMALL += ["--batch-size", "16", "--precision", "float32"]
+SMALL += ["--backbone", "none", "--batch-size", "16", "--precision", "float32"]
 
 
 def burst(seed):

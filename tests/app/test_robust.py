@@ -1,20 +1,15 @@
-"""`robust` through the commands: train, resume, analyze, export and `--backbone`."""
+"""`robust` from scratch, through the commands: train, resume, export and `--backbone`."""
 
-import json
 import shutil
 from dataclasses import replace
 
-import keras
 import numpy as np
-import pandas as pd
 import pytest
 
-from app import analyze, train
-from app.analysis.parts import variants
+from app import train
 from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
 from app.inference.predictor import Predictor
-from app.layers.zoom_columns import view
 from app.models.backbones import load_backbone
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained
@@ -48,9 +43,12 @@ def test_the_export_returns_each_objects_scale_beside_its_class(run):
     session = Predictor(run.export_path()).session
     for zoom in (0.5, 0.8, 1.2):
         outputs = session.run(view_images(IMAGES, (28, 28), "crop", View(zoom=zoom)).numpy())
-        assert set(outputs) == {"label", "probabilities", "scale"}
+        assert set(outputs) == {"label", "probabilities", "scale", "box"}
         assert outputs["scale"].shape == (len(IMAGES),)
         assert np.median(outputs["scale"]) == pytest.approx(zoom, rel=0.15)
+        margin = max(1 - zoom, 0) / 2
+        box = np.median(outputs["box"], axis=0)
+        np.testing.assert_allclose(box, [margin, margin, 1 - margin, 1 - margin], atol=0.08)
         assert np.mean(outputs["probabilities"].argmax(1) == LABELS) > 0.9
 
 
@@ -63,44 +61,8 @@ def test_other_formats_return_the_scale_too(run, format, tmp_path):
     version = export_run(copy, export_to=tmp_path / "exports", format=format)
     converted = converter.load((version / converter.file_name).read_bytes())(IMAGES)
     expected = Predictor(version).session.run(IMAGES)
-    for name in ("probabilities", "scale"):
+    for name in ("probabilities", "scale", "box"):
         np.testing.assert_allclose(converted[name], expected[name], atol=1e-4)
-
-
-def test_analyze_measures_the_scout_and_each_part(run, tiny_npz, tmp_path):
-    rival = ["--recipe", "jitter", "--widths", "4", "--epochs", "1", "--data", str(tiny_npz)]
-    train.main([*rival, "--no-export", "--out", str(tmp_path / "jitter")])
-    analyze.main([str(run.folder), "--baseline", str(tmp_path / "jitter")])
-    folder = run.folder / "analysis"
-    pictures = {path.stem for path in folder.glob("*.png")}
-    assert pictures == {"scout-windows", "scout-scales", "probabilities"}
-
-    scales = pd.read_csv(folder / "scout-scales.csv").query("protocol == 'seven-scales'")
-    np.testing.assert_allclose(scales["median"], scales["scale"], rtol=0.2)
-    parts = pd.read_csv(folder / "parts.csv").query("protocol == 'seven-scales'")
-    accuracy = parts.set_index("variant")["accuracy"]
-    for variant, scored in (("whole model", run), ("baseline: jitter", Run(tmp_path / "jitter"))):
-        assert accuracy[variant] == pytest.approx(
-            pd.read_csv(scored.scales_path)["accuracy"].iloc[-1]
-        )
-    assert len(accuracy) == 6
-
-
-def test_each_variant_lacks_what_its_name_says(run):
-    model = load_trained(run.model_path)
-    small = np.zeros((1, 28, 28, 1), np.float32)
-    small[0, 12:26, 2:16] = IMAGES[0, ::2, ::2]
-    ((scale, down, across),) = model.get_layer("scout")(small).numpy()
-    assert min(1 - scale, down, -across) > 0.05
-    trunk, logits = model.get_layer("columns").classifier, model.get_layer("logits")
-    windows = {
-        "one column": (scale, down, across),
-        "one column, no position": (scale, 0, 0),
-        "one column, no scout": (1, 0, 0),
-    }
-    for name, window in windows.items():
-        expected = logits(trunk(view(small, np.float32([window]))))
-        np.testing.assert_allclose(variants(model)[name](small), expected, atol=1e-4)
 
 
 def test_as_a_backbone_it_gives_its_trunk_alone(run):
@@ -149,23 +111,3 @@ def test_bad_settings_are_refused(flags, capsys):
         train.main(["--recipe", "robust", *flags.split()])
     assert stop.value.code == 2
     assert flags.split()[0] in capsys.readouterr().err
-
-
-def test_a_backbone_goes_inside_the_columns_and_its_path_stays_out_of_the_export(
-    tiny_npz, tmp_path
-):
-    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 3), keras.layers.Conv2D(4, 3)]
-    backbone = keras.Sequential([keras.Input((None, None, 3)), *layers])
-    backbone.save(tmp_path / "mine.keras")
-    flags = [*SMALL, "--backbone", str(tmp_path / "mine.keras"), "--fine-tune", "0.5"]
-    flags += ["--epochs", "1", "--data", str(tiny_npz), "--export-to", str(tmp_path / "exports")]
-    train.main([*flags, "--out", str(tmp_path / "run")])
-
-    run = Run.open(tmp_path / "run")
-    inner = load_trained(run.model_path).get_layer("columns").classifier.get_layer("backbone")
-    pairs = zip(inner.get_weights(), backbone.get_weights(), strict=True)
-    assert [np.array_equal(*pair) for pair in pairs][:3] == [True, True, False]
-    (exported,) = run.export_path().rglob("recipe.json")
-    assert (
-        json.loads(exported.read_text())["recipe"]["network"]["trunk"]["backbone"] == "mine.keras"
-    )

@@ -75,17 +75,19 @@ def test_a_training_window_is_the_photo_where_its_placement_says(box):
     fields = {"image": record, "box": np.float32(box), "room": np.float32(rooms(rows)[0])}
     batch = {name: tf.stack([value] * count) for name, value in fields.items()}
     draws = tf.random.stateless_uniform((7, count), (0, 0))
-    images, placements = scene_windows(batch, (32, 32), replace(JITTER, mirror=False), draws)
+    cut = scene_windows(batch, (32, 32), replace(JITTER, mirror=False), draws)
+    images, placements, bounds = (cut[name].numpy() for name in ("image", "placement", "bounds"))
     side, centre = 1.1 * scenes.longer_sides(rows)[0], np.add(box[:2], box[2:]) / 2
-    for image, (zoom, below, beside) in zip(images.numpy(), placements.numpy(), strict=True):
+    for image, (zoom, below, beside), shares in zip(images, placements, bounds, strict=True):
         corner = centre - side / zoom * (np.array([beside, below]) + 0.5)
         window = np.r_[corner, corner + side / zoom]
+        np.testing.assert_allclose(np.tile(corner, 2) + shares * side / zoom, box, atol=0.01)
         assert window.min() > -0.01
         assert (window[2:] < (400.01, 300.01)).all()
         inside = tuple(window.clip(0, (400, 300, 400, 300)))
         assert np.abs(image - picture.resize((32, 32), Image.BICUBIC, inside)).mean() < 2.5
     # As far out as the photo allows, down to a quarter.
-    assert placements[:, 0].numpy().min() == pytest.approx(max(side / 300, 0.25), rel=0.1)
+    assert placements[:, 0].min() == pytest.approx(max(side / 300, 0.25), rel=0.1)
 
 
 @pytest.fixture

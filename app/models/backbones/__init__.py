@@ -7,7 +7,9 @@ from pathlib import Path
 
 import keras
 
-from app.layers import FirstLook, RandomPlacement, Scout, SecondLook, ZoomColumns
+from app.layers import RandomPlacement, Scout, ZoomColumns
+from app.layers.first_look import FirstLook
+from app.layers.second_look import SecondLook
 from app.layers.transformer import PatchTokens
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import load_preset

@@ -76,7 +76,15 @@ def test_predictions_and_accuracy_are_those_of_the_plain_model(scored):
         np.testing.assert_allclose(rows["probability"], expected.max(axis=1), atol=1e-5)
         assert accuracy[scale] == np.mean(expected.argmax(axis=1) == batch["label"])
     assert accuracy[50] < accuracy["all"] < accuracy[100]
-    assert mean_accuracy(model, record_sets) == pytest.approx(accuracy["all"])
+
+
+def test_a_search_scores_every_scale_of_the_validation_images(scored):
+    _, model, data, *_ = scored
+    sets = data.scaled("validation", "seven-scales").values()
+    batches = [next(ordered_batches(each, each.count).as_numpy_iterator()) for each in sets]
+    right = [np.argmax(model(b["image"].astype("float32")), 1) == b["label"] for b in batches]
+    assert 0 < np.mean(right) < 1
+    assert mean_accuracy(model, data, "seven-scales") == pytest.approx(np.mean(right))
 
 
 def test_names_stay_text(scored):

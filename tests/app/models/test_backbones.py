@@ -1,13 +1,11 @@
 """Presets give their publishers' features, train, save and export."""
 
 import json
-import shutil
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from safetensors.numpy import load_file, save_file
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from app.exporting.converters import CONVERTERS
@@ -81,17 +79,6 @@ def test_a_transformer_takes_the_size_asked_in_whole_patches(tmp_path):
     backbone = loaded(checkpoint("dinov2_with_registers", tmp_path), (9, 28))
     assert backbone.model.input_shape == (None, 12, 28, 3)
     assert (backbone.grid, backbone.model.output_shape) == ((3, 7), (None, 1 + 4 + 21, 16))
-
-
-def test_the_digest_follows_weights_and_scaling_but_not_the_place(tmp_path):
-    folder = checkpoint("vit", tmp_path / "first")
-    digest = loaded(folder).digest
-    assert loaded(shutil.copytree(folder, tmp_path / "copy")).digest == digest
-    assert loaded(folder, pixel_range=(0, 1)).digest != digest
-    weights = load_file(folder / "model.safetensors")
-    weights["vit.layernorm.bias"] = weights["vit.layernorm.bias"] + 1e-3
-    save_file(weights, tmp_path / "copy/model.safetensors")
-    assert loaded(tmp_path / "copy").digest != digest
 
 
 def test_an_unknown_scaling_must_be_given(tmp_path):

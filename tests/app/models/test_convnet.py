@@ -7,7 +7,7 @@ import pytest
 from app.models import Task, build_model
 from app.recipes import PRESETS, Schedule, preset
 from app.recipes.networks import Convnet
-from app.recipes.presets import BACKBONE_PRESETS
+from app.recipes.presets import DEFAULT_BACKBONE
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 
@@ -33,14 +33,14 @@ def test_pixels_are_standardised_by_channel_inside_the_model():
     np.testing.assert_allclose(scaled.std(axis=(0, 1, 2)), 1, atol=1e-4)
 
 
-@pytest.mark.parametrize("presets", [PRESETS, BACKBONE_PRESETS], ids=["scratch", "backbone"])
-def test_the_rivals_differ_only_in_zooming_and_then_in_scouting(presets):
-    plain, jitter, robust = (presets[name] for name in ("plain", "jitter", "robust"))
-    assert (plain.augmentation.zoom, jitter.augmentation.zoom) == ((1, 1), (0.5, 1.5))
+@pytest.mark.parametrize("backbone", [None, DEFAULT_BACKBONE, "resnet_18_imagenet"])
+def test_the_rivals_differ_only_in_zooming_and_then_in_scouting(backbone):
+    plain, jitter, robust = (preset(name, backbone) for name in ("plain", "jitter", "robust"))
     moves = jitter.augmentation
+    assert moves.zoom[0] <= 0.5 < 1.5 <= moves.zoom[1]
     assert Augmentation(moves.mirror, moves.shift, check_mirror=True) == plain.augmentation
     assert replace(jitter, name="plain", augmentation=plain.augmentation) == plain
-    assert robust.schedule.epochs < jitter.schedule.epochs
+    assert robust.schedule.epochs <= jitter.schedule.epochs
     schedule = replace(robust.schedule, epochs=jitter.schedule.epochs)
     assert replace(robust, name="jitter", network=robust.network.trunk, schedule=schedule) == jitter
 

@@ -10,7 +10,6 @@ from keras_tuner.src.distribute import oracle_client
 
 from app.recipes import preset
 from app.recipes.networks import Pretrained
-from app.recipes.presets import BACKBONE_PRESETS
 from app.runs import ExportSettings
 from app.tuning import search
 from app.tuning.oracle import SearchOracle, as_hyperparameters
@@ -56,7 +55,7 @@ def test_a_worker_that_asks_during_the_retraining_hears_the_end(tiny_npz, tmp_pa
 def test_a_worker_without_the_backbone_takes_no_trial(tiny_npz, tmp_path, sampler_for, monkeypatch):
     data = DataSettings(str(tiny_npz), image_size=32)
     only_on_the_chief = Pretrained(backbone=str(tmp_path / "backbone.keras"))
-    recipe = replace(BACKBONE_PRESETS["plain"], network=only_on_the_chief)
+    recipe = replace(preset("plain"), network=only_on_the_chief)
     record = SearchRecord(data, recipe, fingerprint=open_source(data).fingerprint)
     oracle = SearchOracle(record, sampler_for("lenet5", trials=2), lambda _: None)
     with oracle.serving(Address()) as address:

@@ -1,0 +1,169 @@
+"""`robust` on a frozen backbone, on scenes whose class shows only in the original pixels."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from app import train
+from app.exporting.converters import CONVERTERS
+from app.exporting.exporter import export_run
+from app.inference.loading import load_classifier
+from app.inference.predictor import Predictor
+from app.inference.settings import ForeignSettings
+from app.layers.second_look import second_look_of
+from app.models.backbones import load_backbone
+from app.models.loading import load_trained
+from app.recipes.networks import Pretrained
+from app.runs import Run
+from app.training import fit, new_model
+from app.training.stored_features import FeatureStore
+from app.workflow import prepare_data
+from pipelines.cache_folders import cache_folders
+
+pytestmark = pytest.mark.slow
+SIDE = 40
+FLAGS = "--fine-tune 0 --image-size 32 --batch-size 8 --learning-rate 0.02 --precision float32"
+
+
+def scene(seed, height=200, width=200):
+    """A red square with stripes that run by its class, and vanish when the photo is fitted."""
+    random = np.random.default_rng(seed)
+    pixels = random.integers(90, 110, (height, width, 3), np.uint8)
+    top, left = random.integers(10, (height - SIDE - 10, width - SIDE - 10))
+    stripes = np.tile(np.uint8(np.arange(SIDE) // 4 % 2 * 200), (SIDE, 1))
+    pixels[top : top + SIDE, left : left + SIDE, 0] = 255
+    pixels[top : top + SIDE, left : left + SIDE, 1] = stripes.T if seed % 2 else stripes
+    return pixels, np.array([left, top, left + SIDE, top + SIDE])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The scenes, their boxes, and a backbone that sees red, grey, and green edges either way."""
+    folder, rows = tmp_path_factory.mktemp("scenes"), []
+    for seed in range(80):
+        pixels, box = scene(seed)
+        (folder / "photos" / "ab"[seed % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path := folder / "photos" / "ab"[seed % 2] / f"{seed}.png")
+        rows.append((path, "ab"[seed % 2], *box))
+    columns = ["path", "label", "xmin", "ymin", "xmax", "ymax"]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / "boxes.csv", index=False)
+    kernel = np.zeros((2, 2, 3, 4), "float32")
+    kernel[..., 0, :2], kernel[..., 1, 2], kernel[..., 1, 3] = (1, -1), (2, -2), [[2], [-2]]
+    edges = keras.layers.Conv2D(4, 2, padding="same", activation="relu")
+    layers = [keras.layers.Rescaling(1 / 255), edges, keras.layers.AveragePooling2D(4)]
+    backbone = keras.Sequential([keras.Input((None, None, 3)), *layers])
+    edges.set_weights([kernel, np.float32([-2, 2.6, -1, -1])])
+    backbone.save(folder / "backbone.keras")
+    return folder
+
+
+def flags_for(folder, data, extra=""):
+    flags = f"{FLAGS} --no-near-duplicates --no-mirror {extra}".split()
+    return [*flags, "--data", str(folder / data), "--backbone", str(folder / "backbone.keras")]
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    where = ["--out", str(folder / "run"), "--export-to", str(folder / "exports")]
+    train.main([*flags_for(folder, "boxes.csv", "--epochs 30 --fit crop --unzoomed 0"), *where])
+    return Run.open(folder / "run")
+
+
+def test_the_export_finds_the_object_and_reads_it_from_the_original_pixels(run):
+    photos, boxes = map(np.array, zip(*(scene(seed) for seed in range(100, 120)), strict=True))
+    # The crop takes the bars off again, and the box must be a share of the whole.
+    wide, model = np.pad(photos, ((0, 0), (0, 0), (50, 50), (0, 0))), Predictor(run.export_path())
+    outputs = model.forward(wide)
+    expected = np.add(boxes, (50, 0, 50, 0)) / (300, 200, 300, 200)
+    assert np.abs(outputs["box"] - expected).mean() < 0.04
+    assert np.median(outputs["scale"]) == pytest.approx(1.1 * SIDE / 200, rel=0.25)
+    assert np.mean(outputs["probabilities"].argmax(1) == np.arange(20) % 2) >= 0.9
+    shrunk = np.array([Image.fromarray(each).resize((32, 32)) for each in photos])
+    assert np.mean(model.probabilities(shrunk).argmax(1) == np.arange(20) % 2) <= 0.75
+
+
+def test_evaluation_reads_the_original_pixels_too(run):
+    rows = pd.read_csv(run.folder / "predictions.csv").query("protocol == 'scenes' and scale == 25")
+    assert (rows["true_class"] == rows["predicted_class"]).mean() >= 0.9
+    assert rows["scout_scale"].median() == pytest.approx(0.25, rel=0.25)
+
+
+def test_every_form_of_the_model_gives_one_answer_for_photos_of_mixed_sizes(run, tmp_path):
+    pytest.importorskip("tf2onnx", reason="needs the `onnx` extra")
+    copy = Run(shutil.copytree(run.folder, tmp_path / "run"))
+    version = export_run(copy, export_to=tmp_path / "exports", format="onnx")
+    photos = [scene(0, 150, 260)[0], scene(1)[0], scene(2, 150, 260)[0], scene(3)[0][:32, :32]]
+    alone = [Predictor(version).forward(photo[None]) for photo in photos[:1]]
+    answers = [
+        load_classifier(path, ForeignSettings()).outputs(photos)
+        for path in (copy.folder, version, version / CONVERTERS["onnx"].file_name)
+    ]
+    for name in ("probabilities", "scale", "box"):
+        np.testing.assert_allclose(answers[0][name][:1], alone[0][name], atol=1e-4)
+        for other in answers[1:]:
+            np.testing.assert_allclose(other[name], answers[0][name], atol=1e-4)
+
+
+def test_the_backbone_is_unchanged_and_its_path_stays_out_of_the_export(run, folder):
+    trunk = second_look_of(load_trained(run.model_path)).trunk
+    theirs = keras.saving.load_model(folder / "backbone.keras")
+    np.testing.assert_equal(trunk.get_weights(), theirs.get_weights())
+    reused = load_backbone(Pretrained(backbone=str(run.model_path)), (32, 32)).model
+    assert reused.output_shape == trunk.output_shape
+    (exported,) = run.export_path().rglob("recipe.json")
+    network = json.loads(exported.read_text())["recipe"]["network"]
+    assert network["trunk"]["backbone"] == "backbone.keras"
+
+
+def test_without_boxes_it_learns_from_its_own_second_looks_and_resumes_exactly(folder, tmp_path):
+    plan = train.parse_flags(flags_for(folder, "photos", "--epochs 18")).plan
+    recipe, data = plan.recipe, prepare_data(plan.recipe, plan.data)
+    fit(unbroken := new_model(recipe, data), recipe, data)
+    photos = np.array([scene(seed)[0] for seed in range(100, 120)], "float32")
+    assert np.mean(np.argmax(unbroken(photos), 1) == np.arange(20) % 2) >= 0.9
+    for stop in (9, None):  # after the second looks were aimed
+        resumed = new_model(recipe, data)
+        fit(resumed, recipe, data, stop_epoch=stop, checkpoint_folder=tmp_path)
+    np.testing.assert_equal(resumed.get_weights(), unbroken.get_weights())
+
+
+def test_stored_features_are_shared_mended_and_cleared(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
+    written, write = [], FeatureStore.write
+    monkeypatch.setattr(FeatureStore, "write", lambda *args: written.append(write(*args)))
+    plan = train.parse_flags(flags_for(folder, "photos", "--recipe jitter --epochs 2")).plan
+    data = prepare_data(plan.recipe, plan.data)
+
+    def trained(recipe):
+        written.clear()
+        fit(model := new_model(recipe, data), recipe, data)
+        return model.get_weights(), len(written)
+
+    first, files = trained(plan.recipe)
+    assert files == 3  # two views, and the validation images
+    damaged = next(tmp_path.glob("features/*/*.features"))
+    damaged.write_bytes(damaged.read_bytes()[::-1])
+    np.testing.assert_equal(trained(plan.recipe), (first, 1))
+    rescaled = replace(plan.recipe.network, pixel_range=(0.0, 128.0), pooling="mean")
+    assert trained(replace(plan.recipe, network=rescaled))[1] == 3
+    for each in cache_folders(tmp_path):
+        each.clear()
+    assert not [*tmp_path.glob("features/*/*")]
+
+
+def test_fine_tuning_trains_the_scout_and_the_backbone_at_its_own_rate(folder):
+    flags = flags_for(folder, "boxes.csv", "--epochs 1 --fine-tune 1 --backbone-rate 0.001")
+    plan = train.parse_flags(flags).plan
+    data = prepare_data(plan.recipe, plan.data)
+    layer = second_look_of(model := new_model(plan.recipe, data))
+    before = [part.get_weights()[0] for part in (layer.trunk, layer.scout)]
+    fit(model, plan.recipe, data)
+    after = [part.get_weights()[0] for part in (layer.trunk, layer.scout)]
+    backbone, scout = (np.abs(new - old).max() for new, old in zip(after, before, strict=True))
+    assert 0 < backbone < 1e-3 < 1e-2 < scout
