@@ -25,7 +25,7 @@ class Flags:
     top_k: int = 1
     """Print this many classes for each image, the likeliest first."""
     json: FlagCreatePairsOff[bool] = False
-    """Print the same rows as a JSON list."""
+    """Print the rows as a JSON list, with the object's scale and box if the model finds them."""
 
     def __post_init__(self) -> None:
         if not self.paths:

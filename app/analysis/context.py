@@ -1,8 +1,9 @@
 """What every study is given, and what it hands back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import keras
@@ -13,13 +14,17 @@ from app.analysis.settings import AnalysisSettings
 from app.evaluation.evaluator import open_data
 from app.evaluation.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
-from app.inference.classifier import batch_size_for
+from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.inference.trained import traced
+from app.layers.first_look import first_look_of
+from app.layers.second_look import second_look_of
 from app.models import features_of
 from app.models.loading import load_trained
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
+from pipelines.originals import originals
 from pipelines.prepared import PreparedData
+from pipelines.progress import track
 from pipelines.protocols import View
 from pipelines.rendering import render
 
@@ -29,6 +34,8 @@ SIZES = tuple(view.scale for view in ENLARGEMENTS)
 
 _MOST_IN_SAMPLE = 500
 _VALUES_IN_SAMPLE = 2**24
+_MOST_WITH_SECOND_LOOK, _MOST_ORIGINALS = 50, 150
+_ORIGINALS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -83,8 +90,57 @@ class Context:
     def pixels(self, numbers: Sequence[int], views: Sequence[View]) -> np.ndarray:
         """These of the `images` under each view: (images, views, height, width, channels)."""
         rows = self.images.examples.iloc[list(numbers)]
-        shown = render(self.data.source, rows, self.data.shape, self.own.manifest.data.fit, views)
-        return np.array(list(shown))
+        return np.array(list(self.shown(rows, views, original=False)))
+
+    def shown(
+        self, rows: pd.DataFrame, views: Sequence[View], *, original: bool
+    ) -> Iterator[Sequence[np.ndarray]]:
+        """Each row's views, at the input size or with their `original` pixels."""
+        source, shape, fit = self.data.source, self.data.shape, self.data.fit
+        if original and self._has_originals:
+            return originals(source, rows, np.ones(len(rows), bool), shape, fit, views)
+        return render(source, rows, shape, fit, views)
+
+    def outputs(
+        self, title: str, models: Sequence[Classifier], rows: pd.DataFrame, views: Sequence[View]
+    ) -> list[Outputs]:
+        """Each model's, as (rows, views, ...), on the pixels that it gets in an evaluation."""
+        parts: list[list[Outputs]] = [[] for _ in models]
+        kinds = [model.reads_originals and self._has_originals for model in models]
+        fitted_at_once = max(batch_size_for(self.data.shape) // len(views), 1)
+        with track(title, len(models) * len(rows)) as advance:
+            for original in set(kinds):
+                shown = self.shown(rows, views, original=original)
+                count = _ORIGINALS_AT_ONCE if original else fitted_at_once
+                while images := [image for each in islice(shown, count) for image in each]:
+                    for at in np.flatnonzero(np.equal(kinds, original)).tolist():
+                        parts[at].append(models[at].outputs(images))
+                        advance(len(images) // len(views))
+        return [
+            {name: x.reshape(len(rows), len(views), *x.shape[1:]) for name, x in each.items()}
+            for each in map(joined, parts)
+        ]
+
+    @property
+    def _has_originals(self) -> bool:
+        return self.data.source.native_size != self.data.shape[:2]
+
+    @property
+    def affordable(self) -> int | None:
+        """How many images to show the models at many scales, if that is slow."""
+        if any(second_look_of(each.model) for each in self.models):
+            return _MOST_WITH_SECOND_LOOK
+        reads_originals = any(first_look_of(each.model) for each in self.models)
+        return _MOST_ORIGINALS if reads_originals and self._has_originals else None
+
+    @cached_property
+    def scenes(self) -> pd.DataFrame:
+        """Those of the `images` that have real scenes, in random order."""
+        if not self.data.source.has_boxes:
+            return self.images.examples.iloc[:0]
+        rows = self.data.rows(self.images.split, "scenes")
+        rows = rows[rows.index.isin(self.images.examples.index)]
+        return rows.iloc[self.random().permutation(len(rows))]
 
     @cached_property
     def features(self) -> Callable[[np.ndarray], np.ndarray]:

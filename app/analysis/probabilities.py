@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from app.analysis.context import SIZES, Context, Finding
-from app.inference.trained import traced
+from app.analysis.context import ENLARGEMENTS, SIZES, Context, Finding
+from app.inference.trained import from_run
 from app.reporting.pictures import show
 from app.reporting.style import figure, legible, percent_axis, series
 from app.reporting.tables import percent, write_csv
@@ -13,13 +13,16 @@ _EXAMPLES = 5
 
 
 def study(context: Context) -> Finding:
-    images, labels = context.enlarged, context.labels[context.sample]
+    sample = context.sample[: context.affordable]
+    rows, labels = context.images.examples.iloc[sample], context.labels[sample]
+    models = [from_run(trained.run, trained.model) for trained in context.models]
+    outputs = context.outputs("Scoring enlarged images", models, rows, ENLARGEMENTS)
     curves = {
-        trained.name: context.on_enlarged(traced(trained.model))[range(len(labels)), :, labels]
-        for trained in context.models
+        trained.name: own["probabilities"][range(len(labels)), :, labels]
+        for trained, own in zip(context.models, outputs, strict=True)
     }
 
-    sources = context.images.examples["source"].iloc[context.sample]
+    images, sources = context.pixels(sample[:_EXAMPLES].tolist(), ENLARGEMENTS), rows["source"]
     index = pd.MultiIndex.from_product([curves, sources, SIZES], names=["model", "source", "scale"])
     table = pd.DataFrame({"probability": np.ravel(list(curves.values()))}, index).reset_index()
     write_csv(table, context.folder / "probabilities.csv")

@@ -1,76 +1,112 @@
 """Where the scout of `robust` looks, and how well it judges scale."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import pandas as pd
 from keras import ops
-from matplotlib.patches import Rectangle
 
-from app.analysis.context import Context, Finding, in_batches
-from app.evaluation.selection import Images
-from app.inference.classifier import batch_size_for
-from app.inference.trained import traced
+from app.analysis.context import Context, Finding
+from app.analysis.trials import SYNTHETIC, Trial
+from app.layers.first_look import first_look_of
+from app.layers.folding import convolve_channels_last
+from app.layers.second_look import second_look_of
+from app.layers.windows import as_boxes
 from app.layers.zoom_columns import view
-from app.reporting.pictures import show
-from app.reporting.style import COLOURS, MUTED, figure, series
-from app.reporting.tables import formatted, write_csv
-from pipelines.batches import ordered_batches
-from pipelines.prepared import PreparedData
-from pipelines.protocols import PROTOCOLS
+from app.reporting.pictures import outline, show
+from app.reporting.style import INK, MUTED, SCOUT_BOX, TRUE_BOX, WIDTH, figure, series
+from app.reporting.tables import MISSING, formatted, write_csv
+from pipelines.outlines import true_box
+from pipelines.protocols import PROTOCOLS, Protocol
 
-_PROTOCOLS = [PROTOCOLS[f"seven-scales{fill}"] for fill in ("", "-mirror", "-clutter", "-smear")]
 _COLUMNS = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
+_SCENES = 4
+_BELOW = "Below each is the window of the closer look."
 
 
-def windows(context: Context) -> Finding:
-    scout, path = _placements(context.own.model), context.folder / "scout-windows.png"
-    height, width, _ = context.data.shape
-    few = context.sample[:8].tolist()  # clutter takes its backdrops from among them
-    with figure(path, height=10.9) as drawing:
-        grid = drawing.subplots(2 * len(_PROTOCOLS), len(_PROTOCOLS[0].views))
-        for number, protocol in enumerate(_PROTOCOLS):
-            images = context.pixels(few, protocol.views)[number % len(few)]
-            placements = scout(images)
-            seen = ops.convert_to_numpy(view(ops.cast(images, "float32"), placements))
-            above, below = grid[2 * number : 2 * number + 2]
-            for at, (scale, down, across) in enumerate(placements):
-                show(above[at], images[at])
-                show(below[at], seen[at].clip(0, 255).round().astype(np.uint8))
-                corner = (np.array([across, down]) + (1 - scale) / 2) * (width, height) - 0.5
-                above[at].add_patch(
-                    Rectangle(
-                        tuple(corner),
-                        scale * width,
-                        scale * height,
-                        fill=False,
-                        color=COLOURS[1],
-                        lw=1.8,
-                    )
-                )
-                above[at].set_title(
-                    f"{protocol.scales[at]}%, read as {scale:.0%}", loc="center", pad=3, size=8.5
-                )
-            above[0].set_ylabel(protocol.views[0].fill)
-            below[0].set_ylabel("window")
+class Sight(NamedTuple):
+    """What a model makes of one image. The box is in shares of the first look."""
+
+    first_look: np.ndarray
+    window: np.ndarray
+    box: np.ndarray
+    scale: float
+
+
+def sight(model: keras.Model, image: np.ndarray) -> Sight:
+    originals, first_look = ops.cast(image[None], "float32"), first_look_of(model)
+    looks, frames = first_look(originals) if first_look else (originals, None)
+    if layer := second_look_of(model):
+        _, boxes, scales, *_ = layer.scouted(layer.trunk(looks, training=False))
+        zoom = min(layer.zooms, key=lambda zoom: abs(zoom - 1))
+        seen = layer.view(originals, frames, boxes, zoom, flip=False)
+    else:
+        placements = model.get_layer("scout")(looks)
+        boxes, scales = as_boxes(placements), placements[:, 0]
+        seen = view(looks, placements, originals if first_look else None, frames)
+    look, window, box, scale = (ops.convert_to_numpy(x)[0] for x in (looks, seen, boxes, scales))
+    look, window = (pixels.clip(0, 255).round().astype(np.uint8) for pixels in (look, window))
+    return Sight(look, window, box, float(scale))
+
+
+def in_real_scenes(context: Context) -> Finding:
+    rows = context.scenes.head(_SCENES)
+    strips = [(PROTOCOLS["scenes"], rows.iloc[[at]]) for at in range(len(rows))]
     return Finding(
-        "Where the scout looks",
-        "Random images at seven scales, on four backgrounds. Below each is the window that the "
-        "columns see. Its outline stops at the image's edge. Training never shows a smear.",
-        path,
+        "Where the scout looks in real scenes",
+        f"Random objects. The labelled box is yellow, and the scout's is dashed blue. {_BELOW}",
+        _plot_sights(context, strips, context.folder / "scout-scenes.png"),
     )
 
 
-def estimates(context: Context) -> Finding:
-    scout, rows = _placements(context.own.model), []
-    for protocol in _PROTOCOLS:
-        images = context.pixels(context.sample.tolist(), protocol.views)
-        quartiles = np.percentile(100 * in_batches(scout, images)[..., 0], (25, 50, 75), axis=0)
-        rows += [(protocol.name, *row) for row in zip(protocol.scales, *quartiles, strict=True)]
+def windows(context: Context) -> Finding:
+    few = context.sample[:8]  # clutter takes its backdrops from among them
+    strips = [
+        (protocol, context.images.examples.iloc[np.roll(few, -number)])
+        for number, protocol in enumerate(SYNTHETIC)
+    ]
+    return Finding(
+        "Where the scout looks",
+        f"Random images at seven scales, on four backgrounds, with the scout's box. {_BELOW} "
+        "Training never shows a smear.",
+        _plot_sights(context, strips, context.folder / "scout-windows.png"),
+    )
+
+
+def _plot_sights(
+    context: Context, strips: Sequence[tuple[Protocol, pd.DataFrame]], path: Path
+) -> Path:
+    """Each strip pictures the first of its rows."""
+    model, shape, columns = context.own.model, context.data.shape, len(strips[0][0].views)
+    convolve_channels_last(model)
+    with figure(path, height=1.9 * len(strips) * WIDTH / columns) as drawing:
+        grid = drawing.subplots(2 * len(strips), columns).reshape(-1, 2, columns)
+        for (above, below), (protocol, rows) in zip(grid, strips, strict=True):
+            images = next(context.shown(rows, protocol.views, original=bool(first_look_of(model))))
+            for at, (image, shown) in enumerate(zip(images, protocol.views, strict=True)):
+                seen = sight(model, image)
+                show(above[at], seen.first_look)
+                show(below[at], seen.window)
+                if shown.is_scene:
+                    outline(above[at], true_box(rows, shown, shape, context.data.fit), TRUE_BOX)
+                outline(above[at], seen.box, SCOUT_BOX, between_dashes=INK)
+                title = f"{shown.scale}%, read as {seen.scale:.0%}"
+                above[at].set_title(title, loc="center", pad=3, size=8.5)
+            above[0].set_ylabel(protocol.views[0].fill)
+            below[0].set_ylabel("window")
+    return path
+
+
+def estimates(context: Context, trials: Sequence[Trial]) -> Finding:
+    rows = []
+    for trial in trials:
+        quartiles = np.percentile(100 * trial.outputs["scale"], (25, 50, 75), axis=0)
+        by_scale = zip(trial.protocol.scales, *quartiles, strict=True)
+        rows += [(trial.protocol.name, *row) for row in by_scale]
     table = pd.DataFrame(rows, columns=_COLUMNS)
-    if context.data.source.has_boxes:
-        table = pd.concat([in_scenes(context.own.model, context.data, context.images), table])
     write_csv(table, context.folder / "scout-scales.csv")
 
     path = context.folder / "scout-scales.png"
@@ -87,31 +123,14 @@ def estimates(context: Context) -> Finding:
         axes.update_datalim([(50, 50), (150, 150)])  # or a scout that never moves would seem to
         axes.autoscale_view()
         axes.legend()
-    medians = table.pivot_table("median", "protocol", "scale", sort=False).map(
-        formatted, pattern="{:.0f}%"
-    )
+    medians = table.pivot_table("median", "protocol", "scale", sort=False)
+    medians = medians.sort_index(axis=1, ascending=False).map(formatted, pattern="{:.0f}%")
+    medians = medians.rename(columns="{}%".format).reset_index()
+    medians.insert(1, "images", [len(trial.examples) for trial in trials])
     return Finding(
         "The scout's estimate against the true scale",
-        f"The median over {len(context.sample)} images; a band holds the middle half of them. "
-        "This estimate is the export's `scale`.",
+        "The median over random images; a band holds the middle half of them. This estimate is "
+        "the export's `scale`.",
         path,
-        medians.rename(columns="{}%".format).reset_index(),
+        medians.replace(MISSING, ""),
     )
-
-
-def in_scenes(model: keras.Model, data: PreparedData, images: Images) -> pd.DataFrame:
-    """The quartiles of the estimate at each true scale of the real scenes."""
-    listed, rows = data.rows(images.split, "scenes"), []
-    if (chosen := listed.index.isin(images.examples.index)).any():
-        scout = _placements(model)
-        for scale, records in data.scaled(images.split, "scenes").items():
-            batches = ordered_batches(records, batch_size_for(data.shape))
-            read = np.concatenate([scout(batch["image"])[:, 0] for batch in batches])[chosen]
-            rows.append(("scenes", scale, *np.percentile(100 * read, (25, 50, 75))))
-    return pd.DataFrame(rows, columns=_COLUMNS).astype(
-        dict.fromkeys(_COLUMNS[2:], float) | {"scale": int}
-    )
-
-
-def _placements(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
-    return traced(keras.Model(model.input, model.get_layer("scout").output))

@@ -49,7 +49,10 @@ def scales_for_display(scales: pd.DataFrame) -> pd.DataFrame:
         recall=rows["recall"].map(percent),
     )
     if painted.notna().any():
-        table["painted out"] = painted.map(percent).mask(painted.isna(), "")
+        count = control["images"].min()
+        is_sample = count < rows["images"][rows["protocol"] == "scenes"].min()
+        title = f"painted out (sample of {count:,})" if is_sample else "painted out"
+        table[title] = painted.map(percent).mask(painted.isna(), "")
     return table
 
 

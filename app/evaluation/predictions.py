@@ -55,7 +55,9 @@ def without_unused_classes(predictions: pd.DataFrame, kept: Sequence[str]) -> pd
 def read_predictions(folder: Path, class_names: Sequence[str] = ()) -> pd.DataFrame:
     """A stored table, so that no model has to run again. A run's is named for its folder."""
     table = pd.read_csv(folder / "predictions.csv", dtype=str, keep_default_na=False)
-    table = table.assign(**table.filter(["scale", "probability"]).apply(pd.to_numeric))
+    table = table.assign(
+        **table.filter(["scale", "probability", *SCOUT_COLUMNS]).apply(pd.to_numeric)
+    )
     table = with_classes(table, class_names)
     return table if "model" in table else table.assign(model=folder.name)
 

@@ -20,7 +20,6 @@ from app.evaluation.selection import Images
 from app.evaluation.strips import Strip, cut_strips, picture_families
 from app.reporting.page import write_page
 from app.reporting.plots import plot_by_value, plot_training
-from pipelines.prepared import PreparedData
 
 REPORT = "report.html"
 _MISTAKES = 18
@@ -37,7 +36,7 @@ def write_report(
     histories = {candidate.model.name: candidate.history for candidate in candidates}
     trained = any(not history.empty for history in histories.values())
     # The vote has no records of its own, so it borrows the baseline's.
-    data = {name: each.data for name, each in zip(results.models, cycle(candidates))}
+    by_name = dict(zip(results.models, cycle(candidates)))
     class_names = class_names_of(results.predictions)  # a model may answer outside the data's
     write_page(
         folder / REPORT,
@@ -54,7 +53,7 @@ def write_report(
         near_duplicates=candidates[0].data.near_duplicates,
         pictured=picture_families(candidates[0].data),
         sections=[
-            Section(folder, data, images, results, name).drawn()
+            Section(folder, by_name, images, results, name).drawn()
             for name in main_protocols(results.predictions["protocol"])
         ],
         breakdowns=[
@@ -62,7 +61,7 @@ def write_report(
             for number, column in enumerate(results.breakdowns)
         ],
         mistakes={
-            name: _mistakes(rows, data[name], images) for name, rows in results.unscaled.items()
+            name: _mistakes(rows, by_name[name], images) for name, rows in results.unscaled.items()
         },
         training_plot=plot_training(histories, folder / "training.png") if trained else None,
     )
@@ -82,7 +81,8 @@ def _breakdown(results: Results, column: str, path: Path) -> dict[str, Any]:
     }
 
 
-def _mistakes(rows: pd.DataFrame, data: PreparedData, images: Images) -> list[list[Strip]]:
+def _mistakes(rows: pd.DataFrame, candidate: Candidate, images: Images) -> list[list[Strip]]:
     pairs = [pair["source"].tolist() for pair in confident_mistakes(rows, _MISTAKES)]
-    strips = iter(cut_strips(rows, data, images, [source for pair in pairs for source in pair]))
+    sources = [source for pair in pairs for source in pair]
+    strips = iter(cut_strips(rows, candidate, images, sources))
     return [[next(strips) for _ in pair] for pair in pairs]

@@ -10,7 +10,7 @@ import pandas as pd
 from app.evaluation import comparison, confidence, metrics
 from app.evaluation.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.columns import stored_name, telling_size
-from app.evaluation.predictions import OWN_COLUMNS, by_model, least_scaled
+from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS, by_model, least_scaled
 from app.evaluation.verdict import verdicts
 from app.reporting.tables import write_csv
 
@@ -107,6 +107,7 @@ class Results:
         signed = {"value", *self.predictions.columns.difference(OWN_COLUMNS)}
         for name in names:
             table = getattr(self, name)
+            table = table.assign(**table.filter(SCOUT_COLUMNS).astype(float).round(4))
             write_csv(
                 table if named else table.drop(columns="model"), folder / f"{name}.csv", signed
             )

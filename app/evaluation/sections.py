@@ -11,12 +11,12 @@ import pandas as pd
 from app.evaluation import confidence, confusion, metrics
 from app.evaluation.predictions import least_scaled
 from app.evaluation.results import Results
+from app.evaluation.scoring import Candidate
 from app.evaluation.selection import Images
 from app.evaluation.strips import cut_strips, first_of_each_class, plot_strips
 from app.reporting.plots import plot_by_scale, plot_reliability
 from app.reporting.style import series
 from app.reporting.tables import ALL
-from pipelines.prepared import PreparedData
 from pipelines.protocols import CONTROL, PROTOCOLS
 
 _SAMPLES = 4
@@ -34,7 +34,7 @@ class Section:
     """The section of `scenes` also holds its control, and every object's close-up."""
 
     folder: Path
-    data: dict[str, PreparedData]
+    candidates: dict[str, Candidate]
     """By model."""
     images: Images
     results: Results
@@ -46,13 +46,14 @@ class Section:
         first, compared = models[0], len(models) > 1
         baseline, examples = self._answers[first["name"]], self.images.examples
         shown = first_of_each_class(examples[examples["source"].isin(baseline["source"])], _SAMPLES)
-        samples = cut_strips(baseline, self.data[first["name"]], self.images, shown)
+        samples = cut_strips(baseline, self.candidates[first["name"]], self.images, shown)
         plot_strips(samples, self._png("samples"))
         steady = None if compared else first["steady"]
         scales, tested = (
             self._here(self.results.scales),
             sorted(baseline["scale"].unique().tolist()),
         )
+        painted = self.results.answers(CONTROL).get(first["name"], baseline)
         bins = {
             title: {name: confidence.reliability(rows) for name, rows in answers.items()}
             for title, answers in self._views.items()
@@ -63,7 +64,7 @@ class Section:
             "unscaled": least_scaled(baseline)["scale"].iloc[0],
             "is_scaled": len(tested) > 1,
             "views": list(self._views),
-            "commonest": baseline["true_class"].value_counts(normalize=True).max(),
+            "commonest": painted["true_class"].value_counts(normalize=True).max(),
             "models": models,
             "samples": samples,
             "class_images": self._once[first["name"]]["true_class"]
@@ -88,7 +89,9 @@ class Section:
 
         results, own, once = self.results, self._answers[name], self._once[name]
         views, is_scenes = [each[name] for each in self._views.values()], self.protocol == "scenes"
-        flips = cut_strips(own, self.data[name], self.images, metrics.soonest_flips(own, _FLIPS))
+        flips = cut_strips(
+            own, self.candidates[name], self.images, metrics.soonest_flips(own, _FLIPS)
+        )
         if flips:
             plot_strips(flips, self._png("flips", number))
         named, of_classes = confusion.named_classes(own), once["protocol"].iloc[0]

@@ -3,27 +3,32 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
+from app.evaluation.predictions import SCOUT_COLUMNS
+from app.evaluation.scoring import Candidate
 from app.evaluation.selection import Images
-from app.reporting.style import figure
-from pipelines.cutting import windows_of
+from app.reporting.style import INK, SCOUT_BOX, TRUE_BOX, figure
+from pipelines.outlines import found_box, true_box
 from pipelines.prepared import PreparedData
-from pipelines.protocols import PROTOCOLS, View
-from pipelines.scenes import boxes_of
+from pipelines.protocols import PROTOCOLS
 
 _THUMBNAIL = (212, 212)
 _COARSE = 64
+_DASH = 9
 
 
 @dataclass(frozen=True)
 class Picture:
     image: Image.Image
+    legend: str = ""
+    """What its boxes mean."""
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> Self:
@@ -36,18 +41,33 @@ class Picture:
         """Small enough that its single pixels are worth seeing."""
         return max(self.image.size) <= _COARSE
 
-    def with_box(self, example: pd.DataFrame, view: View) -> "Picture":
-        """With the object outlined, which shows at once if the boxes were misread."""
-        (window,), (box,) = windows_of(example, view), boxes_of(example)
-        image = self.image.convert("RGB").resize(_THUMBNAIL)
-        shares = (box.reshape(2, 2) - window[:2]) / (window[2:] - window[:2])
-        ImageDraw.Draw(image).rectangle((shares * _THUMBNAIL).ravel().tolist(), None, "#ffd400", 3)
-        return Picture(image)
+    def with_boxes(self, true: np.ndarray | None, found: np.ndarray | None) -> "Picture":
+        """With the object's box and the scout's, both in shares of the picture."""
+        if true is None and found is None:
+            return self
+        resampling = Image.Resampling.NEAREST if self.is_coarse else Image.Resampling.BICUBIC
+        image = ImageOps.contain(self.image.convert("RGB"), _THUMBNAIL, resampling)
+        pen, last, legend = ImageDraw.Draw(image), np.tile(image.size, 2) - 1, []
+        if true is not None:
+            pen.rectangle((true * last).tolist(), None, TRUE_BOX, 3)
+            legend.append("Yellow: the labelled box.")
+        if found is not None:
+            _draw_dashed(pen, np.clip(found * last, 1, last - 1))
+            legend.append("Dashed blue: where the scout found the object.")
+        return Picture(image, " ".join(legend))
 
     def webp(self) -> bytes:
         file = io.BytesIO()
         self.image.save(file, "webp", lossless=self.is_coarse, method=0)
         return file.getvalue()
+
+
+def _draw_dashed(pen: ImageDraw.ImageDraw, box: np.ndarray) -> None:
+    """Dark between the dashes, so that it shows on any photo."""
+    for start, end in pairwise(box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]):
+        count = 2 * round(np.abs(end - start).max() / (2 * _DASH)) + 1
+        for number, ends in enumerate(pairwise(np.linspace(start, end, count + 1))):
+            pen.line(np.rint(ends).ravel().tolist(), INK if number % 2 else SCOUT_BOX, 3)
 
 
 @dataclass(frozen=True)
@@ -75,12 +95,15 @@ def first_of_each_class(examples: pd.DataFrame, count: int) -> list[str]:
 
 
 def cut_strips(
-    predictions: pd.DataFrame, data: PreparedData, images: Images, sources: Sequence[str]
+    predictions: pd.DataFrame, candidate: Candidate, images: Images, sources: Sequence[str]
 ) -> list[Strip]:
     """Read these images back from the records, as one model saw them for these answers."""
     if not sources:
         return []
+    data = candidate.data
     rows = predictions[predictions["source"].isin(sources)].drop_duplicates(["source", "scale"])
+    # Models without a scout have empty cells beside one that has.
+    has_scout = SCOUT_COLUMNS[0] in rows and rows[SCOUT_COLUMNS[0]].notna().all()
     answers = {(row.source, row.scale): row for row in rows.itertuples()}
     protocol = PROTOCOLS[rows["protocol"].iloc[0]]
     listed = data.rows(images.split, protocol.name)
@@ -93,10 +116,14 @@ def cut_strips(
         for at, source, pixels in zip(
             positions, sources, records.images_at(positions), strict=True
         ):
-            picture = Picture.of(pixels)
+            row, shown = answers[source, scale], (listed.iloc[[at]], view, data.shape, data.fit)
+            true, found = None, None
             if view.fill == "scene" or (protocol.name == "unscaled" and "box" in listed):
-                picture = picture.with_box(listed.iloc[[at]], view)
-            row = answers[source, scale]
+                true = true_box(*shown)
+            if has_scout:
+                found = np.array([getattr(row, name) for name in SCOUT_COLUMNS[1:]])
+                found = found_box(found, *shown) if candidate.model.reads_originals else found
+            picture = Picture.of(pixels).with_boxes(true, found)
             correct = row.predicted_class == row.true_class
             copy = Copy(scale, picture, row.predicted_class, row.probability, correct)
             strips[source].copies.append(copy)
@@ -138,4 +165,5 @@ def plot_strips(strips: Sequence[Strip], path: Path) -> Path:
         axes.set_xticks(range(len(scales)), [f"{scale}%" for scale in scales])
         axes.tick_params(length=0, labeltop=True, labelbottom=False)
         axes.spines[:].set_visible(False)
+        axes.set_xlabel(strips[0].copies[0].picture.legend, size=8, wrap=True)
     return path

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Row(NamedTuple):
     path: str
     label: str
     probability: float
+    scout: dict[str, Any]
+    """The image's `scale` and `box`, if the model gives them."""
 
 
 class FileClassifier:
@@ -92,16 +94,19 @@ class FileClassifier:
     def _classify(self, images: list[tuple[Path, np.ndarray]]) -> Iterator[Row]:
         if not images:
             return
-        answers = self._predictor.outputs([image for _, image in images])["probabilities"]
-        for (file, _), probabilities in zip(images, answers, strict=True):
+        outputs = self._predictor.outputs([image for _, image in images])
+        further: list[str] = [name for name in ("scale", "box") if name in outputs]
+        for at, (file, _) in enumerate(images):
+            probabilities = outputs["probabilities"][at]
+            scout = {name: outputs[name][at].astype(float).round(4).tolist() for name in further}
             for label in np.argsort(-probabilities, kind="stable")[: self._top_k]:
                 name = self._predictor.class_names[label]
-                yield Row(str(file), name, round(float(probabilities[label]), 6))
+                yield Row(str(file), name, round(float(probabilities[label]), 6), scout)
 
 
 def write_csv(rows: Iterable[Row], output: TextIO) -> None:
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(Row._fields)
+    writer.writerow(Row._fields[:-1])
     for row in rows:
         writer.writerow((as_text(row.path), as_text(row.label), f"{row.probability:.6f}"))
 
@@ -110,7 +115,9 @@ def write_json(rows: Iterable[Row], output: TextIO) -> None:
     output.write("[")
     try:
         for index, row in enumerate(rows):
-            output.write(f"{',' if index else ''}\n  {json.dumps(row._asdict())}")
+            fields = row._asdict()
+            fields |= fields.pop("scout")
+            output.write(f"{',' if index else ''}\n  {json.dumps(fields)}")
     except UserError:  # It comes after the last row.
         output.write("\n]\n")
         raise

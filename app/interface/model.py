@@ -36,7 +36,7 @@ class Model:
 
     Attributes:
         class_names: In the order of the model's outputs.
-        input_shape: The height, width and channels to which every image is brought.
+        input_shape: The height, width and channels at which it looks at an image.
     """
 
     def __init__(self, classifier: Classifier) -> None:
@@ -81,6 +81,7 @@ class Model:
 
         Returns:
             `path`, `label`, `probability`, and the model's further outputs: `scale` and `box`.
+            A box is a list of left, top, right and bottom, as shares of the upright image.
             The index is the image's position in `images`, counting each file of a folder.
         """
         if (top_k := converted("top_k", top_k, int)) < 1:

@@ -1,7 +1,10 @@
 """Images, filters and maps inside a plot."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 
 def show(axes: Axes, pixels: np.ndarray) -> None:
@@ -10,6 +13,13 @@ def show(axes: Axes, pixels: np.ndarray) -> None:
         np.squeeze(pixels, -1) if pixels.shape[-1] == 1 else pixels, "gray", vmin=0, vmax=255
     )
     bare(axes)
+
+
+def outline(axes: Axes, box: np.ndarray, colour: str, between_dashes: str | None = None) -> None:
+    """Draw left, top, right and bottom, which are shares of the image in `axes`."""
+    x, y = box.clip(0.005, 0.995)[[[0, 2, 2, 0, 0], [1, 1, 3, 3, 1]]]
+    dashes: dict[str, Any] = {"ls": "--", "gapcolor": between_dashes} if between_dashes else {}
+    axes.add_line(Line2D(x, 1 - y, lw=1.5, color=colour, transform=axes.transAxes, **dashes))
 
 
 def show_signed(axes: Axes, values: np.ndarray, limit: float | None = None) -> None:

@@ -21,6 +21,8 @@ INK, MUTED, RULE = "#1c2430", "#5d6878", "#e3e7ed"
 # Hues that stay apart with colour blindness; markers tell the lines apart without them.
 COLOURS = ("#2563c9", "#e07b12", "#14937a", "#c2418f", "#6b4fc8", "#8a6d1d", "#4aa8d8", "#5d6878")
 MARKERS = ("o", "s", "D", "^", "v", "P", "X")
+TRUE_BOX, SCOUT_BOX = "#ffd400", "#00e5ff"
+"""On photos. The scout's is also dashed."""
 WIDTH = 10.0
 """Inches across the report's column."""
 

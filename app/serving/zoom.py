@@ -2,7 +2,7 @@
 
 import base64
 import io
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,22 @@ import tensorflow as tf
 from PIL import Image
 from starlette.requests import Request
 
+from app.inference.classifier import Outputs, joined
 from app.serving.admission import Admission
 from app.serving.limits import RequestError
 from app.serving.repository import Loaded
-from pipelines.geometry import view_images
+from pipelines.fitting import after_fit, canvas
+from pipelines.geometry import fit_images, view_images
 from pipelines.protocols import View
 from pipelines.settings import Fit, Shape
 
 SCALES = range(40, 201, 10)
+_SIDE_ON_PAGE = 480
 
 
 async def sweep(request: Request, admission: Admission, loaded: Loaded) -> dict[str, Any]:
-    """At each scale, the probabilities and the picture that the model saw."""
-    predictor = loaded.predictor
+    """At each scale, the probabilities, the picture that the model saw, and any box in that."""
+    predictor, channels = loaded.predictor, loaded.predictor.input_shape[-1]
 
     def at_every_scale(pixels: np.ndarray) -> np.ndarray:
         return _zoomer(predictor.input_shape, predictor.fit)(pixels[None]).numpy()
@@ -30,16 +33,36 @@ async def sweep(request: Request, admission: Admission, loaded: Loaded) -> dict[
     async with admission.admit(request, copies=len(SCALES)) as payload:
         if len(payload.instances) != 1:
             raise RequestError("Send one image at a time.")
-        [views] = await admission.convert(
-            payload.instances, predictor.input_shape[-1], at_every_scale
-        )
-        outputs = await loaded.batcher.run(views)
+        if predictor.reads_originals:
+            answer = partial(_with_original_pixels, loaded)
+            [(urls, outputs)] = await admission.convert(payload.instances, channels, answer)
+        else:
+            [views] = await admission.convert(payload.instances, channels, at_every_scale)
+            outputs = await loaded.batcher.run(views)
+            urls = [_data_url(view, "png", compress_level=1) for view in views]
     return {
         "scales": list(SCALES),
         "class_names": predictor.class_names,
         "probabilities": outputs["probabilities"].tolist(),
-        "views": [_data_url(view) for view in views],
-    }
+        "views": urls,
+    } | ({"boxes": outputs["box"].tolist()} if "box" in outputs else {})
+
+
+def _with_original_pixels(loaded: Loaded, pixels: np.ndarray) -> tuple[list[str], Outputs]:
+    """One view at a time, since each is large. At 100% it is the photo, as `:predict` gets it."""
+    photo = loaded.predictor.fitted(pixels)[None]
+    shape, fit = loaded.predictor.input_shape, loaded.predictor.fit
+    size = canvas(photo.shape[1:3], shape, fit)
+    factor = max(min(*np.divide(size, shape[:2]), _SIDE_ON_PAGE / max(shape[:2])), 1)
+    on_page = round(shape[0] * factor), round(shape[1] * factor)
+    urls, parts = [], []
+    for scale in SCALES:
+        view = View(zoom=scale / 100)
+        sent = photo if scale == 100 else view_images(photo, size, fit, view).numpy()
+        outputs = loaded.forward(sent)
+        parts.append(outputs | {"box": after_fit(outputs["box"], sent.shape[1:3], shape, fit)})
+        urls.append(_data_url(fit_images(sent, on_page, fit).numpy()[0], "jpeg", quality=90))
+    return urls, joined(parts)
 
 
 @cache
@@ -52,7 +75,7 @@ def _zoomer(shape: Shape, fit: Fit) -> Any:
     return tf.function(views, autograph=False).get_concrete_function(spec)
 
 
-def _data_url(pixels: np.ndarray) -> str:
+def _data_url(pixels: np.ndarray, kind: str, **options: int) -> str:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    image.save(file := io.BytesIO(), kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

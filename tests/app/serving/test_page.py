@@ -16,6 +16,7 @@ from app.inference.exports import CARD_FILE
 from app.inference.predictor import Predictor
 from pipelines.geometry import view_images
 from pipelines.protocols import View
+from tests.boxed import boxed_run
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DRIVER = shutil.which("chromedriver")
@@ -80,6 +81,11 @@ class Page:
         script = "return [...document.querySelectorAll(arguments[0])].map(node => node.textContent)"
         return self.browser.execute_script(script, selector)
 
+    def edges(self, selector):
+        script = "return document.querySelector(arguments[0]).getBoundingClientRect().toJSON()"
+        box = self.browser.execute_script(script, selector)
+        return np.array([[box["left"], box["top"]], [box["right"], box["bottom"]]])
+
     def wait_for(self, text, selector):
         self.eventually(lambda: any(text in found for found in self.texts(selector)))
 
@@ -117,6 +123,27 @@ def page(browser, served, eventually):
 @pytest.fixture(scope="module")
 def photo(picture, png):
     return png(picture(3, 60, 70))
+
+
+def test_the_box_lies_where_the_model_found_the_object(page, served, shared_folder, photo):
+    shutil.copytree(boxed_run(shared_folder).export_path(), served.root / "finding/1")
+    try:
+        page.choose("finding")
+        page.drop(photo)
+        page.answer()
+        sweep = served.http.post("/models/finding/zoom", files={"image": photo}).json()
+        for scale in (100, 50):
+            page["zoom"].send_keys(Keys.LEFT * ((100 - scale) // 10))
+            drawn, view = (page.edges(selector) for selector in ("#box rect", "#view"))
+            shares = (drawn - view[0]) / (view[1] - view[0])
+            expected = sweep["boxes"][sweep["scales"].index(scale)]
+            np.testing.assert_allclose(shares.ravel(), expected, atol=0.01)
+        page.choose("colours")
+        page.answer()
+        assert not page.texts("#box rect")
+    finally:
+        shutil.rmtree(served.root / "finding")
+        page.eventually(lambda: not served.http.get("/v1/models/finding/metadata").is_success)
 
 
 def test_drop_a_photo_and_zoom(page, colours, picture, photo):
