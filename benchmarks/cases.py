@@ -11,7 +11,7 @@ PIXEL_MEAN, PIXEL_STD = 127.5, 64.0
 
 Weights = dict[str, np.ndarray]
 """By Keras's paths, and in its order and layout."""
-Rival = Literal["stock", "eager", "compiled"]
+Rival = Literal["stock", "eager", "compiled", "onnx"]
 
 AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -22,9 +22,10 @@ AVX2_ONLY = {
 
 @dataclass(frozen=True)
 class Case:
-    network: Literal["sfcnn", "sicnn", "pyramid", "resnet18"]
+    network: Literal["sfcnn", "sicnn", "pyramid", "resnet18", "robust"]
     """`sicnn` has the paper's 64 filters a layer. `pyramid` is the SFC layer with a linear head.
-    `resnet18` is the published network, of which the last quarter trains."""
+    `resnet18` is the published network, of which the last quarter trains. `robust` is the default
+    for photos: two looks of DINOv2-small."""
     work: Literal["train", "export"]
     batch_size: int
     size: int = 32
@@ -34,6 +35,8 @@ class Case:
     rivals: tuple[Rival, ...] = ("stock", "eager", "compiled")
     avx2_only: bool = False
     """Keep every contender from AVX-512, as on most laptops."""
+    photo: tuple[int, int] | None = None
+    """The images' height and width, where the model fits them to its `size`."""
 
     @property
     def name(self) -> str:
@@ -46,7 +49,8 @@ class Case:
 
     def batch(self) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(0)
-        images = random.integers(0, 256, (self.batch_size, self.size, self.size, 3), np.uint8)
+        height, width = self.photo or (self.size, self.size)
+        images = random.integers(0, 256, (self.batch_size, height, width, 3), np.uint8)
         return images, random.integers(0, CLASSES, self.batch_size)
 
 
@@ -75,4 +79,6 @@ CASES = (
     Case("pyramid", "train", 32, size=224, rivals=("eager",), rivals_batch_size=2),
     Case("resnet18", "train", 32, size=160, rivals=("eager", "compiled")),
     Case("resnet18", "train", 32, size=160, rivals=("eager", "compiled"), precision="bfloat16"),
+    Case("robust", "export", 1, size=168, rivals=("eager", "onnx"), photo=(240, 320)),
+    Case("robust", "export", 32, size=168, rivals=("eager", "onnx"), photo=(240, 320)),
 )

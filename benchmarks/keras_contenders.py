@@ -15,13 +15,16 @@ from app.layers.base_conv import BaseConv
 from app.models import Task, build_model
 from app.models.lenet5 import standardize
 from app.recipes import Schedule
+from app.recipes.lookup import preset
 from app.recipes.networks import Pretrained, Sfcnn, Sicnn
+from app.recipes.presets import DEFAULT_BACKBONE
 from app.training import TrainingStep
 from app.training.devices import Execution, find_hardware
 from benchmarks import stock_networks
 from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, Weights
 
 RESNET18 = Pretrained(backbone="hf://timm/resnet18.a1_in1k", fine_tune=0.25)
+DEFAULT = preset("robust", DEFAULT_BACKBONE).network
 # For each pixel: the forward pass, then the last stage's gradients for its weights and its maps.
 _RESNET18_MULTIPLICATIONS = 36_144 + 8_192 + 6_912
 
@@ -45,6 +48,9 @@ def _multiplications(model: keras.Model, case: Case) -> float:
     """For one image, by the definition."""
     if case.network == "resnet18":
         return _RESNET18_MULTIPLICATIONS * case.size**2
+    if case.network == "robust":  # two looks of 12 blocks, 384 wide
+        tokens = (case.size // 14) ** 2 + 1
+        return 2 * 12 * tokens * 384 * (12 * 384 + 2 * tokens)
     products = [
         sum(geometry.products for geometry in layer.geometries)
         if isinstance(layer, BaseConv)
@@ -100,9 +106,9 @@ def hardware() -> tuple[str, bool]:
 
 def _product_model(case: Case) -> keras.Model:
     keras.config.set_dtype_policy(Execution(case.precision, xla=False).policy)
-    task = Task((case.size, case.size, 3), CLASSES, PIXEL_MEAN, PIXEL_STD)
+    task = Task((case.size, case.size, 3), CLASSES, PIXEL_MEAN, PIXEL_STD, mirror=True)
     if case.network != "pyramid":
-        networks = {"sfcnn": Sfcnn(), "sicnn": Sicnn(), "resnet18": RESNET18}
+        networks = {"sfcnn": Sfcnn(), "sicnn": Sicnn(), "resnet18": RESNET18, "robust": DEFAULT}
         return build_model(networks[case.network], task)
     pixels = keras.Input(task.input_shape)
     maps = StackedFiltersConv()(standardize(pixels, Sfcnn(), task))

@@ -1,4 +1,6 @@
-"""Times the product against stock Keras and PyTorch: `python -m benchmarks.speed [PATTERN...]`.
+"""Times the product against stock Keras, PyTorch and ONNX Runtime.
+
+python -m benchmarks.speed [PATTERN...]
 
 Each contender has a process of its own, so that thread pools and allocators do not mix. They take
 turns, so that a slow spell of the machine falls on all of them.
@@ -51,6 +53,10 @@ def set_up(name: str, case: Case, weights: Weights, transforms: Any) -> np.ndarr
     global _contender
     if name in ("product", "stock"):
         _contender = ask_keras(name, case, weights)
+    elif name == "onnx":
+        from benchmarks import onnx_runtime
+
+        _contender = onnx_runtime.contender(case, weights)
     else:
         from benchmarks import torch_networks
 

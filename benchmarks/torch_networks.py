@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks import torch_resnet
+from benchmarks import torch_resnet, torch_robust
 from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, Weights
 
 
@@ -131,6 +131,9 @@ def contender(
     torch.set_flush_denormal(True)  # as TensorFlow does
     if case.network == "resnet18":
         network, logits = torch_resnet.fine_tuning(weights, case.precision, compiled=compiled)
+    elif case.network == "robust":
+        network = logits = torch_robust.TwoLooks(weights, case.size, case.photo)
+        network.use_onednn()
     else:
         network, logits = _paper_network(case, weights, transforms, compiled=compiled)
     images, labels = (torch.tensor(array) for array in case.batch())

@@ -12,6 +12,11 @@ from keras import ops
 from app.layers.convolution import Tensor
 from pipelines.bicubic import keys_pieces
 
+_BLOCK = 16
+"""So many lines of the result, or a few more, read one band of the image."""
+_SHORTEST_BANDED = 64
+"""For fewer lines, copying the bands takes longer than a product with the whole image."""
+
 
 def whole_images(images: Tensor) -> Tensor:
     """The placements that leave a float32 batch as it is."""
@@ -55,23 +60,27 @@ def read_windows(
 ) -> Tensor:
     """Resample (n, H, W, c) of any size, so that each window (n, 4) fills `size`. float32.
 
+    Windows (n, k, 4) give n * k results, image by image. One that runs from right to left mirrors.
+
     Args:
         frames: The parts of the images that the windows are shares of. Where a frame overhangs
             its image, it is zero.
-        shown: What multiplies each row (n, height) and each column (n, width) of the result. It
-            must hide those that lie beyond the frame.
+        shown: What multiplies each row (n, k, height) and each column (n, k, width) of the result.
+            It must hide those that lie beyond the frame.
         flip: Mirror the result.
     """
     (_, height, width, _), channels = ops.shape(images), images.shape[-1]
-    rows = _axis_weights(height, size[0], frames[:, 1::2], windows[:, 1::2], shown[0])
-    columns = _axis_weights(width, size[1], frames[:, ::2], windows[:, ::2], shown[1])
-    columns = ops.flip(columns, 1) if flip else columns
+    frames, windows = frames[:, None], windows[:, None] if len(windows.shape) == 2 else windows
+    across = ops.flip(windows[..., ::2], 2) if flip else windows[..., ::2]
     # Rows first, for which a large image needs no transposing.
-    lines = ops.reshape(ops.cast(images, "float32"), (-1, height, width * channels))
-    lines = ops.reshape(ops.matmul(rows, lines), (-1, size[0], width, channels))
-    lines = ops.reshape(ops.transpose(lines, (0, 2, 1, 3)), (-1, width, size[0] * channels))
-    lines = ops.reshape(ops.matmul(columns, lines), (-1, size[1], size[0], channels))
-    return ops.transpose(lines, (0, 2, 1, 3))
+    lines = ops.reshape(ops.cast(images, "float32"), (-1, 1, height, width * channels))
+    lines = _resampled(lines, size[0], frames[..., 1::2], windows[..., 1::2], shown[0])
+    # Transposing whole matrices is several times faster than keeping the channels innermost.
+    lines = ops.transpose(ops.reshape(lines, (-1, size[0], width * channels)), (0, 2, 1))
+    lines = ops.reshape(lines, (-1, windows.shape[1], width, channels * size[0]))
+    lines = _resampled(lines, size[1], frames[..., ::2], across, shown[1])
+    lines = ops.transpose(ops.reshape(lines, (-1, size[1] * channels, size[0])), (0, 2, 1))
+    return ops.reshape(lines, (-1, *size, channels))
 
 
 def coverage(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
@@ -79,7 +88,7 @@ def coverage(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
 
     It fades out over one pixel of `size`, so that no output jumps as a window slides.
     """
-    axes = zip(size, (windows[:, 1::2], windows[:, ::2]), strict=True)
+    axes = zip(size, (windows[..., 1::2], windows[..., ::2]), strict=True)
     return [
         ops.clip((0.5 - ops.abs(_places(length, ends) - 0.5)) * length + 0.5, 0, 1)
         for length, ends in axes
@@ -87,22 +96,53 @@ def coverage(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
 
 
 def _places(length: int, ends: Tensor) -> Tensor:
-    """(n, length): the centres of so many pixels between each pair of `ends`."""
+    """(..., length): the centres of so many pixels between each pair of `ends`."""
     shares = (ops.arange(length, dtype="float32") + 0.5) / length
-    return ends[:, :1] + shares * (ends[:, 1:] - ends[:, :1])
+    return ends[..., :1] + shares * (ends[..., 1:] - ends[..., :1])
 
 
-def _axis_weights(
-    stored: Tensor, length: int, frames: Tensor, windows: Tensor, shown: Tensor
+def _resampled(
+    lines: Tensor, length: int, frames: Tensor, windows: Tensor, shown: Tensor
 ) -> Tensor:
-    """(n, length, stored): each output pixel's share of each input pixel. Bicubic, antialiased."""
+    """From (n, 1 or k, stored, values) to (n, k, length, values). Bicubic, antialiased."""
+    batch, copies, stored, values = ops.shape(lines)
     count, places = ops.cast(stored, "float32"), _places(length, windows)
-    first, side = frames[:, :1], frames[:, 1:] - frames[:, :1]
+    first, side = frames[..., :1], frames[..., 1:] - frames[..., :1]
     beyond = ops.abs(first + ops.clip(places, 0, 1) * side - 0.5) - 0.5
     shown = shown * ops.clip(1 - 1e3 * beyond, 0, 1)
+    centres = (first + places * side) * count
     # Widening the kernel by the step when shrinking is what antialiases.
-    reach = ops.maximum((windows[:, 1:] - windows[:, :1]) * side * count / length, 1)
-    pixels = (ops.arange(count, dtype="float32") + 0.5) / reach
-    centres = (first + places * side) * count / reach
-    weights = ops.add(*keys_pieces(pixels[:, None] - centres[..., None], ops))
+    step = ops.abs(windows[..., 1:] - windows[..., :1]) * side * count / length
+    reach = ops.maximum(step, 1)[..., None]
+
+    # A band's height depends on the windows. XLA and LiteRT, which fix all shapes, forbid that.
+    if isinstance(stored, int) or length < _SHORTEST_BANDED:
+        weights = _weights(ops.arange(count, dtype="float32"), centres, reach, shown)
+        return ops.matmul(weights, lines)
+    block = next(each for each in range(_BLOCK, length + 1) if length % each == 0)
+    in_blocks = (-1, windows.shape[1], length // block, block)
+    centres, shown = ops.reshape(centres, in_blocks), ops.reshape(shown, in_blocks)
+    pixels = _bands(centres, reach, stored)
+    starts = ops.reshape(ops.arange(batch * copies, dtype="int32") * stored, (-1, copies, 1, 1))
+    bands = ops.take(ops.reshape(lines, (-1, values)), starts + pixels, axis=0)
+    weights = _weights(ops.cast(pixels, "float32")[..., None, :], centres, reach[..., None], shown)
+    return ops.reshape(ops.matmul(weights, bands), (-1, windows.shape[1], length, values))
+
+
+def _bands(centres: Tensor, reach: Tensor, stored: Tensor) -> Tensor:
+    """(n, k, blocks, band): a run of lines that holds all that each block of `centres` reads."""
+    first, stop = (
+        ops.clip(ops.cast(end + 0.5, "int32"), 0, stored)
+        for end in (
+            ops.min(centres, axis=3, keepdims=True) - 2 * reach,
+            ops.max(centres, axis=3, keepdims=True) + 2 * reach,
+        )
+    )
+    band = ops.maximum(ops.max(stop - first), 1)
+    return ops.minimum(first, stored - band) + ops.arange(band, dtype="int32")
+
+
+def _weights(pixels: Tensor, centres: Tensor, reach: Tensor, shown: Tensor) -> Tensor:
+    """(..., centres, pixels): each output pixel's share of each input pixel."""
+    weights = ops.add(*keys_pieces((pixels + 0.5) / reach - centres[..., None] / reach, ops))
     return weights * (shown / ops.maximum(ops.sum(weights, -1), 1e-2))[..., None]

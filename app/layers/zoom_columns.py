@@ -9,7 +9,7 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.windows import as_boxes, coverage, read_windows, whole_frame, whole_images
+from app.layers.windows import around, coverage, read_windows, whole_frame, whole_images
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
@@ -84,12 +84,9 @@ class ZoomColumns(keras.layers.Layer):
         seen = partial(view, images, originals=originals, frames=frames)
         if training:
             return self.classifier(self._drawn_views(seen, placements), training=True)
-        views = [
-            seen(placements * ops.array([1 / zoom, 1, 1]), flip=self.flip and column % 2 == 1)
-            for column, zoom in enumerate(self.zooms)
-        ]
-        outputs = self.classifier(ops.concatenate(views), training=False)
-        return ops.mean(ops.reshape(outputs, (len(self.zooms), -1, *outputs.shape[1:])), axis=0)
+        views = seen(placements, zooms=self.zooms, flip=self.flip)
+        outputs = self.classifier(views, training=False)
+        return ops.mean(ops.reshape(outputs, (-1, len(self.zooms), *outputs.shape[1:])), axis=1)
 
     def _drawn_views(self, seen: Callable[[Tensor], Tensor], placements: Tensor) -> Tensor:
         draws = keras.random.uniform((ops.shape(placements)[0], 3), seed=self.seed_generator)
@@ -128,20 +125,26 @@ def view(
     placements: Tensor,
     originals: Tensor | None = None,
     frames: Tensor | None = None,
+    zooms: Sequence[float] = (1.0,),
     flip: bool = False,
 ) -> Tensor:
-    """Where a window overhangs, it shows the image's mean colour, which suits any pixel range."""
+    """Each image's window at each zoom, image by image. `flip` mirrors every second zoom.
+
+    Where a window overhangs, it shows the image's mean colour, which suits any pixel range.
+    """
     _, height, width, channels = images.shape
-    size, windows = (height, width), as_boxes(placements)
+    sides = [[(-1 if flip and at % 2 else 1) / zoom, 1 / zoom] for at, zoom in enumerate(zooms)]
+    centres = ops.flip(placements[:, None, 1:], 2) + 0.5
+    windows = around(centres, placements[:, None, :1] * ops.array(sides, "float32"))
+    size = (height, width)
     rows, columns = shown = coverage(windows, size)
     if originals is None:
         originals, frames = images, whole_frame()
-    seen = read_windows(originals, frames, windows, size, shown, flip)
+    seen = read_windows(originals, frames, windows, size, shown)
     # As products of whole rows: broadcasting along three channels is several times slower.
     lines = ops.mean(ops.reshape(images, (-1, height, width * channels)), axis=1)
-    mean = ops.mean(ops.reshape(lines, (-1, width, channels)), axis=1, keepdims=True)
-    columns = ops.flip(columns, 1) if flip else columns
-    across = ops.stack([ops.ones_like(columns), columns], axis=1)[..., None] * mean[:, None]
-    down = ops.stack([ops.ones_like(rows), -rows], axis=2)
+    mean = ops.mean(ops.reshape(lines, (-1, 1, 1, width, channels)), axis=3, keepdims=True)
+    across = ops.stack([ops.ones_like(columns), columns], axis=2)[..., None] * mean
+    down = ops.reshape(ops.stack([ops.ones_like(rows), -rows], axis=3), (-1, height, 2))
     fill = ops.matmul(down, ops.reshape(across, (-1, 2, width * channels)))
     return seen + ops.reshape(fill, (-1, *size, channels))
