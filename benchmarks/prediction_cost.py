@@ -38,7 +38,7 @@ _SECONDS_A_TURN = 0.04
 class Flags:
     """Time both recipes, untrained, at each input size."""
 
-    rounds: int = 7
+    rounds: int = 5
     table: Path = Path("docs/results/prediction-cost.csv")
 
 

@@ -14,7 +14,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from typing import Any
@@ -99,7 +99,9 @@ def race(case: Case, rounds: int) -> dict[str, Any]:
         referee = process(stack, case.environment)
         weights, transforms, operations, forms = referee(ask_keras, "describe", case)
         calls = {name: process(stack, case.environment) for name in cases}
-        outputs = {n: call(set_up, n, cases[n], weights, transforms) for n, call in calls.items()}
+        with ThreadPoolExecutor(2) as pool:  # setting up is not timed
+            built = pool.map(lambda n: calls[n](set_up, n, cases[n], weights, transforms), cases)
+            outputs = dict(zip(cases, built, strict=True))
         ours = outputs["product"][: theirs.batch_size]
         for name in case.rivals:
             np.testing.assert_allclose(

@@ -115,7 +115,7 @@ def _resampled(
     step = ops.abs(windows[..., 1:] - windows[..., :1]) * side * count / length
     reach = ops.maximum(step, 1)[..., None]
 
-    # A band's height depends on the windows. XLA and LiteRT, which fix all shapes, forbid that.
+    # A band's height depends on the windows, so a graph of fixed shapes multiplies every line.
     if isinstance(stored, int) or length < _SHORTEST_BANDED:
         weights = _weights(ops.arange(count, dtype="float32"), centres, reach, shown)
         return ops.matmul(weights, lines)
