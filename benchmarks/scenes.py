@@ -10,7 +10,14 @@ from pathlib import Path
 from app.console import command, parse
 from benchmarks.experiments.runner import ONE_THREAD
 from benchmarks.scene_race.entries import folder_of, run_entry
-from benchmarks.scene_race.tracks import COCO_CLASSES, SEEDS, TRACKS, distances_table, wide_table
+from benchmarks.scene_race.tracks import (
+    COCO_CLASSES,
+    RECIPES,
+    SEEDS,
+    TRACKS,
+    distances_table,
+    wide_table,
+)
 from pipelines.settings import DataSettings
 
 
@@ -47,7 +54,7 @@ def main() -> None:
     flags.runs.mkdir(parents=True, exist_ok=True)
     os.environ.update(ONE_THREAD)
     tracks = sources(flags)
-    entries = [(n, r, seed) for seed in SEEDS for r in ("robust", "jitter") for n in tracks]
+    entries = [(n, r, seed) for seed in SEEDS for r in RECIPES for n in tracks]
     left = [key for key in entries if not (folder_of(flags.runs, *key) / "facts.json").exists()]
     with ProcessPoolExecutor(flags.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
         started = {key: pool.submit(run_entry, *key, *tracks[key[0]], flags.runs) for key in left}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import tyro
 
 from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
-from app.recipes.networks import settings_of
+from app.recipes.networks import Robust, settings_of
 from app.recipes.rules import flag, spaced
 from app.recipes.settings import Precision
 from pipelines.errors import UserError
@@ -16,6 +16,7 @@ from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings, Shape
 
 _LARGEST_SEED = 2**31 - 1
+_COLUMNS_UP_TO_0_5 = (0.9, 1.0, 1.1)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,10 @@ class Plan:
             for name in ("fit", "label_case", "near_duplicates", "verbatim"):
                 if asked[name] == getattr(DataSettings, name):
                     del asked[name]
+        if getattr(stored.recipe.network, "column_zooms", None) == _COLUMNS_UP_TO_0_5 and (
+            asked.get("column_zooms") == Robust.column_zooms
+        ):
+            del asked["column_zooms"]
         if not self.protocols:
             del asked["protocol"]
         if asked.pop("check_mirror") and asked["mirror"]:

@@ -19,7 +19,7 @@ COCO_CLASSES = (
     *("cell phone", "chair", "cup", "frisbee", "handbag", "kite", "skateboard", "surfboard"),
     *("tennis racket", "tie", "traffic light", "umbrella"),
 )
-SEEDS = (0, 1, 2)
+RECIPES, SEEDS = ("robust", "jitter"), (0, 1, 2)
 
 
 @dataclass(frozen=True)
