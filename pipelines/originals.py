@@ -10,13 +10,11 @@ import pandas as pd
 
 from pipelines.clutter import backdrop_rows, scene
 from pipelines.cutting import pieces
+from pipelines.fitting import canvas
 from pipelines.geometry import bounded, view_images
 from pipelines.protocols import View
 from pipelines.settings import Fit, Shape
 from pipelines.sources.source import Source
-
-_LARGEST_CANVAS = 8
-"""In input sizes. No closer look is at less than an eighth of the image."""
 
 
 def originals(
@@ -38,7 +36,7 @@ def originals(
     photos = _loaded(source, rows[chosen], shape)
     backdrops = _loaded(source, backdrop_rows(rows)[chosen], shape)
     for digest, photo in zip(rows["digest"][chosen], photos, strict=True):
-        size = _canvas(photo.shape, shape, fit)
+        size = canvas(photo.shape[:2], shape, fit)
         if all(view.fill != "clutter" for view in views):
             yield [photo if _is_plain(view) else _shown(photo, size, fit, view) for view in views]
             continue
@@ -63,12 +61,3 @@ def _is_plain(view: View) -> bool:
 
 def _shown(photo: np.ndarray, size: tuple[int, int], fit: Fit, view: View) -> np.ndarray:
     return view_images(photo[None], size, fit, view).numpy()[0]
-
-
-def _canvas(photo: tuple[int, ...], shape: Shape, fit: Fit) -> tuple[int, int]:
-    """The size at which the photo is fitted with the pixels that it has."""
-    factors = np.divide(photo[:2], shape[:2])
-    factors = {"stretch": factors, "crop": factors.min(), "pad": factors.max()}[fit]
-    factors = np.maximum(factors * min(_LARGEST_CANVAS / factors.max(), 1), 1)
-    height, width = np.rint(factors * np.array(shape[:2])).astype(int).tolist()
-    return height, width

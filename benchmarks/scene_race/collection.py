@@ -53,5 +53,5 @@ def _parts(runs: Path, track: str) -> Iterator[tuple[str, pd.DataFrame]]:
     if "object_pixels" in robust:
         large = (rows[rows["object_pixels"].astype(float) >= LARGE] for rows in (robust, jitter))
         yield "differences", gains(*large).assign(objects="large")
-        readings = robust.groupby("scale", sort=False)["scout_scale"].median()
+        readings = robust["scout_scale"].astype(float).groupby(robust["scale"], sort=False).median()
         yield "scout", (100 * readings).rename("median").reset_index()
