@@ -182,8 +182,7 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
 
 
 def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:
-    size = recipe.input_size(source.native_size, settings.image_size, source.typical_side)
-    return (*size, source.channels)
+    return (*recipe.input_size(source.native_size, settings.image_size), source.channels)
 
 
 def _planned_shape(source: Source, plan: Plan) -> Shape:

@@ -26,12 +26,12 @@ ENTRIES = {
         *((DEFAULT_BACKBONE, "attention", side) for side in (112, 140, 168, 224)),
         (DEFAULT_BACKBONE, "mean", 112),
         *((SMALL_BACKBONE, "attention", side) for side in (160, 224)),
-        *((backbone, "attention", 160) for backbone in (_EFFICIENTNET, _RESNET)),
+        *((backbone, "attention", 224) for backbone in (_EFFICIENTNET, _RESNET)),
     ],
     "coco": [
         *((DEFAULT_BACKBONE, "attention", side) for side in (112, 168)),
         (DEFAULT_BACKBONE, "mean", 112),
-        *((SMALL_BACKBONE, "attention", side) for side in (160, 224)),
+        (SMALL_BACKBONE, "attention", 224),
     ],
 }
 _KEYS = ["data", "backbone", "pooling", "side"]

@@ -135,7 +135,7 @@ class Pretrained(PixelScaling):
     store_features: bool = False
     """With --fine-tune 0, compute the features once, for a few augmented views of each image."""
     views: int | None = field(default=None, metadata={"largest": 256})
-    """How many views to store. The default is from 2 to 5, and fewer for more images."""
+    """How many views to store. The default is from 2 to 4, and fewer for more images."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

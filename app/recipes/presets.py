@@ -162,8 +162,8 @@ PRESETS = {
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 SMALL_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"
 ON_BACKBONES = {recipe.name: recipe for recipe in (_PLAIN, _JITTER, _ROBUST)}
-_FROZEN_SIDES = {DEFAULT_BACKBONE: (112, 140, 168), SMALL_BACKBONE: (160, 224)}
-"""Input sizes, from the race in `docs/backbones.md`. Other backbones are fine-tuned."""
+_FROZEN_SIDES = {DEFAULT_BACKBONE: 168, SMALL_BACKBONE: 224}
+"""The input sizes that won the race in `docs/backbones.md`. Other backbones are fine-tuned."""
 
 
 def on_backbone(recipe: Recipe, backbone: str) -> Recipe:
@@ -174,9 +174,9 @@ def on_backbone(recipe: Recipe, backbone: str) -> Recipe:
         epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
     )
     moves = recipe.augmentation
-    if sides := _FROZEN_SIDES.get(backbone):
-        trunk, schedule = replace(trunk, fine_tune=0.0), replace(schedule, epochs=20)
-        sizes = replace(sizes, default=sides[-1], lesser_defaults=sides[:-1], native_up_to=0)
+    if side := _FROZEN_SIDES.get(backbone):
+        trunk, sizes = replace(trunk, fine_tune=0.0), replace(sizes, default=side, native_up_to=0)
+        schedule = replace(schedule, epochs=20)
         # The first stored view is the image as it is.
         moves = moves if recipe is _PLAIN else replace(moves, zoom=(0.35, 1.5), unzoomed=0.0)
     # A transformer forgets what it knew at the rate that suits a convolutional network.

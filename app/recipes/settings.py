@@ -91,8 +91,6 @@ class Sizes:
     """Used when the images are below `smallest` or above `native_up_to`, or differ in size."""
     native_up_to: int
     largest: int
-    lesser_defaults: tuple[int, ...] = ()
-    """The first of these that holds the typical image's pixels stands in for `default`."""
 
 
 @dataclass(frozen=True)
@@ -155,15 +153,11 @@ class Recipe:
         rule = f"from {low} to {high} for the recipe {self.name}"
         require(side is None or low <= side <= high, "image_size", side, rule)
 
-    def input_size(
-        self, native: tuple[int, int] | None, side: int | None, typical: float = math.inf
-    ) -> tuple[int, int]:
+    def input_size(self, native: tuple[int, int] | None, side: int | None) -> tuple[int, int]:
         """The model's height and width, given the images' own and the side that was asked for."""
         self.check_image_size(side)
         if side is not None:
             return side, side
         if native and self.sizes.smallest <= min(native) and max(native) <= self.sizes.native_up_to:
             return native
-        enough = (each for each in self.sizes.lesser_defaults if each >= typical)
-        side = next(enough, self.sizes.default)
-        return side, side
+        return self.sizes.default, self.sizes.default

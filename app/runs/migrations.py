@@ -41,7 +41,6 @@ def _from_2(stored: Stored) -> None:
     recipe = stored["recipe"]
     network = recipe["network"]
     _fill(recipe["schedule"], backbone_rate=1.0)
-    _fill(recipe["sizes"], lesser_defaults=[])
     if network["architecture"] == "robust":
         _fill(network, scout="thumbnail")
         network = network["trunk"]

@@ -29,7 +29,7 @@ from pipelines.originals import originals
 from pipelines.prepared import PreparedData
 from pipelines.protocols import View
 
-_VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 18_000, 2, 5
+_VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
 _TURNS = 3
 """Second looks begin after one in so many epochs, and then take one in so many of the turns."""
 

@@ -30,7 +30,7 @@ class Track:
     title: str
     trained_on: str
     flags: str = ""
-    jitter_flags: str = "--views 6"
+    jitter_flags: str = "--views 5"
     """Without boxes `robust` stores its second looks too, so `jitter` gets a view more."""
 
     def flags_of(self, recipe: str, seed: int) -> str:
@@ -42,8 +42,7 @@ _SCRATCH = "--backbone none --image-size 64 --epochs 60 --batch-size 32"
 TRACKS = {
     "coco": Track("coco", "COCO", "Boxes", jitter_flags=""),
     "coco-close-ups": Track("coco", "COCO", "Close-ups", "--close-ups"),
-    # Its windows are larger than close-ups, and would by default get a larger input.
-    "coco-wide": Track("coco", "COCO", "Wide windows", "--image-size 112"),
+    "coco-wide": Track("coco", "COCO", "Wide windows"),
     "aquarium-close-ups": Track("aquarium", "Aquarium", "Close-ups", "--close-ups"),
     "kth-tips": Track("kth-tips", "KTH-TIPS", "DINOv2"),
     "kth-tips-scratch": Track("kth-tips", "KTH-TIPS", "From scratch", _SCRATCH, jitter_flags=""),

@@ -13,8 +13,7 @@ import pandas as pd
 from pipelines.cache import cache_key
 from pipelines.examples import fingerprints
 from pipelines.families import Kinship, kinship
-from pipelines.protocols import DEFAULT_PROTOCOL, MARGIN, ProtocolName
-from pipelines.scenes import longer_sides
+from pipelines.protocols import DEFAULT_PROTOCOL, ProtocolName
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -64,15 +63,6 @@ class Source:
         """Height and width, unless the images differ."""
         sizes = self.examples[["height", "width"]].drop_duplicates().to_numpy().tolist()
         return tuple(sizes[0]) if len(sizes) == 1 and not self.has_boxes else None
-
-    @property
-    def typical_side(self) -> float:
-        """The median of the images' shorter sides or, with boxes, of the close-ups' sides."""
-        rows = self.examples
-        sides = (
-            MARGIN * longer_sides(rows) if self.has_boxes else rows[["height", "width"]].min(axis=1)
-        )
-        return float(np.median(sides))
 
     @cached_property
     def own_splits(self) -> frozenset[str]:

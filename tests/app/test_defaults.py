@@ -48,10 +48,8 @@ def test_a_search_is_still_for_the_pyramid():
     assert chosen(tune, "--data pets --recipe robust") == ("robust", DEFAULT_BACKBONE)
 
 
-@pytest.mark.parametrize(("typical", "side"), [(28, 112), (130, 140), (3000, 168)])
-def test_the_input_is_no_larger_than_the_images_need(typical, side):
-    recipe = preset("robust", DEFAULT_BACKBONE)
-    assert recipe.input_size((typical, typical), None, typical) == (side, side)
+def test_even_thumbnails_are_enlarged_for_a_frozen_backbone():
+    assert preset("robust", DEFAULT_BACKBONE).input_size((28, 28), None) == (168, 168)
 
 
 def test_robust_cannot_pool_by_the_mean():

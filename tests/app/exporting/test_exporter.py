@@ -63,6 +63,7 @@ def test_the_export_describes_itself(make_run, tmp_path):
         "recipe": "lenet5",
         "run_id": run.manifest().run_id,
         "accuracy_by_scale": {"seven-scales": {"50": 0.25, "all": 1.0}},
+        "reads_originals": False,
     }
     assert Run(version / exports.RUN_FOLDER).seen().keys() == {"aa", "bb"}
 
@@ -153,7 +154,7 @@ def test_an_export_that_differs_from_the_keras_model_is_not_published(run, root,
         copy.set_weights([weight * 1.001 for weight in model.get_weights()])
         return copy
 
-    monkeypatch.setattr(graph, "for_inference", slightly_wrong)
+    monkeypatch.setattr("app.inference.trained.for_inference", slightly_wrong)
     with pytest.raises(UserError, match="differs from the Keras model"):
         export_run(run, export_to=root)
     assert [path for path in root.rglob("*") if path.name != ".lock"] == []

@@ -247,7 +247,7 @@ def local_preset(tmp_path_factory):
 def test_a_preset_keeps_its_features_and_sheds_kerashub(local_preset, tmp_path):
     folder, backbone, converter = local_preset
     images = IMAGES.repeat(4, axis=1).repeat(4, axis=2)
-    model = build_model(preset("plain", str(folder)).network, Task((64, 64, 3), 3))
+    model = build_model(Pretrained(backbone=str(folder)), Task((64, 64, 3), 3))
     expected = mean_features(backbone, converter(images))
     np.testing.assert_allclose(pooled_features(model, images), expected, atol=1e-5)
 
