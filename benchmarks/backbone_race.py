@@ -15,6 +15,7 @@ from app.console import command, load_tensorflow, parse
 from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
 from app.reporting.tables import write_csv
 from app.train import parse_flags
+from benchmarks.experiments.figures import percentage, read
 from benchmarks.experiments.runner import ONE_THREAD
 from benchmarks.scene_race.tracks import COCO_CLASSES
 
@@ -33,6 +34,12 @@ ENTRIES = {
         (DEFAULT_BACKBONE, "mean", 112),
         (SMALL_BACKBONE, "attention", 224),
     ],
+}
+_TITLES = {
+    DEFAULT_BACKBONE: "DINOv2-small",
+    SMALL_BACKBONE: "MobileNetV3",
+    _EFFICIENTNET: "EfficientNet-B0",
+    _RESNET: "ResNet-18",
 }
 _KEYS = ["data", "backbone", "pooling", "side"]
 
@@ -79,6 +86,21 @@ def measured(data: str, source: Path, backbone: str, pooling: str, side: int) ->
         "milliseconds": round(milliseconds, 1),
         "export_megabytes": round(size / 1e6),
     }
+
+
+def backbone_table(results: Path) -> pd.DataFrame:
+    """A row for each entry, with the times and the size from the flowers."""
+    rows = read(results, "backbones").set_index(_KEYS)
+    flowers, coco = rows.loc["flowers"], rows.loc["coco"]
+    columns = {
+        "Flowers": flowers["accuracy"].map(percentage),
+        "COCO": coco["accuracy"].map(percentage).reindex(flowers.index),
+        "Training, s": flowers["train_seconds"],
+        "One look, ms": flowers["milliseconds"].round().astype(int),
+        "Export, MB": flowers["export_megabytes"],
+    }
+    table = pd.DataFrame(columns).rename(index=_TITLES)
+    return table.rename_axis(["Backbone", "Pooling", "Pixels"]).reset_index()
 
 
 @command

@@ -15,8 +15,6 @@ class Flags(ExperimentFlags):
 
     mnist: str = "tfds:mnist"
     """MNIST, from which MNIST-scale is made."""
-    flowers: str = "tfds:tf_flowers"
-    """Photos of flowers."""
     only: tuple[DataName, ...] = tuple(TRACKS)
     """The data sets to train on. The others keep the results that they have."""
     runs: Path = Path("runs/race")
@@ -32,7 +30,7 @@ def main() -> None:
         from benchmarks import mnist_scale
 
         mnist_scale.main([str(digits), "--data", flags.mnist])
-    sources = {"cifar10": flags.cifar10, "fashion": flags.fashion, "flowers": flags.flowers}
+    sources = {"cifar10": flags.cifar10, "fashion": flags.fashion}
     sources["mnist-scale"] = str(digits)
     steps = all_steps({name: sources[name] for name in flags.only}, flags.runs)
     done = run_steps(steps, logs, flags.jobs)

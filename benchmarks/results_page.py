@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.backbone_race import backbone_table
 from benchmarks.racing import tables as race_tables
 from benchmarks.racing.plots import plot_headline
 from benchmarks.reproduction import sfcnn_tables, sicnn_tables
@@ -12,7 +13,7 @@ from benchmarks.reproduction.plots import plot_scales
 from benchmarks.scene_race.tables import plot_scenes, scene_tables
 from pipelines.atomic import write_text
 
-PAGES = ("results.md", "papers.md")
+PAGES = ("results.md", "papers.md", "backbones.md")
 _PLACE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -30,7 +31,7 @@ def filled(text: str, results: Path) -> str:
     tables = (
         race_tables.tables(results) | sfcnn_tables.tables(results) | sicnn_tables.tables(results)
     )
-    tables |= scene_tables(results)
+    tables |= scene_tables(results) | {"backbones": backbone_table(results)}
     return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
 
 

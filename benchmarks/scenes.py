@@ -13,7 +13,6 @@ from benchmarks.scene_race.entries import folder_of, run_entry
 from benchmarks.scene_race.tracks import (
     COCO_CLASSES,
     RECIPES,
-    SEEDS,
     TRACKS,
     distances_table,
     wide_table,
@@ -33,6 +32,7 @@ class Flags:
     """KTH-TIPS's class folders."""
     runs: Path = Path("runs/scenes")
     docs: Path = Path("docs")
+    seeds: int = 3
     jobs: int = 2
     """Trainings to run at once, on one thread each."""
 
@@ -54,7 +54,7 @@ def main() -> None:
     flags.runs.mkdir(parents=True, exist_ok=True)
     os.environ.update(ONE_THREAD)
     tracks = sources(flags)
-    entries = [(n, r, seed) for seed in SEEDS for r in RECIPES for n in tracks]
+    entries = [(n, r, seed) for seed in range(flags.seeds) for r in RECIPES for n in tracks]
     left = [key for key in entries if not (folder_of(flags.runs, *key) / "facts.json").exists()]
     with ProcessPoolExecutor(flags.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
         started = {key: pool.submit(run_entry, *key, *tracks[key[0]], flags.runs) for key in left}
@@ -64,8 +64,12 @@ def main() -> None:
 
     from benchmarks.results_page import rewrite
     from benchmarks.scene_race.collection import collect
+    from benchmarks.scene_race.picture import draw_window
 
-    collect(flags.runs, list(tracks), flags.docs / "results")
+    collect(flags.runs, list(tracks), range(flags.seeds), flags.docs / "results")
+    if flags.aquarium:
+        answers = folder_of(flags.runs, "aquarium", "robust", 0)
+        draw_window(answers, flags.aquarium, flags.docs / "results/aquarium-window.jpg")
     rewrite(flags.docs)
 
 

@@ -17,12 +17,14 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from app.console import load_tensorflow, print_table
+from benchmarks import photo_guide
 from benchmarks.cases import CASES, Case, Contender, Weights
 
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
@@ -135,6 +137,8 @@ def main() -> None:
         "patterns", nargs="*", help="time only the cases with one in their name, or `records`"
     )
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--photos", type=Path, help="class folders, for the case `photos`")
+    parser.add_argument("--earlier", type=Path, help="a checkout of 0.4.0, as that case's rival")
     flags = parser.parse_args()
 
     def is_wanted(name: str) -> bool:
@@ -155,6 +159,9 @@ def main() -> None:
         print_table(pd.DataFrame(rows).drop(columns="forms").astype(object).fillna("-"), title)
     if shares:
         print_table(pd.DataFrame(shares).astype(object), "SFCNN trained from records")
+    if flags.photos and is_wanted("photos"):
+        timed = pd.DataFrame(photo_guide.rows(flags.photos, flags.earlier))
+        print_table(timed.round(4), f"From start to export, on {os.cpu_count()} cores")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Literal
 from benchmarks.experiments.runner import Step
 from benchmarks.reproduction.steps import CLASS_NAMES
 
-DataName = Literal["cifar10", "fashion", "mnist-scale", "flowers"]
+DataName = Literal["cifar10", "fashion", "mnist-scale"]
 RECIPES = ("plain", "jitter", "robust")
 ANALYSED = "cifar10"
 
@@ -40,13 +40,6 @@ TRACKS: dict[DataName, Track] = {
         epochs=(36, 30),
         seeds=(0, 1, 2),
     ),
-    "flowers": Track(
-        "Flower photos",
-        "seven-scales seven-scales-mirror seven-scales-clutter",
-        "--backbone hf://timm/resnet18.a1_in1k --image-size 160",
-        epochs=(16, 11),
-        seeds=(0, 1, 2),
-    ),
 }
 
 
@@ -58,6 +51,7 @@ def flags_of(data: DataName, recipe: str, seed: int) -> str:
     track = TRACKS[data]
     epochs = f"--epochs {track.epochs[recipe == 'robust']}" if track.epochs else ""
     settings = f"{track.flags} {'' if recipe == 'plain' else track.rescaling} {epochs}"
+    settings += " --column-zooms 0.9 1 1.1" * (recipe == "robust")  # the most accurate
     flags = f"--recipe {recipe} {settings} --seed {seed} --protocol {track.protocols}"
     return " ".join(flags.split())
 

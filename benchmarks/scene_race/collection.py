@@ -11,16 +11,16 @@ from app.evaluation.confidence import calibration_table
 from app.evaluation.predictions import read_predictions, with_classes
 from app.reporting.tables import write_csv
 from benchmarks.scene_race.entries import folder_of
-from benchmarks.scene_race.tracks import RECIPES, SEEDS, TRACKS
+from benchmarks.scene_race.tracks import RECIPES, TRACKS
 
 LARGE = 30
 """Pixels of a box's longer side, below which few people could name the object."""
 
 
-def collect(runs: Path, tracks: Sequence[str], results: Path) -> None:
+def collect(runs: Path, tracks: Sequence[str], seeds: Sequence[int], results: Path) -> None:
     """Replace these tracks' rows, and keep the others'."""
     for track in tracks:
-        parts = list(_parts(runs, track))
+        parts = list(_parts(runs, track, seeds))
         for table in dict(parts):
             path = results / f"scenes-{table}.csv"
             stored = (
@@ -32,12 +32,12 @@ def collect(runs: Path, tracks: Sequence[str], results: Path) -> None:
             write_csv(rows.iloc[in_order], path)
 
 
-def _parts(runs: Path, track: str) -> Iterator[tuple[str, pd.DataFrame]]:
+def _parts(runs: Path, track: str, seeds: Sequence[int]) -> Iterator[tuple[str, pd.DataFrame]]:
     """Parts of the tables, by the ends of their names."""
     answers = {}
     for recipe in RECIPES:
         tables = []
-        for seed in SEEDS:
+        for seed in seeds:
             folder, keys = folder_of(runs, track, recipe, seed), {"recipe": recipe, "seed": seed}
             yield "runs", pd.DataFrame([json.loads((folder / "facts.json").read_bytes()) | keys])
             yield "scales", pd.read_csv(folder / "scales.csv", dtype={"scale": str}).assign(**keys)

@@ -4,74 +4,86 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from PIL import Image
 
+from app.reporting.pictures import bare
 from app.reporting.style import figure, percent_axis, series
 from app.reporting.tables import with_interval
 from benchmarks.experiments.figures import percentage, read
-
-TITLES = {"coco": "COCO", "aquarium": "Aquarium"}
+from benchmarks.scene_race.collection import LARGE
+from benchmarks.scene_race.tracks import RECIPES, TRACKS
 
 
 def scene_tables(results: Path) -> dict[str, pd.DataFrame]:
-    readings = read(results, "scenes-scout").astype({"scale": int})
-    readings["Scout"] = readings["data"].map(TITLES) + readings["run"].map(_trained_on)
+    readings = read(results, "scenes-scout")
+    readings = readings.assign(Scout=readings["track"].map(_title))
     medians = readings.pivot_table("median", "Scout", "scale", sort=False)
     return {
         "scenes": pd.DataFrame(_scenes(results)),
-        "scenes-scout": medians.map("{:.0f}".format).rename(columns=str).reset_index(),
+        "scenes-scout": medians.map("{:.0f}".format).reset_index(),
         "distances": pd.DataFrame(_distances(results)),
     }
 
 
 def plot_scenes(results: Path) -> None:
     rows = read(results, "scenes-scales").query("protocol == 'scenes' and scale != 'all'")
-    with figure(results / "scenes.png", height=3.8) as drawing:
-        panels = drawing.subplots(1, len(TITLES), sharey=True)
-        for axes, (data, title) in zip(panels, TITLES.items(), strict=True):
-            for run, own in rows[rows["data"] == data].groupby("run", sort=False):
-                recipe, _, close_ups = str(run).partition("-")
-                look = series(("robust", "jitter", "plain").index(recipe))
-                look |= {"ls": "--" if close_ups else "-", "label": recipe + _trained_on(str(run))}
-                axes.plot(own["scale"].astype(int), own["accuracy"], **look)
-            axes.set(title=title, xscale="log", ylim=(0, 1), xlabel="Size of the object")
-            axes.set_xticks(own["scale"].astype(int), own["scale"] + "%")
-            axes.minorticks_off()
-            percent_axis(axes)
-        lines = axes.get_legend_handles_labels()
-        drawing.legend(*lines, loc="outside upper left", ncols=5, handlelength=4)
+    with figure(results / "scenes.png", height=4.2) as drawing:
+        axes, picture = drawing.subplots(1, 2, width_ratios=(1.55, 1))
+        for track, dashes in (("coco", "-"), ("coco-close-ups", "--")):
+            for number, recipe in enumerate(RECIPES):
+                own = rows[(rows["track"] == track) & (rows["recipe"] == recipe)]
+                curve = own["accuracy"].groupby(own["scale"].astype(int)).mean()
+                label = f"{recipe}, trained on {TRACKS[track].trained_on.lower()}"
+                axes.plot(curve, **series(number) | {"ls": dashes, "label": label})
+        axes.set(xscale="log", ylim=(0.5, 1), xlabel="Size of the object in its window")
+        axes.set_title("Accuracy on 21 of COCO's objects, in their own scenes")
+        axes.set_xticks(curve.index, [f"{scale}%" for scale in curve.index])
+        axes.minorticks_off()
+        axes.legend(loc="upper left", ncols=2, handlelength=3)
+        percent_axis(axes)
+        with Image.open(results / "aquarium-window.jpg") as photo:
+            picture.imshow(photo)
+        picture.set_title("The scout's box, and the second look")
+        bare(picture)
 
 
-def _trained_on(run: str) -> str:
-    return ", close-ups" if run.endswith("close-ups") else ""
+def _title(track: str) -> str:
+    return f"{TRACKS[track].title}, {TRACKS[track].trained_on.lower()}"
 
 
-def _lead(results: Path, data: str, run: str) -> str:
-    rows = read(results, "scenes-differences").query("data == @data and run == @run")
-    return "" if rows.empty else with_interval(rows.iloc[-1])
+def _lead(results: Path, track: str, objects: str = "all") -> pd.Series:
+    rows = read(results, "scenes-differences").set_index(["track", "objects", "scale"])
+    return rows.loc[track, objects, "all"]
 
 
 def _scenes(results: Path) -> Iterator[dict[str, str]]:
-    rows = read(results, "scenes-scales").query("data in @TITLES")
-    for (data, run), own in rows.groupby(["data", "run"], sort=False):
-        accuracy = own.set_index(["protocol", "scale"])["accuracy"].map(percentage)
-        name = f"`{run.partition('-')[0]}`{_trained_on(run)}"
-        yield {
-            "Data": TITLES[data] if run == "plain" else "",
-            "Recipe": name,
-            **{scale: accuracy["scenes", scale] for scale in ("100", "50", "25")},
-            "All six": accuracy["scenes", "all"],
-            "Over `jitter`": _lead(results, data, run),
-            "Painted out": accuracy["scenes-painted-out", "all"],
-        }
+    rows = read(results, "scenes-scales").query("protocol == 'scenes'")
+    for track, own in rows.groupby("track", sort=False):
+        accuracy = own.groupby(["recipe", "scale"])["accuracy"].mean().map(percentage)
+        for recipe in reversed(RECIPES):
+            is_ours = recipe == "robust"
+            large = _lead(results, str(track), "large")["own" if is_ours else "baseline"]
+            yield {
+                "Trained on": "" if is_ours else _title(str(track)),
+                "Recipe": f"`{recipe}`",
+                **{scale: accuracy[recipe, scale] for scale in ("150", "100", "50", "25")},
+                "All six": accuracy[recipe, "all"],
+                "Over `jitter`": with_interval(_lead(results, str(track))) if is_ours else "",
+                f"From {LARGE} pixels": percentage(large),
+            }
 
 
 def _distances(results: Path) -> Iterator[dict[str, str]]:
-    rows = read(results, "scenes-by").query("data == 'kth-tips' and column == 'distance'")
-    pooled = read(results, "scenes-scales").query("data == 'kth-tips' and scale == 'all'")
-    for run, own in rows.groupby("run", sort=False):
-        yield {
-            "Distance": f"`{run}`",
-            **dict(zip(own["value"], own["accuracy"].map(percentage), strict=True)),
-            "All": percentage(pooled.set_index("run")["accuracy"][run]),
-            "Over `jitter`": _lead(results, "kth-tips", str(run)),
-        }
+    rows = read(results, "scenes-by").query("column == 'distance'")
+    for track, both in rows.groupby("track", sort=False):
+        lead = _lead(results, str(track))
+        for recipe in reversed(RECIPES):
+            is_ours, own = recipe == "robust", both[both["recipe"] == recipe]
+            accuracy = own["accuracy"].groupby(own["value"].astype(int)).mean().map(percentage)
+            yield {
+                "Network": "" if is_ours else TRACKS[str(track)].trained_on,
+                "Recipe": f"`{recipe}`",
+                **accuracy.rename(str),
+                "All": percentage(lead["own" if is_ours else "baseline"]),
+                "Over `jitter`": with_interval(lead) if is_ours else "",
+            }

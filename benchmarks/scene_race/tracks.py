@@ -19,7 +19,7 @@ COCO_CLASSES = (
     *("cell phone", "chair", "cup", "frisbee", "handbag", "kite", "skateboard", "surfboard"),
     *("tennis racket", "tie", "traffic light", "umbrella"),
 )
-RECIPES, SEEDS = ("robust", "jitter"), (0, 1, 2)
+RECIPES = ("robust", "jitter")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ TRACKS = {
     "coco": Track("coco", "COCO", "Boxes", jitter_flags=""),
     "coco-close-ups": Track("coco", "COCO", "Close-ups", "--close-ups"),
     "coco-wide": Track("coco", "COCO", "Wide windows"),
+    "aquarium": Track("aquarium", "Aquarium", "Boxes", jitter_flags=""),
     "aquarium-close-ups": Track("aquarium", "Aquarium", "Close-ups", "--close-ups"),
     "kth-tips": Track("kth-tips", "KTH-TIPS", "DINOv2"),
     "kth-tips-scratch": Track("kth-tips", "KTH-TIPS", "From scratch", _SCRATCH, jitter_flags=""),

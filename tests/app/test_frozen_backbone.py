@@ -122,12 +122,12 @@ def test_the_backbone_is_unchanged_and_its_path_stays_out_of_the_export(run, fol
 
 
 def test_without_boxes_it_learns_from_its_own_second_looks_and_resumes_exactly(folder, tmp_path):
-    plan = train.parse_flags(flags_for(folder, "photos", "--epochs 18")).plan
+    plan = train.parse_flags(flags_for(folder, "photos", "--epochs 24 --learning-rate 0.003")).plan
     recipe, data = plan.recipe, prepare_data(plan.recipe, plan.data)
     fit(unbroken := new_model(recipe, data), recipe, data)
     photos = np.array([scene(seed)[0] for seed in range(100, 120)], "float32")
     assert np.mean(np.argmax(unbroken(photos), 1) == np.arange(20) % 2) >= 0.9
-    for stop in (9, None):  # after the second looks were aimed
+    for stop in (12, None):  # after the second looks were aimed
         resumed = new_model(recipe, data)
         fit(resumed, recipe, data, stop_epoch=stop, checkpoint_folder=tmp_path)
     np.testing.assert_equal(resumed.get_weights(), unbroken.get_weights())

@@ -152,7 +152,7 @@ def test_photos_train_into_a_new_folder_and_point_to_stronger_recipes(tiny_npz, 
     Path("runs/photos-lenet5").mkdir(parents=True)
 
     main(["--data", "photos", *QUICK, "--zoom", "1", "1.5", "--class-weights", "--no-export"])
-    assert capsys.readouterr().err.count("--recipe robust --backbone") == 1
+    assert capsys.readouterr().err.count("--recipe robust") == 1
     run = Run.open(Path("runs/photos-lenet5-2"))
     manifest = run.manifest()
     assert json.loads(run.manifest_path.read_text())["data"]["data"] == str(

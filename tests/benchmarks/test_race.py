@@ -34,19 +34,19 @@ def test_every_step_follows_those_it_needs(tmp_path):
 
 def test_one_data_sets_rows_replace_its_own_and_keep_the_others(tmp_path):
     (path := tmp_path / "scales.csv").write_text(
-        "data,scale,accuracy\ncifar10,all,0.885\nfashion,50,0.1\nfashion,all,0.2\nflowers,50,0.8\n"
+        "data,scale,accuracy\ncifar10,all,0.885\nfashion,50,0.1\nfashion,all,0.2\nmnist-scale,50,0.8\n"
     )
     rows = pd.DataFrame({"data": ["fashion"], "scale": ["all"], "accuracy": [0.9]})
     collection.replace_rows(path, "fashion", rows)
     assert path.read_text().split()[1:] == [
         "cifar10,all,0.885",
         "fashion,all,0.9",
-        "flowers,50,0.8",
+        "mnist-scale,50,0.8",
     ]
 
 
 def test_differences_pool_the_seeds_and_keep_the_rivals_apart(tmp_path, monkeypatch):
-    monkeypatch.setitem(TRACKS, "flowers", Track("Flowers", "seven-scales", seeds=(0, 1)))
+    monkeypatch.setitem(TRACKS, "mnist-scale", Track("Digits", "seven-scales", seeds=(0, 1)))
     # Right answers of four, by seed and then at the scales 100 and 50
     right = dict(zip(RECIPES, ([(4, 0), (4, 0)], [(3, 2), (3, 1)], [(4, 4), (3, 3)]), strict=True))
     for recipe, seeds in right.items():
@@ -56,10 +56,10 @@ def test_differences_pool_the_seeds_and_keep_the_rivals_apart(tmp_path, monkeypa
                 for scale, count in zip((100, 50), counts, strict=True)
                 for image in range(4)
             ]
-            (folder := tmp_path / run_name("flowers", recipe, seed)).mkdir()
+            (folder := tmp_path / run_name("mnist-scale", recipe, seed)).mkdir()
             columns = ["protocol", "scale", "source", "true_class", "predicted_class"]
             pd.DataFrame(rows, columns=columns).to_csv(folder / "predictions.csv")
-    rows = collection.differences(tmp_path, "flowers").to_dict("records")
+    rows = collection.differences(tmp_path, "mnist-scale").to_dict("records")
     assert {(row["rival"], str(row["scale"])): 16 * row["difference"] for row in rows} == {
         **{("plain", "100"): -2, ("plain", "50"): 14, ("plain", "all"): 6},
         **{("jitter", "100"): 2, ("jitter", "50"): 8, ("jitter", "all"): 5},
