@@ -126,6 +126,8 @@ class PreparedData:
 
     def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
         """The split's images at each of the protocol's scales."""
+        if (split, protocol) == ("validation", "unscaled"):
+            return {100: self.validation}
         if (split, protocol) not in self._scaled:
             if (rows := self.rows(split, protocol)).empty:
                 raise UserError(f"No {split} object suits {protocol}. Use --protocol seven-scales.")

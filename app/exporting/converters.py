@@ -15,6 +15,7 @@ import tensorflow as tf
 from app.inference.classifier import Forward
 from app.inference.exports import ModelCard
 from app.inference.trained import frozen
+from app.layers.transformer import TransformerBlock
 from pipelines.errors import UserError
 
 
@@ -73,6 +74,9 @@ def _load_onnx(content: bytes) -> Forward:
 
 
 def _to_litert(model: keras.Model, card: ModelCard) -> bytes:
+    for layer in model._flatten_layers():
+        if isinstance(layer, TransformerBlock):
+            layer.gelu = tf.nn.gelu  # LiteRT has no erf, but knows this spelling
     # The converter crashes on a matrix product whose number of columns follows a free batch size.
     function = _function(model, (1, *card.input_shape), "images")
     owner = tf.Module()  # The converter writes a signature only for a function with an owner.

@@ -28,7 +28,8 @@ def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettin
     known = len(stated) == model.classes
     names = stated if known else tuple(map(str, range(model.classes)))
     facts = (names, model.shape, fit, graph.parameters)
-    return Classifier(name, model.forward, *facts, foreign=flags, knows_classes=known)
+    classifier = Classifier(name, model.forward, *facts, foreign=flags, knows_classes=known)
+    return replace(classifier, reads_originals=graph.reads_originals)
 
 
 class ForeignModel:
@@ -112,7 +113,7 @@ class ForeignModel:
     def _run(self, pixels: np.ndarray) -> Outputs:
         """Every output that has a row for each image. A fixed batch size is filled up."""
         size = self._graph.input.shape[0] or len(pixels)
-        filled = np.resize(pixels, (-(-len(pixels) // size), size, *self.shape))
+        filled = np.resize(pixels, (-(-len(pixels) // size), size, *pixels.shape[1:]))
         try:
             parts = [self._graph.call(self._arrange(batch)) for batch in filled]
         except Exception as error:  # each runtime has exceptions of its own

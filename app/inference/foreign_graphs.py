@@ -4,7 +4,7 @@ import ast
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ class Graph:
     parameters: int | None = None
     stated: dict[str, Any] = field(default_factory=dict)
     """Those of the `ForeignSettings` that the file gives itself."""
+    reads_originals: bool = False
+    """`call` also takes images of other sizes than the input's, and looks closer at them."""
 
 
 def keras_graph(path: Path) -> Graph:
@@ -49,9 +51,12 @@ def keras_graph(path: Path) -> Graph:
             names = [f"output_{number}" for number in range(len(names))]
         return dict(zip(names, keras.tree.flatten(outputs), strict=True))
 
-    look = first_look_of(model)  # a copy of a run's model knows its size and fit
-    spec = tf.TensorSpec((look.output[0] if look else inputs[0]).shape, inputs[0].dtype)
-    return Graph(_traced(call, spec), spec, model.count_params(), {"fit": look.fit} if look else {})
+    spec = tf.TensorSpec(inputs[0].shape, inputs[0].dtype)
+    graph = Graph(_traced(call, spec), spec, model.count_params())
+    if look := first_look_of(model):  # a copy of a run's `robust` model
+        fitted = tf.TensorSpec(look.output[0].shape, spec.dtype)
+        return replace(graph, input=fitted, stated={"fit": look.fit}, reads_originals=True)
+    return graph
 
 
 def saved_model_graph(folder: Path) -> Graph:

@@ -89,6 +89,7 @@ class TransformerBlock(keras.layers.Layer):
     def __init__(self, heads: int, hidden: int, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.heads, self.hidden, self.epsilon = heads, hidden, epsilon
+        self.gelu = _gelu
 
     def build(self, shape: Sequence[Any]) -> None:
         width, policy = shape[-1], self.dtype_policy
@@ -108,7 +109,7 @@ class TransformerBlock(keras.layers.Layer):
         _, count, width = tokens.shape
         x = ops.reshape(tokens, (-1, width))
         x = self.merge(self._attend(self.qkv(self.attention_norm(x)), count)) + x
-        x = self.reduce(_gelu(self.expand(self.perceptron_norm(x)))) + x
+        x = self.reduce(self.gelu(self.expand(self.perceptron_norm(x)))) + x
         return ops.reshape(x, (-1, count, width))
 
     def _attend(self, qkv: Tensor, count: int) -> Tensor:

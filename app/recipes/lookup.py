@@ -1,6 +1,10 @@
 """From `--recipe`, `--backbone` and `--data` to the recipe that gives the other defaults."""
 
+import json
 import os
+import re
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from app.recipes.presets import DEFAULT_BACKBONE, DEFAULT_RECIPE, ON_BACKBONES, PRESETS, on_backbone
@@ -19,7 +23,8 @@ def preset(name: str, backbone: str | None = None) -> Recipe:
     if name not in ON_BACKBONES:
         choices = " or ".join(f"--recipe {choice}" for choice in ON_BACKBONES)
         raise UserError(f"The recipe {name} takes no --backbone. Use {choices}.")
-    return on_backbone(PRESETS[name], _located(backbone))
+    backbone = _located(backbone)
+    return on_backbone(PRESETS[name], backbone, _family(backbone).lower())
 
 
 def preset_for(data: str | None, name: str | None = None, backbone: str | None = None) -> Recipe:
@@ -42,6 +47,22 @@ def _names_photos(data: str | None) -> bool:
     from pipelines.sources.idx import holds_idx  # too slow for `--help`
 
     return not holds_idx(folder)
+
+
+def _family(backbone: str) -> str:
+    """A preset's name says it. A local file's name says nothing, so this looks inside."""
+    path = Path(backbone)
+    if not path.is_absolute():
+        return path.name
+    with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile):  # loading will explain
+        if path.is_dir():
+            config = json.loads((path / "config.json").read_bytes())
+            return " ".join(
+                str(config.get(key)) for key in ("model_type", "architecture", "class_name")
+            )
+        layers = zipfile.Path(path, "config.json").read_bytes()
+        return "transformer" * bool(re.search(rb"TransformerBlock|MultiHeadAttention|ViT", layers))
+    return ""
 
 
 def _located(backbone: str) -> str:

@@ -162,25 +162,26 @@ PRESETS = {
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 SMALL_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"
 ON_BACKBONES = {recipe.name: recipe for recipe in (_PLAIN, _JITTER, _ROBUST)}
-_FROZEN_SIDES = {DEFAULT_BACKBONE: 168, SMALL_BACKBONE: 224}
-"""The input sizes that won the race in `docs/backbones.md`. Other backbones are fine-tuned."""
+_FROZEN_SIDES = {"dinov2": 168, "mobilenetv3": 224}
+"""Input sizes, from the race in `docs/backbones.md`. Other families are fine-tuned."""
+_TRANSFORMERS = ("vit", "deit", "dino", "transformer")
 
 
-def on_backbone(recipe: Recipe, backbone: str) -> Recipe:
-    """What one of `ON_BACKBONES` stands for with this backbone."""
+def on_backbone(recipe: Recipe, backbone: str, family: str) -> Recipe:
+    """What one of `ON_BACKBONES` stands for. `family` is any text that names the backbone's."""
     trunk = Pretrained(backbone=backbone, pooling="attention", dropout=0.5, store_features=True)
     sizes = Sizes(smallest=16, default=224, native_up_to=224, largest=518)
     schedule = Schedule(
         epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
     )
     moves = recipe.augmentation
-    if side := _FROZEN_SIDES.get(backbone):
+    if side := next((side for name, side in _FROZEN_SIDES.items() if name in family), None):
         trunk, sizes = replace(trunk, fine_tune=0.0), replace(sizes, default=side, native_up_to=0)
         schedule = replace(schedule, epochs=20)
         # The first stored view is the image as it is.
         moves = moves if recipe is _PLAIN else replace(moves, zoom=(0.35, 1.5), unzoomed=0.0)
     # A transformer forgets what it knew at the rate that suits a convolutional network.
-    if any(family in backbone.rpartition("/")[2].lower() for family in ("vit", "deit", "dino")):
+    if any(name in family for name in _TRANSFORMERS):
         schedule = replace(schedule, backbone_rate=0.02)
     network: Network = trunk
     if recipe is _ROBUST:

@@ -1,17 +1,20 @@
 """Temperature scaling (Guo et al. 2017), so that answers given 80% are right 80% of the time."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import keras
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from app.inference.classifier import batch_size_for, joined
+from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.inference.trained import traced
+from app.layers.first_look import first_look_of
 from app.layers.second_look import second_look_of
-from pipelines.batches import ordered_batches
 from pipelines.prepared import PreparedData
+from pipelines.protocols import PROTOCOLS
 
 _MOST_LOGITS, _FEWEST_IMAGES = 2**24, 600
 _MOST_WORK = 10**10
@@ -23,31 +26,41 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
 
     Objects with boxes count at every scale of their real scenes too.
     """
-    record_sets = [data.validation]
-    if data.source.has_boxes and len(data.rows("validation", "scenes")):
-        record_sets += data.scaled("validation", "scenes").values()
-    size, second_look = batch_size_for(data.shape), second_look_of(model)
+    second_look = second_look_of(model)
     outputs = {"logits": model.get_layer("logits").output}
     outputs |= second_look.named(second_look.output) if second_look else {}
-    forward = traced(keras.Model(model.input, outputs))
+    classifier = Classifier("", traced(keras.Model(model.input, outputs)), (), data.shape)
+    classifier.reads_originals = first_look_of(model) is not None
+    protocols = ["unscaled", *["scenes"] * data.source.has_boxes]
+    rows = {name: data.rows("validation", name) for name in protocols}
+    images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
     most = min(_MOST_LOGITS // len(data.class_names), _MOST_WORK // model.count_params())
-    stride = math.ceil(sum(each.count for each in record_sets) / max(most, _FEWEST_IMAGES))
-    scored = joined(
-        forward(batch["image"]) | {"label": batch["label"]}
-        for number, records in enumerate(record_sets)
-        for batch in ordered_batches(records, size)
-        .unbatch()
-        .shard(stride, number % stride)
-        .batch(size)
-    )
+    stride = math.ceil(images / max(most, _FEWEST_IMAGES))
+    answers = (_answers(classifier, data, name, stride) for name in rows if len(rows[name]))
+    scored = joined(itertools.chain(*answers))
     if second_look and not second_look.scout:  # no box has said what scale 1 is
-        second_look.usual_side.assign(second_look.usual_side * np.median(scored["scale"]))
+        usual = np.median(scored["scale"][: math.ceil(len(rows["unscaled"]) / stride)])
+        second_look.usual_side.assign(second_look.usual_side * usual)
     logits, labels = scored["logits"], scored["label"]
     sharpen = keras.layers.Rescaling(1 / temperature(logits, labels), name="temperature")
     softmax = keras.layers.Softmax(dtype="float32", name="probabilities")
     return keras.Model(
         model.input, softmax(sharpen(model.get_layer("logits").output)), name=model.name
     )
+
+
+def _answers(
+    model: Classifier, data: PreparedData, protocol: str, stride: int
+) -> Iterator[Outputs]:
+    """With their labels, for one in every `stride` validation examples."""
+    labels = data.rows("validation", protocol)["label"].to_numpy()
+    chosen, done = np.arange(len(labels)) % stride == 0, 0
+    count = model.batch_size if model.reads_originals else batch_size_for(data.shape)
+    for by_scale in data.shown(
+        "validation", protocol, chosen, count, original=model.reads_originals
+    ):
+        own = labels[chosen][done : (done := done + len(by_scale[0]))]
+        yield from (model.outputs(images) | {"label": own} for images in by_scale)
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -23,7 +23,6 @@ from app.training.step import TrainingStep, summed_scores
 from app.training.stored_features import BATCH, FeatureFile, FeatureStore, as_batch
 from app.training.trainer import checked_batch_size, class_weights, epoch_logs
 from app.training.variables import copy_values, restore, values_of
-from pipelines.cache import scratch_file
 from pipelines.examples import Batch
 from pipelines.originals import originals
 from pipelines.prepared import PreparedData
@@ -58,7 +57,7 @@ class HeadTrainer:
         )
         self._store = FeatureStore(model, recipe, data, execution)
         views = np.clip(math.ceil(_VIEWS_IN_ALL / count), _FEWEST_VIEWS, _MOST_VIEWS)
-        self._view_count = min(trunk.views or int(views), self._schedule.epochs)
+        self._view_count = min(trunk.views or int(views), max(self._schedule.epochs, _FEWEST_VIEWS))
         keras.utils.set_random_seed(seed)
         self._head = head_of(model, execution.policy)
         copy_values(self._head.originals, self._head.model.variables)
@@ -74,7 +73,7 @@ class HeadTrainer:
         files, views = self._views, turns % self._view_count
         first_closer = math.ceil(self._schedule.epochs / _TURNS)
         if self._second_look and epoch >= first_closer:
-            if epoch == first_closer:
+            if not np.any(self._boxes):  # not aimed yet
                 self._boxes.assign(self._scouted())
             files = [*files, self._second_looks]
             others = (turns - turns // _TURNS) % self._view_count
@@ -133,10 +132,8 @@ class HeadTrainer:
 
     @cached_property
     def _second_looks(self) -> FeatureFile:
-        file = self._store.kept_open(scratch_file())
         count = self._data.train.count
-        self._store.write(file, self._closer_batches(), count, "Features of second looks")
-        return FeatureFile(file, self._store.shape)
+        return self._store.for_this_run(self._closer_batches(), count, "Features of second looks")
 
     def _closer_batches(self) -> Iterator[Batch]:
         data, rows = self._data, self._data.shuffled_train

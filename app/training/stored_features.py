@@ -1,6 +1,7 @@
 """A frozen backbone's features, computed once and read back from disk, a few rows at a time."""
 
 import hashlib
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,18 +11,26 @@ from typing import IO
 import keras
 import numpy as np
 import tensorflow as tf
+from rich.filesize import decimal
 
 from app.inference.trained import frozen
 from app.models.heads import frozen_part
 from app.recipes import Recipe
-from app.recipes.networks import trunk_of
 from app.training.building import build
 from app.training.devices import Execution
 from app.training.variables import copy_values
 from pipelines.atomic import atomic_file, write_text
 from pipelines.augment import augment_batch
 from pipelines.batches import ordered_batches
-from pipelines.cache import cache_key, cache_root, locked
+from pipelines.cache import (
+    cache_key,
+    cache_root,
+    locked,
+    scratch_file,
+    unless_read_only,
+    writing_to,
+)
+from pipelines.errors import UserError
 from pipelines.examples import Batch
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
@@ -80,12 +89,12 @@ class FeatureStore:
         self._open = ExitStack()
         backbone = frozen_part(model)
         self.shape = backbone.output_shape[1:]
-        weights = hashlib.sha256()
-        for weight in backbone.weights:
-            weights.update(np.ascontiguousarray(weight).data)
-        trunk = vars(trunk_of(recipe.network))
-        pixels = [trunk[name] for name in ("backbone", "pixel_range", "pixel_mean", "pixel_std")]
-        facts = (weights.hexdigest(), pixels, data.shape, self.shape, execution.precision)
+        # Its answer to a probe stands for all that is not a weight, such as the pixels' scaling.
+        probe = np.random.default_rng(0).uniform(0, 255, (1, *data.shape)).astype("float32")
+        digest = hashlib.sha256()
+        for values in (*backbone.weights, backbone(probe, training=False)):
+            digest.update(values.numpy().tobytes())
+        facts = (digest.hexdigest(), data.source.fingerprint, execution.precision)
         self._folder = cache_root() / "features" / cache_key(FEATURES_VERSION, *facts)
 
     def __del__(self) -> None:
@@ -100,20 +109,33 @@ class FeatureStore:
         def augmented(index: tf.Tensor, batch: Batch) -> Batch:
             return augment_batch(batch, size, moves, tf.stack([number, tf.cast(index, tf.int32)]))
 
-        with locked(self._folder):
+        def batches() -> tf.data.Dataset:
+            return ordered_batches(records, BATCH).enumerate().map(augmented).prefetch(1)
+
+        with locked(self._folder), unless_read_only():
             if not _is_whole(path):
-                batches = ordered_batches(records, BATCH).enumerate().map(augmented).prefetch(1)
                 with atomic_file(path) as scratch, scratch.open("wb") as file:
-                    self.write(file, batches, records.count, title)
+                    self._write(file, batches(), records.count, title)
                 write_text(path.with_suffix(".sha256"), file_sha256(path))
             # Once it is open, clearing the cache cannot take it from this run.
-            return FeatureFile(self.kept_open(path.open("rb")), self.shape)
+            return FeatureFile(self._open.enter_context(path.open("rb")), self.shape)
+        return self.for_this_run(batches(), records.count, title)
 
-    def kept_open(self, file: IO[bytes]) -> IO[bytes]:
-        """Until the store is dropped."""
-        return self._open.enter_context(file)
+    def for_this_run(self, batches: Iterable[Batch], count: int, title: str) -> FeatureFile:
+        """In a nameless file, which goes when the store does."""
+        file = self._open.enter_context(scratch_file())
+        with writing_to(cache_root()):
+            self._write(file, batches, count, title)
+        return FeatureFile(file, self.shape)
 
-    def write(self, file: IO[bytes], batches: Iterable[Batch], count: int, title: str) -> None:
+    def _write(self, file: IO[bytes], batches: Iterable[Batch], count: int, title: str) -> None:
+        needed, free = count * row_type(self.shape).itemsize, shutil.disk_usage(cache_root()).free
+        if needed > free:
+            raise UserError(
+                f"A view's features need {decimal(needed)}, and {cache_root()} has {decimal(free)} "
+                "free. Set SCALEPROOF_CACHE to a larger disk, or give a smaller --image-size or "
+                "--no-store-features. For tiny images, use --backbone none."
+            )
         with track(title, count) as advance:
             for batch in batches:
                 rows = np.zeros(len(batch["label"]), row_type(self.shape))
@@ -121,6 +143,7 @@ class FeatureStore:
                 rows["label"], rows["bounds"] = batch["label"], batch.get("bounds", 0)
                 file.write(rows.data)
                 advance(len(rows))
+        file.flush()
 
     @cached_property
     def _features(self) -> tf.types.experimental.PolymorphicFunction:

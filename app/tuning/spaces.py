@@ -232,7 +232,9 @@ class Scouts(Space):
         )
         if asked.try_zoom_spread and not steps:
             raise UserError("One column has no spread. Drop --try-zoom-spread.")
-        firsts = self.choices("scout_filters", 8, 16, 32, own[0])
+        # A scout that reads features has weights only if the data has boxes.
+        usual = (8, 16, 32) if self.given.scout == "thumbnail" else ()
+        firsts = self.choices("scout_filters", *usual, own[0])
         widths = [tuple(max(round(each * first / own[0]), 1) for each in own) for first in firsts]
         zooms = set() if asked.try_zoom_spread else {tuple(map(float, self.given.column_zooms))}
         for spread in self.choices("zoom_spread", 0.05, 0.1, 0.2, 0.3) if steps else ():

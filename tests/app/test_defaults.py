@@ -4,13 +4,20 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from app import train, tune
+from app.exporting.converters import CONVERTERS
+from app.inference.exports import ModelCard
+from app.layers.second_look import second_look_of
+from app.models import Task, build_model
 from app.recipes import preset
 from app.recipes.networks import backbone_of
 from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
 from pipelines.errors import UserError
+from tests.app.layers.backend import randomize
+from tests.app.models.publishers.checkpoints import checkpoint
 
 
 def chosen(command, typed):
@@ -66,3 +73,31 @@ def test_without_a_network_the_default_names_the_way_out_before_reading_any_phot
     )
     assert ended.returncode == 2
     assert "--backbone none" in " ".join(ended.stderr.split())
+
+
+def test_a_folders_defaults_follow_from_what_it_holds(tmp_path):
+    folder = str(checkpoint("dinov2", tmp_path / "offline"))
+    recipe, default = preset("robust", folder), preset("robust", DEFAULT_BACKBONE)
+    assert (recipe.schedule, recipe.sizes) == (default.schedule, default.sizes)
+    assert recipe.network.trunk.fine_tune == 0
+
+
+@pytest.mark.slow
+def test_a_runs_transformer_keeps_its_grid_and_its_low_rate_and_converts_to_litert(tmp_path):
+    recipe = preset("jitter", str(checkpoint("dinov2", tmp_path / "offline")))
+    model = build_model(recipe.network, Task((8, 24, 3), 2))
+    model.save(path := tmp_path / "model.keras")
+    reused = preset("robust", str(path))
+    assert reused.schedule.backbone_rate == recipe.schedule.backbone_rate < 1
+    robust = build_model(reused.network, Task((8, 24, 3), 2))
+    assert second_look_of(robust).pooling.grid == model.get_layer("pooling").grid == (2, 6)
+
+    pytest.importorskip("ai_edge_litert", reason="needs the `litert` extra")
+    randomize(robust.get_layer("logits"))
+    card = ModelCard(
+        class_names=("a", "b"), input_shape=(8, 24, 3), fit="stretch", recipe="", run_id=""
+    )
+    images = np.random.default_rng(0).integers(0, 256, (2, 8, 24, 3), np.uint8)
+    expected = robust(images.astype("float32"))
+    found = CONVERTERS["litert"].write(robust, card, tmp_path)(images)["probabilities"]
+    np.testing.assert_allclose(found, expected, atol=1e-4)

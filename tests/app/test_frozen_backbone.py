@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -22,9 +23,11 @@ from app.models.loading import load_trained
 from app.recipes.networks import Pretrained
 from app.runs import Run
 from app.training import fit, new_model
+from app.training.calibration import calibrated
 from app.training.stored_features import FeatureStore
 from app.workflow import prepare_data
 from pipelines.cache_folders import cache_folders
+from pipelines.errors import UserError
 
 pytestmark = pytest.mark.slow
 SIDE = 40
@@ -104,6 +107,11 @@ def test_every_form_of_the_model_gives_one_answer_for_photos_of_mixed_sizes(run,
         load_classifier(path, ForeignSettings()).outputs(photos)
         for path in (copy.folder, version, version / CONVERTERS["onnx"].file_name)
     ]
+    copied = load_classifier(
+        shutil.copyfile(run.model_path, tmp_path / "copy.keras"), ForeignSettings()
+    )
+    expected = answers[0]["probabilities"]
+    np.testing.assert_allclose(copied.outputs(photos)["probabilities"], expected, atol=1e-4)
     for name in ("probabilities", "scale", "box"):
         np.testing.assert_allclose(answers[0][name][:1], alone[0][name], atol=1e-4)
         for other in answers[1:]:
@@ -114,8 +122,8 @@ def test_the_backbone_is_unchanged_and_its_path_stays_out_of_the_export(run, fol
     trunk = second_look_of(load_trained(run.model_path)).trunk
     theirs = keras.saving.load_model(folder / "backbone.keras")
     np.testing.assert_equal(trunk.get_weights(), theirs.get_weights())
-    reused = load_backbone(Pretrained(backbone=str(run.model_path)), (32, 32)).model
-    assert reused.output_shape == trunk.output_shape
+    reused = load_backbone(Pretrained(backbone=str(run.model_path)), (32, 32))
+    assert (reused.model.output_shape, reused.grid) == (trunk.output_shape, (8, 8))
     (exported,) = run.export_path().rglob("recipe.json")
     network = json.loads(exported.read_text())["recipe"]["network"]
     assert network["trunk"]["backbone"] == "backbone.keras"
@@ -127,6 +135,9 @@ def test_without_boxes_it_learns_from_its_own_second_looks_and_resumes_exactly(f
     fit(unbroken := new_model(recipe, data), recipe, data)
     photos = np.array([scene(seed)[0] for seed in range(100, 120)], "float32")
     assert np.mean(np.argmax(unbroken(photos), 1) == np.arange(20) % 2) >= 0.9
+    sure = np.max(calibrated(unbroken, data)(photos), axis=1)
+    assert np.median(sure) > 0.8  # as it would not be, had it been calibrated on fitted images
+    unbroken.get_layer("second_look").usual_side.assign(1 / 1.1)
     for stop in (12, None):  # after the second looks were aimed
         resumed = new_model(recipe, data)
         fit(resumed, recipe, data, stop_epoch=stop, checkpoint_folder=tmp_path)
@@ -135,8 +146,8 @@ def test_without_boxes_it_learns_from_its_own_second_looks_and_resumes_exactly(f
 
 def test_stored_features_are_shared_mended_and_cleared(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
-    written, write = [], FeatureStore.write
-    monkeypatch.setattr(FeatureStore, "write", lambda *args: written.append(write(*args)))
+    written, write = [], FeatureStore._write
+    monkeypatch.setattr(FeatureStore, "_write", lambda *args: written.append(write(*args)))
     plan = train.parse_flags(flags_for(folder, "photos", "--recipe jitter --epochs 2")).plan
     data = prepare_data(plan.recipe, plan.data)
 
@@ -150,11 +161,15 @@ def test_stored_features_are_shared_mended_and_cleared(folder, tmp_path, monkeyp
     damaged = next(tmp_path.glob("features/*/*.features"))
     damaged.write_bytes(damaged.read_bytes()[::-1])
     np.testing.assert_equal(trained(plan.recipe), (first, 1))
-    rescaled = replace(plan.recipe.network, pixel_range=(0.0, 128.0), pooling="mean")
+    rescaled = replace(plan.recipe.network, pixel_range=(0.0, 128.0))
     assert trained(replace(plan.recipe, network=rescaled))[1] == 3
     for each in cache_folders(tmp_path):
         each.clear()
     assert not [*tmp_path.glob("features/*/*")]
+    data = prepare_data(plan.recipe, plan.data)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(UserError, match=r"has 1.0 kB free.*--no-store-features"):
+        trained(plan.recipe)
 
 
 def test_fine_tuning_trains_the_scout_and_the_backbone_at_its_own_rate(folder):

@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 
 from app.layers import RandomPlacement, Scout, ZoomColumns
+from app.layers.attention_pooling import AttentionPooling, Tokens
 from app.layers.first_look import FirstLook
 from app.layers.second_look import SecondLook
 from app.layers.transformer import PatchTokens
@@ -47,7 +48,8 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
     else:
         model, stated = load_preset(network.backbone, size)
     _check_takes_images(model, network.backbone)
-    model = _inside_columns(model)
+    grid = _grid(model)
+    model = _without_looks(model)
 
     features = without_head(model) if network.is_file else model.outputs[0]
     if features.ndim not in (2, 3, 4):
@@ -70,10 +72,13 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
             _warn_of_raw_pixels(network.backbone)
     extractor = keras.Model(model.inputs[0], features, name="backbone")
     smallest_side = 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS
-    return Backbone(extractor, scale, offset, smallest_side, _grid(extractor))
+    return Backbone(extractor, scale, offset, smallest_side, grid)
 
 
 def _grid(model: keras.Model) -> tuple[int, int] | None:
+    for layer in model._flatten_layers():
+        if isinstance(layer, AttentionPooling):
+            return layer.grid
     patches = next((layer for layer in model.layers if isinstance(layer, PatchTokens)), None)
     if patches is None or model.outputs[0].ndim != 3:
         return None
@@ -81,12 +86,14 @@ def _grid(model: keras.Model) -> tuple[int, int] | None:
     return height // patches.patch[0], width // patches.patch[1]
 
 
-def _inside_columns(model: keras.Model) -> keras.Model:
-    """Of a `robust` model, the network that it wraps. Scout and flips suit only their own data."""
+def _without_looks(model: keras.Model) -> keras.Model:
+    """Of a run's model, the network alone. Scout, pooling and flips suit only their own data."""
     in_front = keras.layers.InputLayer | FirstLook | RandomPlacement | Scout
     first = next((layer for layer in model.layers if not isinstance(layer, in_front)), None)
     if isinstance(first, ZoomColumns) and getattr(first.classifier, "inputs", None):
         return first.classifier
+    if tokens := next((layer for layer in model.layers if isinstance(layer, Tokens)), None):
+        return keras.Model(model.inputs[0], tokens.output)
     return first.trunk if isinstance(first, SecondLook) else model
 
 
