@@ -19,6 +19,7 @@ from app.inference.session import LARGE_BATCH
 from app.layers.auxiliary import named_outputs
 from app.layers.first_look import first_look_of
 from app.layers.folding import multiplications
+from app.layers.second_look import second_look_of
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained, trunk_of, with_trunk
@@ -30,6 +31,8 @@ from pipelines.wording import first_line
 
 TOLERANCE = 1e-4
 """The most that an export's probability, scale or box may differ from the Keras model's."""
+SECOND_LOOK_TOLERANCE = 2e-3
+"""Rounding moves its window a little, and a deep backbone makes more of that."""
 
 _log = logging.getLogger(__name__)
 
@@ -139,10 +142,11 @@ def _compare(
         )
     actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
     difference = np.abs(np.concatenate(actual) - expected).max()
-    if not difference <= TOLERANCE:
+    tolerance = SECOND_LOOK_TOLERANCE if second_look_of(model) else TOLERANCE
+    if not difference <= tolerance:
         raise UserError(
             f"The {what} differs from the Keras model by {difference:.1e} in an output, "
-            f"more than {TOLERANCE:.0e}, so nothing was exported."
+            f"more than {tolerance:.0e}, so nothing was exported."
         )
     _log.info("The %s matches the Keras model (largest difference %.0e).", what, difference)
 
