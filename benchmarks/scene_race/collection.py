@@ -54,4 +54,6 @@ def _parts(runs: Path, track: str, seeds: Sequence[int]) -> Iterator[tuple[str, 
         large = (rows[rows["object_pixels"].astype(float) >= LARGE] for rows in (robust, jitter))
         yield "differences", gains(*large).assign(objects="large")
         readings = robust["scout_scale"].astype(float).groupby(robust["scale"], sort=False).median()
+        if TRACKS[track].trained_on != "Boxes":  # then a scale is only relative
+            readings /= readings[100]
         yield "scout", (100 * readings).rename("median").reset_index()

@@ -36,7 +36,7 @@ def plot_scenes(results: Path) -> None:
                 label = f"{recipe}, trained on {TRACKS[track].trained_on.lower()}"
                 axes.plot(curve, **series(number) | {"ls": dashes, "label": label})
         axes.set(xscale="log", ylim=(0.5, 1), xlabel="Size of the object in its window")
-        axes.set_title("Accuracy on 21 of COCO's objects, in their own scenes")
+        axes.set_title("Accuracy on 21 classes of COCO's objects, in their own scenes")
         axes.set_xticks(curve.index, [f"{scale}%" for scale in curve.index])
         axes.minorticks_off()
         axes.legend(loc="upper left", ncols=2, handlelength=3)

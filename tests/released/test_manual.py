@@ -36,7 +36,7 @@ def reader(tmp_path, monkeypatch, tiny_npz):
     with np.load(tiny_npz) as arrays:
         np.savez("cifar10.npz", **{name: arrays[name][:30] for name in arrays})
     # In place of the default for photos, which would need a network and a minute.
-    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 56, 56)]
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 12, 12)]
     keras.Sequential([keras.Input((None, None, 3)), *layers]).save("backbone.keras")
     monkeypatch.setattr("app.recipes.lookup.DEFAULT_BACKBONE", "backbone.keras")
     data = prepare_data(preset("sfcnn"), DataSettings("cifar10.npz"))
