@@ -17,8 +17,7 @@ from app.evaluation.predictions import (
 from app.evaluation.results import Results
 from app.evaluation.selection import Images
 from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
-from app.inference.trained import traced
-from app.layers.first_look import first_look_of
+from app.inference.trained import from_model
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
@@ -89,15 +88,9 @@ def score(
 def mean_accuracy(model: keras.Model, data: PreparedData, protocol: str) -> float:
     """Accuracy over all the scaled copies of the validation split."""
     images = Images("validation", data.rows("validation"))
-    answers, _ = _predict([Candidate(classifier_for(model, data), data)], images, protocol, [""])
+    classifier = from_model("", model, data.class_names, data.shape, data.fit)
+    answers, _ = _predict([Candidate(classifier, data)], images, protocol, [""])
     return float(is_correct(answers).mean())
-
-
-def classifier_for(model: keras.Model, data: PreparedData, name: str = "") -> Classifier:
-    """A model that was trained on such data, and has no run."""
-    facts = (data.class_names, data.shape, data.fit, model.count_params())
-    reads_originals = first_look_of(model) is not None
-    return Classifier(name, traced(model, named=True), *facts, reads_originals=reads_originals)
 
 
 def _predict(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -14,6 +15,7 @@ from app.layers.first_look import first_look_of, input_shape_of
 from app.layers.folding import convolve_channels_last, for_inference
 from app.models.loading import load_trained
 from app.runs import Run
+from pipelines.settings import Fit, Shape
 
 Traceable = Callable[[tf.Tensor], Any]
 
@@ -75,8 +77,20 @@ def from_run(run: Run, model: keras.Model | None = None) -> Classifier:
     """The run's stored model, or another of the same inputs and classes."""
     manifest = run.manifest()
     model = model or load_trained(run.trained_model_path())
-    facts = (manifest.class_names, manifest.input_shape, manifest.data.fit, model.count_params())
+    facts = (manifest.class_names, manifest.input_shape, manifest.data.fit)
+    return replace(from_model(run.name, model, *facts), run=run)
+
+
+def from_model(
+    name: str,
+    model: keras.Model,
+    class_names: tuple[str, ...],
+    shape: Shape,
+    fit: Fit,
+    *,
+    named: bool = True,
+) -> Classifier:
+    """If not `named`, the model must give its outputs by name itself."""
+    facts = (class_names, shape, fit, model.count_params())
     reads_originals = first_look_of(model) is not None
-    return Classifier(
-        run.name, traced(model, named=True), *facts, run, reads_originals=reads_originals
-    )
+    return Classifier(name, traced(model, named=named), *facts, reads_originals=reads_originals)

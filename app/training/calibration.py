@@ -10,8 +10,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
-from app.inference.trained import traced
-from app.layers.first_look import first_look_of
+from app.inference.trained import from_model
 from app.layers.second_look import second_look_of
 from pipelines.prepared import PreparedData
 from pipelines.protocols import PROTOCOLS
@@ -29,8 +28,8 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
     second_look = second_look_of(model)
     outputs = {"logits": model.get_layer("logits").output}
     outputs |= second_look.named(second_look.output) if second_look else {}
-    classifier = Classifier("", traced(keras.Model(model.input, outputs)), (), data.shape)
-    classifier.reads_originals = first_look_of(model) is not None
+    facts = (data.class_names, data.shape, data.fit)
+    classifier = from_model("", keras.Model(model.input, outputs), *facts, named=False)
     protocols = ["unscaled", *["scenes"] * data.source.has_boxes]
     rows = {name: data.rows("validation", name) for name in protocols}
     images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
@@ -55,11 +54,13 @@ def _answers(
     """With their labels, for one in every `stride` validation examples."""
     labels = data.rows("validation", protocol)["label"].to_numpy()
     chosen, done = np.arange(len(labels)) % stride == 0, 0
+    labels = labels[chosen]
     count = model.batch_size if model.reads_originals else batch_size_for(data.shape)
     for by_scale in data.shown(
         "validation", protocol, chosen, count, original=model.reads_originals
     ):
-        own = labels[chosen][done : (done := done + len(by_scale[0]))]
+        own = labels[done : done + len(by_scale[0])]
+        done += len(own)
         yield from (model.outputs(images) | {"label": own} for images in by_scale)
 
 

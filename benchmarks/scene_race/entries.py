@@ -19,8 +19,9 @@ def run_entry(name: str, recipe: str, seed: int, train: Path, test: Path, runs: 
     """Train on `train`, and write the tables for the test split of `test`. `facts.json` is last."""
     load_tensorflow()
     from app.evaluation.columns import example_columns
-    from app.evaluation.scoring import Candidate, classifier_for, score
+    from app.evaluation.scoring import Candidate, score
     from app.evaluation.selection import Images
+    from app.inference.trained import from_model
     from app.training import fit, new_model
     from app.training.calibration import calibrated
     from app.workflow import prepare_data
@@ -40,7 +41,7 @@ def run_entry(name: str, recipe: str, seed: int, train: Path, test: Path, runs: 
     if (name, seed) == ("coco", 0):  # once, with the control and for the calibration error
         model, protocols = calibrated(model, data), tested.protocols(protocols)
     by = () if tested.source.has_boxes else ("distance",)
-    candidate = Candidate(classifier_for(model, tested, recipe), tested)
+    candidate = Candidate(from_model(recipe, model, data.class_names, data.shape, data.fit), tested)
     columns = example_columns(tested.source, settings, by)
     results = score([candidate], Images("test", tested.rows("test")), protocols, columns=columns)
     folder.mkdir(exist_ok=True)
