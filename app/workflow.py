@@ -3,7 +3,7 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,33 +14,28 @@ import keras
 from app.evaluation.classes import spelled_as_data
 from app.evaluation.columns import check_by
 from app.evaluation.evaluator import score_run, stored_headlines
-from app.evaluation.selection import related
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
+from app.inheritance import inherited_stage, meeting_classes, seen_before
 from app.models.loading import load_trained
 from app.recipes import Recipe
-from app.recipes.networks import Pretrained, trunk_of
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
-from app.runs.first_stage import first_stage
-from app.runs.run import seen_by_model
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
 from app.training.calibration import calibrated
-from app.training.checkpoints import Checkpoint, stored_checkpoint
+from app.training.checkpoints import stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
 from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
-from app.training.variables import values_of
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.records import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
-from pipelines.wording import some
 
 _CURVES = "tensorboard"
 _log = logging.getLogger(__name__)
@@ -90,7 +85,7 @@ def train(
         with cluster.together():
             model = _checked_model(manifest, data, cluster, first)
         with cluster.together():
-            inherited = _inherited(manifest, run)
+            inherited = inherited_stage(manifest, run)
             run = run or _begin(manifest, data, out, held)
             if first:
                 warm_start.keep_first_model(first, run)
@@ -158,7 +153,7 @@ def _settle(
         return run, manifest, data
     data = _records(source, plan.recipe, plan.data, shape)
     if plan.start_from:
-        plan = _meeting_classes(plan, plan.start_from.class_names, source.class_names)
+        plan = meeting_classes(plan, plan.start_from.class_names, source.class_names)
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,
@@ -194,21 +189,6 @@ def _planned_shape(source: Source, plan: Plan) -> Shape:
     return side or height, side or width, channels
 
 
-def _meeting_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) -> Plan:
-    """Say what becomes of the earlier run's classes. Only new ones can speak against mirroring."""
-    known = spelled_as_data(earlier, names)
-    new = [name for name in names if name not in known]
-    kept = f"{len(names) - len(new):,} of its {len(known):,} classes"
-    _log.info("Starting from %s, with %s.", plan.start_from, kept)
-    if dropped := [name for name in known if name not in names]:
-        _log.info("Dropping the classes that this data lacks: %s.", some(dropped, 20))
-    if new:
-        _log.info("New classes: %s.", some(new, 20))
-        return plan
-    moves = replace(plan.recipe.augmentation, check_mirror=False)
-    return replace(plan, recipe=replace(plan.recipe, augmentation=moves))
-
-
 def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
     moves = recipe.augmentation
     return PreparedData(source, settings, shape, moves.headroom, zooms_out=moves.zoom[0] < 1)
@@ -229,44 +209,8 @@ def _checked_model(
     return model
 
 
-def _inherited(manifest: Manifest, run: Run | None) -> Checkpoint | None:
-    """The end of the run to start from, if this run has no checkpoint of its own yet."""
-    if not manifest.recipe.start_from or (run and stored_checkpoint(run.checkpoint_folder)):
-        return None
-    earlier = first_stage(manifest)
-    if earlier.manifest().fingerprint != manifest.fingerprint:
-        raise UserError(
-            f"{earlier.folder} was trained on other images or labels, perhaps on some that would "
-            "be tested here. Point --data at an unchanged copy of its data."
-        )
-    model = load_trained(earlier.trained_model_path())
-    if len(history := earlier.history().to_dict("records")) != manifest.recipe.schedule.epochs:
-        raise UserError(f"{earlier.history_path} is missing or cut short. Restore it to go on.")
-    return Checkpoint(values_of(model.variables), history, stopped=False)
-
-
-def _seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
-    """What earlier runs showed the first weights, and the images here that repeat any of that."""
-    trunk, seen = trunk_of(manifest.recipe.network), {}
-    if manifest.start_from:
-        origin, seen = manifest.start_from.folder, warm_start.seen_by(manifest.start_from)
-    elif isinstance(trunk, Pretrained) and trunk.is_file:
-        origin, seen = trunk.backbone, seen_by_model(Path(trunk.backbone))
-    if not seen:
-        return {}
-    near = manifest.data.near_duplicates or manifest.data.verbatim
-    repeats = related(seen, data.source, near=near)
-    tested = [data.rows("test", name)["digest"] for name in ("unscaled", *manifest.protocols)]
-    if any(len(digests) and digests.isin(repeats).all() for digests in tested):
-        raise UserError(
-            f"{origin} has already learned from every test image, so a score would mean "
-            "nothing. Add new images, or give the --split-seed of the run that it comes from."
-        )
-    return dict.fromkeys(repeats, "") | seen
-
-
 def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:
-    seen = _seen_before(manifest, data) | dict(data.seen())
+    seen = seen_before(manifest, data) | dict(data.seen())
     run = Run.create(manifest, data.source, out, held)
     run.begin(manifest, seen)
     return run

@@ -1,0 +1,72 @@
+"""What a new run takes over from earlier ones: classes, a first stage and the images seen."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from app.evaluation.classes import spelled_as_data
+from app.evaluation.selection import related
+from app.models.loading import load_trained
+from app.recipes.networks import Pretrained, trunk_of
+from app.runs import Manifest, Plan, Run, warm_start
+from app.runs.first_stage import first_stage
+from app.runs.run import seen_by_model
+from app.training.checkpoints import Checkpoint, stored_checkpoint
+from app.training.variables import values_of
+from pipelines.errors import UserError
+from pipelines.prepared import PreparedData
+from pipelines.wording import some
+
+_log = logging.getLogger(__name__)
+
+
+def meeting_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) -> Plan:
+    """Say what becomes of the earlier run's classes. Only new ones can speak against mirroring."""
+    known = spelled_as_data(earlier, names)
+    new = [name for name in names if name not in known]
+    kept = f"{len(names) - len(new):,} of its {len(known):,} classes"
+    _log.info("Starting from %s, with %s.", plan.start_from, kept)
+    if dropped := [name for name in known if name not in names]:
+        _log.info("Dropping the classes that this data lacks: %s.", some(dropped, 20))
+    if new:
+        _log.info("New classes: %s.", some(new, 20))
+        return plan
+    moves = replace(plan.recipe.augmentation, check_mirror=False)
+    return replace(plan, recipe=replace(plan.recipe, augmentation=moves))
+
+
+def inherited_stage(manifest: Manifest, run: Run | None) -> Checkpoint | None:
+    """The end of the run to start from, if this run has no checkpoint of its own yet."""
+    if not manifest.recipe.start_from or (run and stored_checkpoint(run.checkpoint_folder)):
+        return None
+    earlier = first_stage(manifest)
+    if earlier.manifest().fingerprint != manifest.fingerprint:
+        raise UserError(
+            f"{earlier.folder} was trained on other images or labels, perhaps on some that would "
+            "be tested here. Point --data at an unchanged copy of its data."
+        )
+    model = load_trained(earlier.trained_model_path())
+    if len(history := earlier.history().to_dict("records")) != manifest.recipe.schedule.epochs:
+        raise UserError(f"{earlier.history_path} is missing or cut short. Restore it to go on.")
+    return Checkpoint(values_of(model.variables), history, stopped=False)
+
+
+def seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
+    """What earlier runs showed the first weights, and the images here that repeat any of that."""
+    trunk, seen = trunk_of(manifest.recipe.network), {}
+    if manifest.start_from:
+        origin, seen = manifest.start_from.folder, warm_start.seen_by(manifest.start_from)
+    elif isinstance(trunk, Pretrained) and trunk.is_file:
+        origin, seen = trunk.backbone, seen_by_model(Path(trunk.backbone))
+    if not seen:
+        return {}
+    near = manifest.data.near_duplicates or manifest.data.verbatim
+    repeats = related(seen, data.source, near=near)
+    tested = [data.rows("test", name)["digest"] for name in ("unscaled", *manifest.protocols)]
+    if any(len(digests) and digests.isin(repeats).all() for digests in tested):
+        raise UserError(
+            f"{origin} has already learned from every test image, so a score would mean "
+            "nothing. Add new images, or give the --split-seed of the run that it comes from."
+        )
+    return dict.fromkeys(repeats, "") | seen
