@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import Positional, arg
+from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.console import command, load_tensorflow, parse
 from app.inference.exports import Format
@@ -24,6 +24,8 @@ class Flags:
     """Folder of exported models."""
     format: Format = "saved_model"
     """Every version is a SavedModel. `onnx` adds model.onnx to it, and `litert` model.tflite."""
+    second_look: FlagCreatePairsOff[bool] = False
+    """Let a `plain` or `jitter` model look twice, with no retraining. It takes twice the time."""
 
 
 @command
@@ -33,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     from app.exporting.exporter import export_run
 
-    print(export_run(run, name=flags.name, export_to=flags.export_to, format=flags.format))
+    print(export_run(**vars(flags) | {"run": run}))
 
 
 if __name__ == "__main__":

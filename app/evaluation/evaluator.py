@@ -26,6 +26,7 @@ from app.inference.exports import LOCAL_DATA
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
+from app.models.added_look import with_second_look
 from app.runs import Manifest, Run, new_folder
 from app.runs.run import seen_by_model
 from pipelines.errors import UserError
@@ -72,6 +73,9 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     models = [load_classifier(path, settings.foreign) for path in settings.models]
     _name_apart(models, settings.models)
     runs = [model.run for model in models if model.run]
+    copied = [path for path, model in zip(settings.models, models, strict=True) if not model.run]
+    if settings.second_look:
+        models += _with_second_looks(models)
     if not any(model.foreign for model in models) and settings.foreign != ForeignSettings():
         raise UserError(
             "A run knows its own pixels, size, fit, classes and outputs. Leave out the flags for "
@@ -89,7 +93,6 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     if first_run and not (own or source.has_boxes):
         own = tuple(name for name in first_run.protocols if not name.startswith("scenes"))
     protocols = data.protocols(settings.protocol or own)
-    copied = [path for path, model in zip(settings.models, models, strict=True) if not model.run]
     stamps = [seen_by_model(path) for path in copied if path.is_file() and path.suffix == ".keras"]
     seen = {digest: text for stamp in stamps for digest, text in stamp.items()}
     images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
@@ -148,6 +151,24 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
         data = replace(data, class_names=names)
         source = open_source(data)
     return source, data
+
+
+def _with_second_looks(models: Sequence[Classifier]) -> list[Classifier]:
+    """Of those that can have one, since the others may be here to be compared with them."""
+    added, refusals = [], []
+    for model in models:
+        try:
+            if not (model.run and model.run.model_path.is_file()):
+                raise UserError(f"{model.name} is no run's folder, which --second-look needs.")
+            twice = from_run(model.run, with_second_look(model.run))
+            added.append(replace(twice, name=f"{model.name} + second look"))
+        except UserError as refusal:
+            refusals.append(str(refusal))
+    if not added:
+        raise UserError(" ".join(refusals))
+    for text in refusals:
+        _log.info("%s", text)
+    return added
 
 
 def _name_apart(models: Sequence[Classifier], paths: Sequence[Path]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import Positional, arg
+from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
@@ -31,6 +31,8 @@ class EvaluationSettings(ReadingSettings):
     """Folder for the tables and the report. The default is a new one under runs/."""
     vote: bool = False
     """Also score the mean of the models' probabilities."""
+    second_look: FlagCreatePairsOff[bool] = False
+    """Also score each run of `plain` or `jitter` as `export --second-look` would write it."""
     per_class: int | None = None
     """Score a random sample of this many images a class. The SFCNN paper draws 100."""
     seed: int = 0

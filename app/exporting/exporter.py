@@ -19,7 +19,8 @@ from app.inference.session import LARGE_BATCH
 from app.layers.auxiliary import named_outputs
 from app.layers.first_look import first_look_of
 from app.layers.folding import multiplications
-from app.layers.second_look import second_look_of
+from app.layers.second_look import SecondLook
+from app.models.added_look import AddedLook, with_second_look
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained, trunk_of, with_trunk
@@ -43,6 +44,7 @@ def export_run(
     name: str | None = None,
     export_to: Path = Path("saved_models"),
     format: Format = "saved_model",
+    second_look: bool = False,
 ) -> Path:
     """Publish the run's model as a new version, record that in the run, and return its folder.
 
@@ -54,8 +56,10 @@ def export_run(
         converter.check_installed()
     manifest, target = run.manifest(), ExportSettings(True, name, export_to)
     check_target(target, manifest.class_names, manifest.input_shape[-1])
-    model = load_trained(run.trained_model_path())
+    model = with_second_look(run) if second_look else load_trained(run.trained_model_path())
     card = _card(run, model)
+    if second_look:  # the run's scores are those of one look
+        card = card.model_copy(update={"accuracy_by_scale": {}})
     try:
         with draft(export_to) as folder:
             write_saved_model(model, folder, card.class_names, card.fit)
@@ -142,7 +146,8 @@ def _compare(
         )
     actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
     difference = np.abs(np.concatenate(actual) - expected).max()
-    tolerance = SECOND_LOOK_TOLERANCE if second_look_of(model) else TOLERANCE
+    looks_twice = any(isinstance(layer, SecondLook | AddedLook) for layer in model.layers)
+    tolerance = SECOND_LOOK_TOLERANCE if looks_twice else TOLERANCE
     if not difference <= tolerance:
         raise UserError(
             f"The {what} differs from the Keras model by {difference:.1e} in an output, "

@@ -86,14 +86,7 @@ class SecondLook(Auxiliary):
     def view(
         self, originals: Tensor, frames: Tensor, boxes: Tensor, zoom: float, flip: bool
     ) -> Tensor:
-        """A window around each box, inside its frame, and square where the frame has room."""
-        pixels = (frames[:, 2:] - frames[:, :2]) * size_of(originals)
-        side = _CONTEXT * ops.max((boxes[:, 2:] - boxes[:, :2]) * pixels, axis=1, keepdims=True)
-        side = ops.maximum(side / zoom, _SMALLEST_WINDOW * ops.max(pixels, axis=1, keepdims=True))
-        sides = ops.minimum(side / pixels, 1)
-        centres = ops.clip((boxes[:, :2] + boxes[:, 2:]) / 2, sides / 2, 1 - sides / 2)
-        size = self.trunk.input_shape[1:3]
-        return read_windows(originals, frames, around(centres, sides), size, flip=flip)
+        return closer_view(originals, frames, boxes, self.trunk.input_shape[1:3], zoom, flip)
 
     def error(self, outputs: list[Tensor], truth: Tensor) -> Tensor:
         assert self.scout
@@ -116,6 +109,18 @@ class SecondLook(Auxiliary):
     def from_config(cls, config: dict[str, Any]) -> Self:
         parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in _PARTS}
         return cls(**config | parts)
+
+
+def closer_view(
+    originals: Tensor, frames: Tensor, boxes: Tensor, size: Sequence[int], zoom: float, flip: bool
+) -> Tensor:
+    """A window around each box, inside its frame, and square where the frame has room."""
+    pixels = (frames[:, 2:] - frames[:, :2]) * size_of(originals)
+    side = _CONTEXT * ops.max((boxes[:, 2:] - boxes[:, :2]) * pixels, axis=1, keepdims=True)
+    side = ops.maximum(side / zoom, _SMALLEST_WINDOW * ops.max(pixels, axis=1, keepdims=True))
+    sides = ops.minimum(side / pixels, 1)
+    centres = ops.clip((boxes[:, :2] + boxes[:, 2:]) / 2, sides / 2, 1 - sides / 2)
+    return read_windows(originals, frames, around(centres, sides), size, flip=flip)
 
 
 def second_look_of(model: keras.Model) -> SecondLook | None:

@@ -51,7 +51,6 @@ def flags_of(data: DataName, recipe: str, seed: int) -> str:
     track = TRACKS[data]
     epochs = f"--epochs {track.epochs[recipe == 'robust']}" if track.epochs else ""
     settings = f"{track.flags} {'' if recipe == 'plain' else track.rescaling} {epochs}"
-    settings += " --column-zooms 0.9 1 1.1" * (recipe == "robust")  # the most accurate
     flags = f"--recipe {recipe} {settings} --seed {seed} --protocol {track.protocols}"
     return " ".join(flags.split())
 

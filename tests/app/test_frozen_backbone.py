@@ -28,26 +28,15 @@ from app.training.stored_features import FeatureStore
 from app.workflow import prepare_data
 from pipelines.cache_folders import cache_folders
 from pipelines.errors import UserError
+from tests.app.striped_squares import SIDE, edge_detector, scene
 
 pytestmark = pytest.mark.slow
-SIDE = 40
 FLAGS = "--fine-tune 0 --image-size 32 --batch-size 8 --learning-rate 0.02 --precision float32"
-
-
-def scene(seed, height=200, width=200):
-    """A red square with stripes that run by its class, and vanish when the photo is fitted."""
-    random = np.random.default_rng(seed)
-    pixels = random.integers(90, 110, (height, width, 3), np.uint8)
-    top, left = random.integers(10, (height - SIDE - 10, width - SIDE - 10))
-    stripes = np.tile(np.uint8(np.arange(SIDE) // 4 % 2 * 200), (SIDE, 1))
-    pixels[top : top + SIDE, left : left + SIDE, 0] = 255
-    pixels[top : top + SIDE, left : left + SIDE, 1] = stripes.T if seed % 2 else stripes
-    return pixels, np.array([left, top, left + SIDE, top + SIDE])
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """The scenes, their boxes, and a backbone that sees red, grey, and green edges either way."""
+    """The scenes, their boxes, and a backbone."""
     folder, rows = tmp_path_factory.mktemp("scenes"), []
     for seed in range(80):
         pixels, box = scene(seed)
@@ -56,13 +45,7 @@ def folder(tmp_path_factory):
         rows.append((path, "ab"[seed % 2], *box))
     columns = ["path", "label", "xmin", "ymin", "xmax", "ymax"]
     pd.DataFrame(rows, columns=columns).to_csv(folder / "boxes.csv", index=False)
-    kernel = np.zeros((2, 2, 3, 4), "float32")
-    kernel[..., 0, :2], kernel[..., 1, 2], kernel[..., 1, 3] = (1, -1), (2, -2), [[2], [-2]]
-    edges = keras.layers.Conv2D(4, 2, padding="same", activation="relu")
-    layers = [keras.layers.Rescaling(1 / 255), edges, keras.layers.AveragePooling2D(4)]
-    backbone = keras.Sequential([keras.Input((None, None, 3)), *layers])
-    edges.set_weights([kernel, np.float32([-2, 2.6, -1, -1])])
-    backbone.save(folder / "backbone.keras")
+    edge_detector().save(folder / "backbone.keras")
     return folder
 
 
