@@ -20,6 +20,7 @@ from app.layers.convolution import Tensor
 from app.layers.first_look import first_look_of
 from app.layers.second_look import SecondLook, second_look_of
 from app.models import logits_of
+from app.models.heads import through
 from app.reporting.tables import percent, with_interval, write_csv
 
 WHOLE = "whole model"
@@ -108,12 +109,11 @@ def each_look(model: keras.Model) -> keras.Model:
     first_look, own = first_look_of(model), second_look_of(model)
     assert first_look
     assert own
-    layer = _KeepingFirstLook(own.trunk, own.pooling, own.scout, own.zooms, own.flip, name="looks")
+    layer = _KeepingFirstLook(own.trunk, own.pooling, own.scout, **own.options, name="looks")
     mean, *_, first = layer(*first_look.output, model.input)
     layer.usual_side.assign(own.usual_side)
-    looks = [mean, first, 2 * mean - first]
-    for later in model.layers[model.layers.index(own) + 1 :]:
-        looks = [later(features) for features in looks]
+    later = model.layers[model.layers.index(own) + 1 :]
+    looks = [through(later, each) for each in (mean, first, first + (mean - first) / own.share)]
     return keras.Model(model.input, keras.ops.stack(looks, axis=1))
 
 

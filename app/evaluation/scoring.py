@@ -16,7 +16,7 @@ from app.evaluation.predictions import (
 )
 from app.evaluation.results import Results
 from app.evaluation.selection import Images
-from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
+from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
@@ -38,12 +38,6 @@ class Candidate:
     def class_names(self) -> tuple[str, ...]:
         """The data's, and then those that only the models have."""
         return (*self.data.class_names, *self.model.class_names[len(self.data.class_names) :])
-
-    @property
-    def examples_at_once(self) -> int:
-        if self.model.reads_originals and self.data.source.native_size != self.data.shape[:2]:
-            return self.model.batch_size // 2
-        return batch_size_for(self.data.shape)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -104,7 +98,7 @@ def _predict(
     if listed.empty:
         raise UserError(f"No {images.split} object suits {protocol}. Use --protocol seven-scales.")
     examples = listed[chosen := listed.index.isin(images.examples.index)]
-    count = min(candidate.examples_at_once for candidate in candidates)
+    count = min(each.model.examples_at_once(each.data.source.native_size) for each in candidates)
     streams = [
         each.data.shown(images.split, protocol, chosen, count, original=each.model.reads_originals)
         for each in candidates

@@ -50,6 +50,12 @@ class Classifier:
             return _ORIGINALS_AT_ONCE
         return int(np.clip(2**20 // (self.input_shape[0] * self.input_shape[1]), 1, 128))
 
+    def examples_at_once(self, native_size: tuple[int, int] | None) -> int:
+        """For scoring at several scales, where the originals may be large photos."""
+        if self.reads_originals and native_size != self.input_shape[:2]:
+            return _ORIGINALS_AT_ONCE // 2
+        return batch_size_for(self.input_shape)
+
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         return self.forward(images)["probabilities"]
 

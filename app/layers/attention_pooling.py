@@ -10,6 +10,8 @@ from keras import ops
 from app.layers import arguments
 from app.layers.convolution import Tensor
 
+_CLASS_MAP_DROPOUT = 0.5
+
 
 @keras.saving.register_keras_serializable(package="scaleproof")
 class Tokens(keras.layers.Layer):
@@ -72,23 +74,78 @@ class CellNetwork(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="scaleproof")
 class AttentionPooling(CellNetwork):
-    """From `Tokens` to features (batch, 2 * width) and each cell's share of attention.
+    """From `Tokens` to features (batch, 2 * width + classes) and each cell's share of attention.
 
     The features are the cells' weighted mean, which starts as their plain mean, and a summary of
     the whole image: a transformer's class token, or else the plain mean.
+
+    With `classes`, a class map gives each cell logits too, and their log-sum-exp follows those
+    features (Pinheiro and Collobert 2015). A few cells can carry that, however much else is in
+    view. The attention that is returned then also favours the cells with most evidence of a class.
     """
 
     outputs = 1
 
-    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        attention = ops.softmax(self.by_cell(tokens)[..., 0])
-        leading = tokens.shape[1] - self.cells
+    def __init__(
+        self, grid: Sequence[int], widths: Sequence[int] = (64,), classes: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(grid, widths, **kwargs)
+        self.classes = classes
+
+    def build(self, shape: Sequence[Any]) -> None:
+        super().build(shape)
+        if self.classes:
+            own = {"dtype": self.dtype_policy}
+            self.dropout = keras.layers.Dropout(_CLASS_MAP_DROPOUT, (None, 1, shape[-1]), **own)
+            self.class_map = keras.layers.Dense(
+                self.classes, kernel_initializer="zeros", name="class_map", **own
+            )
+            self.class_map.build(shape)
+
+    def call(self, tokens: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        scores, (_, count, width) = self.by_cell(tokens)[..., 0], tokens.shape
+        attention, leading = ops.softmax(scores), count - self.cells
         # Zeros for the leading tokens, since slicing those off would copy all the others.
         weights = ops.cast(ops.pad(attention, ((0, 0), (leading, 0))), tokens.dtype)
         summary = tokens[:, 0] if leading else ops.mean(tokens, axis=1)
-        return ops.concatenate([ops.matmul(weights[:, None], tokens)[:, 0], summary], 1), attention
+        features = [ops.matmul(weights[:, None], tokens)[:, 0], summary]
+        if self.classes:
+            maps = self.class_map(ops.reshape(self.dropout(tokens, training=training), (-1, width)))
+            maps = ops.cast(ops.reshape(maps, (-1, count, self.classes))[:, leading:], "float32")
+            features.append(ops.cast(_log_sum_exp(maps, axis=1), tokens.dtype))
+            attention = ops.softmax(_log_sum_exp(maps, axis=2) + scores / 2)
+        return ops.concatenate(features, axis=1), attention
 
-    def compute_output_spec(self, tokens: Tensor) -> tuple[keras.KerasTensor, ...]:
+    def compute_output_spec(self, tokens: Tensor, **kwargs: Any) -> tuple[keras.KerasTensor, ...]:
         batch, _, width = tokens.shape
-        features = keras.KerasTensor((batch, 2 * width), self.compute_dtype)
+        features = keras.KerasTensor((batch, 2 * width + self.classes), self.compute_dtype)
         return features, keras.KerasTensor((batch, self.cells), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"classes": self.classes}
+
+
+@keras.saving.register_keras_serializable(package="scaleproof")
+class BothClassifiers(keras.layers.Dense):
+    """The mean of a dense layer's logits and a class map's.
+
+    In training each image gets one of the two, at random. Trained on their sum, the map would leave
+    the work to the class token, which a scene around a small object misleads.
+    """
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(units, **kwargs)
+        self.seed_generator = keras.random.SeedGenerator()
+
+    def call(self, features: Tensor, mapped: Tensor, training: bool = False) -> Tensor:
+        own = super().call(features)
+        if not training:
+            return (own + mapped) / 2
+        draws = keras.random.uniform((ops.shape(own)[0], 1), seed=self.seed_generator)
+        return ops.where(draws < 0.5, own, mapped)
+
+
+def _log_sum_exp(x: Tensor, axis: int) -> Tensor:
+    """LiteRT lacks an operation in the library's."""
+    largest = ops.stop_gradient(ops.max(x, axis, keepdims=True))
+    return ops.squeeze(largest, axis) + ops.log(ops.sum(ops.exp(x - largest), axis))

@@ -17,7 +17,6 @@ from pipelines.protocols import MARGIN
 _CONTEXT = 2.0
 """A window's side, in the box's longer sides. Tighter windows lose more context than they gain."""
 _SMALLEST_WINDOW = 1 / 8
-_SHARE_OF_FIRST_LOOK = 0.5
 _PARTS = ("trunk", "pooling", "scout")
 
 
@@ -34,6 +33,8 @@ class SecondLook(Auxiliary):
         scout: Without one, the object is found by likeness.
         zooms: One further look for each, which enlarges the scout's window by that much.
         flip: Mirror every second look. Only for classes that a mirror does not change.
+        share: The further looks' part in the mean.
+        scale_power: Stretches the scale around 1, since an unsure scout reads middling sizes.
     """
 
     def __init__(
@@ -43,11 +44,14 @@ class SecondLook(Auxiliary):
         scout: BoxScout | None = None,
         zooms: Sequence[float] = (1.0,),
         flip: bool = False,
+        share: float = 0.5,
+        scale_power: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.trunk, self.pooling, self.scout = trunk, pooling, scout
         self.zooms, self.flip = arguments.factors("zooms", zooms), flip
+        self.share, self.scale_power = share, scale_power
         self.target = scout.target if scout else None
 
     def build(self, looks_shape: Sequence[Any]) -> None:
@@ -71,7 +75,7 @@ class SecondLook(Auxiliary):
         ]
         closer, _ = self.pooling(self.trunk(ops.concatenate(views), training=False))
         closer = ops.mean(ops.reshape(closer, (len(views), -1, closer.shape[-1])), axis=0)
-        return [closer + (features - closer) * _SHARE_OF_FIRST_LOOK, boxes, *rest]
+        return [features + (closer - features) * self.share, boxes, *rest]
 
     def scouted(self, tokens: Tensor) -> list[Tensor]:
         """This layer's outputs after one look."""
@@ -81,7 +85,7 @@ class SecondLook(Auxiliary):
         else:
             boxes, votes = boxes_by_likeness(tokens, attention, self.pooling.grid), []
         scales = ops.max(boxes[:, 2:] - boxes[:, :2], axis=1) / self.usual_side
-        return [features, boxes, scales, *votes]
+        return [features, boxes, ops.power(scales, self.scale_power), *votes]
 
     def view(
         self, originals: Tensor, frames: Tensor, boxes: Tensor, zoom: float, flip: bool
@@ -101,9 +105,13 @@ class SecondLook(Auxiliary):
         votes = [self.scout.compute_output_spec(tokens)] if self.scout else []
         return [features, keras.KerasTensor((batch, 4)), keras.KerasTensor((batch,)), *votes]
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("zooms", "flip", "share", "scale_power")}
+
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
-        return super().get_config() | parts | {"zooms": self.zooms, "flip": self.flip}
+        return super().get_config() | parts | self.options
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

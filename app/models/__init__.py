@@ -7,6 +7,7 @@ probabilities.
 import keras
 
 from app.layers import for_inference
+from app.layers.attention_pooling import BothClassifiers
 from app.models import architectures
 from app.models.task import Task
 from app.recipes.networks import Network, Robust
@@ -24,14 +25,15 @@ def build_model(network: Network, task: Task) -> keras.Model:
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
     options = architectures.classifier_options(network)
-    logits = keras.layers.Dense(task.classes, name="logits", **options)(features)
+    kind = BothClassifiers if isinstance(features, tuple) else keras.layers.Dense
+    logits = kind(task.classes, name="logits", **options)(*keras.tree.flatten(features))
     probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
     return keras.Model(pixels, probabilities, name=network.architecture)
 
 
 def features_of(model: keras.Model) -> keras.Model:
     """The model up to what its `logits` layer reads, with the same weights."""
-    return keras.Model(model.input, model.get_layer("logits").input)
+    return keras.Model(model.input, keras.tree.flatten(model.get_layer("logits").input)[0])
 
 
 def logits_of(model: keras.Model) -> keras.Model:

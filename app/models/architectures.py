@@ -9,8 +9,11 @@ import keras
 from app.models.task import Task
 from app.recipes.networks import Network
 
+Features = keras.KerasTensor | tuple[keras.KerasTensor, keras.KerasTensor]
+"""What the last layer reads, with a class map's logits if there is one."""
 
-def features(pixels: keras.KerasTensor, network: Network, task: Task) -> keras.KerasTensor:
+
+def features(pixels: keras.KerasTensor, network: Network, task: Task) -> Features:
     return _module(network).features(pixels, network, task)
 
 

@@ -7,6 +7,7 @@ import keras
 
 from app.layers.attention_pooling import AttentionPooling, Tokens
 from app.layers.transformer import TransformerBlock
+from app.models.architectures import Features
 from app.models.backbones import Backbone, load_backbone
 from app.models.task import Task
 from app.recipes.networks import Pretrained
@@ -17,12 +18,12 @@ _EARLIER_DEPTH = 0.75
 _FEATURE_GAIN = 0.3
 
 
-def features(pixels: keras.KerasTensor, network: Pretrained, task: Task) -> keras.KerasTensor:
+def features(pixels: keras.KerasTensor, network: Pretrained, task: Task) -> Features:
     if network.pooling == "mean":
         backbone = load_backbone(network, task.input_shape[:2])
-        return standardized(_pooled(_applied(backbone.model, backbone, pixels, network)), network)
+        return _standardized(_pooled(_applied(backbone.model, backbone, pixels, network)), network)
     cells, grid = tokens(pixels, network, task)
-    return standardized(AttentionPooling(grid, name="pooling")(cells)[0], network)
+    return classifier_inputs(attention_pooling(grid, network, task)(cells)[0], network, task)
 
 
 def tokens(
@@ -36,7 +37,18 @@ def tokens(
     return Tokens(name="tokens")(x), grid
 
 
-def standardized(pooled: keras.KerasTensor, network: Pretrained) -> keras.KerasTensor:
+def attention_pooling(grid: tuple[int, int], network: Pretrained, task: Task) -> AttentionPooling:
+    return AttentionPooling(grid, classes=task.classes * network.has_class_map, name="pooling")
+
+
+def classifier_inputs(pooled: keras.KerasTensor, network: Pretrained, task: Task) -> Features:
+    if not network.has_class_map:
+        return _standardized(pooled, network)
+    pooled, mapped = keras.ops.split(pooled, [pooled.shape[1] - task.classes], axis=1)
+    return _standardized(pooled, network), mapped
+
+
+def _standardized(pooled: keras.KerasTensor, network: Pretrained) -> keras.KerasTensor:
     """Features of any backbone get one magnitude, so one learning rate suits them all."""
     x = keras.layers.BatchNormalization(
         momentum=0.8, center=False, scale=False, name="standardize"

@@ -5,7 +5,6 @@ from typing import Any
 import keras
 
 from app.layers import Scout, ZoomColumns
-from app.layers.attention_pooling import AttentionPooling
 from app.layers.feature_scouts import BoxScout
 from app.layers.first_look import FirstLook
 from app.layers.second_look import SecondLook
@@ -14,7 +13,7 @@ from app.models.task import Task
 from app.recipes.networks import Pretrained, Robust
 
 
-def features(pixels: keras.KerasTensor, network: Robust, task: Task) -> keras.KerasTensor:
+def features(pixels: keras.KerasTensor, network: Robust, task: Task) -> architectures.Features:
     """The looks' mean features. The later layers are linear, so that averages their logits."""
     looks, frames = FirstLook(task.input_shape[:2], task.fit, name="first_look")(pixels)
     view, zooms = keras.Input(task.input_shape), network.column_zooms
@@ -28,13 +27,15 @@ def features(pixels: keras.KerasTensor, network: Robust, task: Task) -> keras.Ke
     tokens, grid = pretrained.tokens(view, network.trunk, task)
     second_look = SecondLook(
         keras.Model(view, tokens, name="trunk"),
-        AttentionPooling(grid, name="pooling"),
+        pretrained.attention_pooling(grid, network.trunk, task),
         BoxScout(grid, network.scout_widths, name="scout") if task.has_boxes else None,
         zooms,
         task.mirror,
+        # Without boxes to learn from, the scout is wrong more often.
+        share=1 / 2 if task.has_boxes else 1 / 3,
         name="second_look",
     )
-    return pretrained.standardized(second_look(looks, frames, pixels)[0], network.trunk)
+    return pretrained.classifier_inputs(second_look(looks, frames, pixels)[0], network.trunk, task)
 
 
 def classifier_options(network: Robust) -> dict[str, Any]:

@@ -130,6 +130,8 @@ class Pretrained(PixelScaling):
     """Share of the backbone's layers that train, counted from its output. 0 freezes them all."""
     pooling: Literal["attention", "mean"] = "mean"
     """How the features of all places become one vector. Attention learns where the object is."""
+    class_map: bool = False
+    """With attention, also classify each place, which finds and reads small objects."""
     dropout: float = 0.0
     """Share of the pooled features that is dropped in training."""
     store_features: bool = False
@@ -142,6 +144,10 @@ class Pretrained(PixelScaling):
         require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
         if not 0 <= self.fine_tune <= 1:
             raise UserError(f"--fine-tune must lie between 0 and 1, not {self.fine_tune}.")
+
+    @property
+    def has_class_map(self) -> bool:
+        return self.class_map and self.pooling == "attention"
 
     @property
     def is_file(self) -> bool:

@@ -169,7 +169,9 @@ _TRANSFORMERS = ("vit", "deit", "dino", "transformer")
 
 def on_backbone(recipe: Recipe, backbone: str, family: str) -> Recipe:
     """What one of `ON_BACKBONES` stands for. `family` is any text that names the backbone's."""
-    trunk = Pretrained(backbone=backbone, pooling="attention", dropout=0.5, store_features=True)
+    trunk = Pretrained(
+        backbone=backbone, pooling="attention", class_map=True, dropout=0.5, store_features=True
+    )
     sizes = Sizes(smallest=16, default=224, native_up_to=224, largest=518)
     schedule = Schedule(
         epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1

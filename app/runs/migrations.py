@@ -48,7 +48,13 @@ def _from_2(stored: Stored) -> None:
         _fill(network, pooling="mean", dropout=0.0, store_features=False, views=None)
 
 
-_STEPS = {1: _from_1, 2: _from_2}
+def _from_3(stored: Stored) -> None:
+    network = stored["recipe"]["network"]
+    if (trunk := network.get("trunk", network))["architecture"] == "pretrained":
+        _fill(trunk, class_map=False)
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -31,7 +31,7 @@ _FOR_ANY_DATA = ("image_size", "fit", "split_seed", "validation_fraction", "test
 _SET_THE_PIXELS = ("raw_pixels", "pytorch_defaults")
 _SHAPE_THE_WEIGHTS = (
     *("filters", "factors", "kernel_sizes", "widths", "kernel_size", "column_sizes", "flip"),
-    *("tied", "dense_units", "pooling", "scout_widths", *_SET_THE_PIXELS),
+    *("tied", "dense_units", "pooling", "class_map", "scout_widths", *_SET_THE_PIXELS),
 )
 
 

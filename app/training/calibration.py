@@ -9,13 +9,13 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
+from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from app.layers.second_look import second_look_of
 from pipelines.prepared import PreparedData
 from pipelines.protocols import PROTOCOLS
 
-_MOST_LOGITS, _FEWEST_IMAGES = 2**24, 600
+_MOST_LOGITS, _FEWEST_IMAGES, _FEWEST_OF_A_SCALE = 2**24, 600, 10
 _MOST_WORK = 10**10
 """Images times parameters. One number needs no more images than a large network can spare."""
 
@@ -23,7 +23,8 @@ _MOST_WORK = 10**10
 def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
     """The same weights, with the temperature that suits the validation images before the softmax.
 
-    Objects with boxes count at every scale of their real scenes too.
+    Objects with boxes count at every scale of their real scenes too. A second look's `scale` is
+    calibrated on the same answers.
     """
     second_look = second_look_of(model)
     outputs = {"logits": model.get_layer("logits").output}
@@ -40,6 +41,10 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
     if second_look and not second_look.scout:  # no box has said what scale 1 is
         usual = np.median(scored["scale"][: math.ceil(len(rows["unscaled"]) / stride)])
         second_look.usual_side.assign(second_look.usual_side * usual)
+    elif second_look:
+        power, usual = scale_line(scored["scale"] ** (1 / second_look.scale_power), scored["truth"])
+        second_look.usual_side.assign(second_look.usual_side * usual)
+        second_look.scale_power = power
     logits, labels = scored["logits"], scored["label"]
     sharpen = keras.layers.Rescaling(1 / temperature(logits, labels), name="temperature")
     softmax = keras.layers.Softmax(dtype="float32", name="probabilities")
@@ -51,17 +56,36 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
 def _answers(
     model: Classifier, data: PreparedData, protocol: str, stride: int
 ) -> Iterator[Outputs]:
-    """With their labels, for one in every `stride` validation examples."""
+    """With their labels and true scales, for one in every `stride` validation examples."""
     labels = data.rows("validation", protocol)["label"].to_numpy()
     chosen, done = np.arange(len(labels)) % stride == 0, 0
     labels = labels[chosen]
-    count = model.batch_size if model.reads_originals else batch_size_for(data.shape)
+    count = model.examples_at_once(data.source.native_size)
     for by_scale in data.shown(
         "validation", protocol, chosen, count, original=model.reads_originals
     ):
         own = labels[done : done + len(by_scale[0])]
         done += len(own)
-        yield from (model.outputs(images) | {"label": own} for images in by_scale)
+        for images, scale in zip(by_scale, PROTOCOLS[protocol].scales, strict=True):
+            yield model.outputs(images) | {"label": own, "truth": np.full(len(own), scale / 100)}
+
+
+def scale_line(read: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """The power and the unit for which `(read / unit) ** power` has each true scale as its median.
+
+    Above scale 1 the object is cut off, so its box says nothing of its size.
+    """
+    scales = [
+        each
+        for each in np.unique(truth)
+        if each <= 1 and np.sum(truth == each) >= _FEWEST_OF_A_SCALE
+    ]
+    if len(scales) < 3:
+        return 1.0, 1.0
+    medians = np.log([np.median(read[truth == each]) for each in scales])
+    # A scout that has learned little reads all sizes alike, and must not have its noise magnified.
+    slope = np.clip(np.polyfit(np.log(scales), medians, 1)[0], 2 / 3, 1)
+    return float(1 / slope), float(np.exp(np.mean(medians - slope * np.log(scales))))
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:

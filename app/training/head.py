@@ -31,13 +31,15 @@ from pipelines.protocols import View
 _VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
 _TURNS = 3
 """Second looks begin after one in so many epochs, and then take one in so many of the turns."""
+_CLOSEST = 2.5
+"""The most that training enlarges the scout's window, at which the object overfills it."""
 
 
 class HeadTrainer:
     """Trains `model` as `Trainer` does, but on one device. An epoch has one view of each image.
 
-    Without boxes, no stored view need show the object as the second look will. So once attention
-    has found the objects, each image's second look is cut from its original, and joins its views.
+    Without boxes, no stored view need show the object from close by. So once the scout has found
+    the objects, a second look is cut from each original, up to a close-up, and joins its views.
     """
 
     def __init__(
@@ -140,17 +142,21 @@ class HeadTrainer:
         first, second = first_look_of(self._model), self._second_look
         assert first
         assert second
-        signature = [tf.TensorSpec(self._model.input_shape, tf.uint8), tf.TensorSpec((1, 4))]
+        signature = [
+            tf.TensorSpec(self._model.input_shape, tf.uint8),
+            *map(tf.TensorSpec, [(1, 4), ()]),
+        ]
 
         @tf.function(input_signature=signature, autograph=False)
-        def closer(photo: tf.Tensor, box: tf.Tensor) -> tf.Tensor:
-            return second.view(photo, first(photo)[1], box, 1.0, second.flip)
+        def closer(photo: tf.Tensor, box: tf.Tensor, zoom: tf.Tensor) -> tf.Tensor:
+            return second.view(photo, first(photo)[1], box, zoom, second.flip)
 
         photos = originals(
             data.source, rows, np.ones(len(rows), bool), data.shape, data.fit, [View()]
         )
-        boxes = self._boxes.numpy()[:, None]
-        looks = (closer(photo[None], box) for (photo,), box in zip(photos, boxes, strict=True))
+        zooms = _CLOSEST ** np.random.default_rng(self._seed).random(len(rows), np.float32)
+        aims = zip(photos, self._boxes.numpy()[:, None], zooms, strict=True)
+        looks = (closer(photo[None], box, zoom) for (photo,), box, zoom in aims)
         for start in range(0, len(rows), BATCH):
             labels = rows["label"].to_numpy()[start : start + BATCH]
             yield {"image": tf.concat([*islice(looks, BATCH)], axis=0), "label": labels}

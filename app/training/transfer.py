@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from app.layers.attention_pooling import AttentionPooling
 from app.layers.scout import scout_of
 from app.layers.second_look import second_look_of
 from app.recipes import Recipe
@@ -32,18 +33,28 @@ def transferred(
     old_scout, new_scout = _scout(earlier), _scout(model)
     if old_scout and type(old_scout) is type(new_scout):
         source, target = source + old_scout.weights, target + new_scout.weights
-    old_kernel, old_bias = earlier.get_layer("logits").get_weights()
-    kernel, bias = model.get_layer("logits").get_weights()
-    shapes = [[tuple(weight.shape) for weight in weights] for weights in (source, target)]
-    if shapes[0] != shapes[1] or len(old_kernel) != len(kernel):
+    old, new = _classifiers(earlier), _classifiers(model)
+    shapes = [
+        [tuple(weight.shape) for weight in weights] + [layer.kernel.shape[0] for layer in layers]
+        for weights, layers in ((source, old), (target, new))
+    ]
+    if shapes[0] != shapes[1]:
         return None
     copy_values(source, target)
     places = {name: place for place, name in enumerate(known)}
-    for label, name in enumerate(data.class_names):
-        if name in places:
-            kernel[:, label], bias[label] = old_kernel[:, places[name]], old_bias[places[name]]
-    model.get_layer("logits").set_weights([kernel, bias])
+    for before, after in zip(old, new, strict=True):
+        (old_kernel, old_bias), (kernel, bias) = before.get_weights(), after.get_weights()
+        for label, name in enumerate(data.class_names):
+            if name in places:
+                kernel[:, label], bias[label] = old_kernel[:, places[name]], old_bias[places[name]]
+        after.set_weights([kernel, bias])
     return model
+
+
+def _classifiers(model: keras.Model) -> list[keras.layers.Dense]:
+    """The layers that have a unit for each class."""
+    poolings = (each for each in model._flatten_layers() if isinstance(each, AttentionPooling))
+    return [model.get_layer("logits"), *(each.class_map for each in poolings if each.classes)]
 
 
 def _scout(model: keras.Model) -> keras.Layer:
@@ -54,7 +65,7 @@ def _scout(model: keras.Model) -> keras.Layer:
 
 def _feature_weights(model: keras.Model) -> list[keras.Variable]:
     """Without the scout and the classifier, and without what calibration fits anew."""
-    own = [model.get_layer("logits"), *filter(None, [_scout(model)])]
+    own = [*_classifiers(model), *filter(None, [_scout(model)])]
     apart = {id(weight) for layer in own for weight in layer.weights}
     if second_look := second_look_of(model):
         apart.add(id(second_look.usual_side))

@@ -40,6 +40,8 @@ def run_entry(name: str, recipe: str, seed: int, train: Path, test: Path, runs: 
     protocols = ["scenes" if tested.source.has_boxes else "unscaled"]
     if (name, seed) == ("coco", 0):  # once, with the control and for the calibration error
         model, protocols = calibrated(model, data), tested.protocols(protocols)
+    elif recipe == "robust" and data.in_scenes:  # for its scale
+        model = calibrated(model, data)
     by = () if tested.source.has_boxes else ("distance",)
     candidate = Candidate(from_model(recipe, model, data.class_names, data.shape, data.fit), tested)
     columns = example_columns(tested.source, settings, by)
