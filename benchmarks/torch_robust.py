@@ -97,14 +97,17 @@ class Pooling(nn.Module):
         self.reduce, self.project = (_linear(weights, f"{name}/{n}") for n in ("reduce", "project"))
         kernel, bias = (torch.tensor(weights[f"{name}/conv_0/{n}"]) for n in ("kernel", "bias"))
         self.convolution = _convolution(kernel, bias, 1, 1)
+        self.class_map = _linear(weights, f"{name}/class_map")
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         cells = tokens[:, 1:]
         reduced = self.reduce(cells).relu()
         maps = reduced.reshape(-1, self.grid, self.grid, reduced.shape[2]).permute(0, 3, 1, 2)
         context = self.convolution(maps).relu().permute(0, 2, 3, 1).flatten(1, 2)
-        attention = self.project(torch.cat([reduced, context], dim=2))[..., 0].softmax(1)
-        return torch.cat([(attention[:, None] @ cells)[:, 0], tokens[:, 0]], dim=1), attention
+        scores = self.project(torch.cat([reduced, context], dim=2))[..., 0]
+        pooled, classes = (scores.softmax(1)[:, None] @ cells)[:, 0], self.class_map(cells)
+        attention = (classes.logsumexp(2) + scores / 2).softmax(1)
+        return torch.cat([pooled, tokens[:, 0], classes.logsumexp(1)], dim=1), attention
 
 
 class Likeness(nn.Module):
@@ -172,4 +175,5 @@ class TwoLooks(nn.Module):
         rows = _bicubic(self.shape[0], self.size, centres[:, 1:], sides[:, 1:])
         columns = _bicubic(self.shape[1], self.size, centres[:, :1], sides[:, :1])
         second, _ = self.pooling(self.look(photos, rows, columns.flip(1)))
-        return self.classifier(((first + second) / 2 - self.mean) * self.gain)
+        pooled, mapped = first.lerp(second, 1 / 3).tensor_split([len(self.mean)], dim=1)
+        return (self.classifier((pooled - self.mean) * self.gain) + mapped) / 2

@@ -94,11 +94,10 @@ def test_each_look_alone_is_the_classifier_on_that_looks_pixels(shared_folder):
     np.testing.assert_allclose(whole, np.log(model(photo[None])[0]), atol=1e-4)
     window = seen.window[:, ::-1] if layer.flip else seen.window
     apart = np.abs(alone[0] - alone[1]).max()  # it depends on the run's temperature
+    classifier = keras.Model(layer.output[0], model.output)
     for found, pixels in zip(alone, (seen.first_look, window), strict=True):
         x = layer.pooling(layer.trunk(np.float32(pixels[None])))[0]
-        for later in model.layers[model.layers.index(layer) + 1 :]:
-            x = later(x)
-        np.testing.assert_allclose(found, np.log(x[0]), atol=0.3 * apart)
+        np.testing.assert_allclose(found, np.log(classifier(x)[0]), atol=0.3 * apart)
     assert apart > 0.005
 
 

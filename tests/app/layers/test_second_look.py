@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from keras import ops
 from PIL import Image
+from scipy.special import logsumexp
 
 from app.layers import ZoomColumns
-from app.layers.attention_pooling import AttentionPooling, Tokens
+from app.layers.attention_pooling import AttentionPooling, BothClassifiers, Tokens
 from app.layers.feature_scouts import BoxScout, boxes_by_likeness, cell_centres
 from app.layers.first_look import FirstLook
 from app.layers.second_look import SecondLook
@@ -24,7 +25,7 @@ def resized(size, box):
 def second_look(scout=None, **options):
     images = keras.Input((12, 12, 1))
     trunk = keras.Model(images, Tokens()(keras.layers.Conv2D(6, 3, 3)(images)))
-    return SecondLook(trunk, AttentionPooling((4, 4), (5,)), scout, **options)
+    return SecondLook(trunk, AttentionPooling((4, 4), (5,), classes=3), scout, **options)
 
 
 @pytest.mark.parametrize(("fit", "box"), [("stretch", (0, 0, 100, 60)), ("crop", (20, 0, 80, 60))])
@@ -75,6 +76,29 @@ def test_attention_starts_as_the_mean_and_keeps_the_class_token():
     assert_close(features, np.hstack([tokens[:, 1:].mean(1), tokens[:, 0]]))
 
 
+def test_one_cell_of_the_class_map_carries_its_class_and_draws_the_attention():
+    tokens, pooling = noise(1, 1, 37, 4), AttentionPooling((6, 6), classes=2)
+    tokens[0, 1 + 20] = (0, 12, 0, 0)
+    pooling.build(tokens.shape)
+    pooling.class_map.kernel.assign(np.eye(4, 2))
+    features, attention = map(ops.convert_to_numpy, pooling(tokens))
+    assert_close(features[:, :8], np.hstack([tokens[:, 1:].mean(1), tokens[:, 0]]))
+    assert_close(features[:, 8:], logsumexp(tokens[:, 1:, :2], axis=1))
+    assert attention[0, 20] > 0.99
+
+
+def test_each_classifier_trains_alone_and_both_predict():
+    keras.utils.set_random_seed(0)
+    both = BothClassifiers(2, kernel_initializer="ones")
+    features, mapped = np.ones((400, 3), "float32"), np.full((400, 2), 7, "float32")
+    assert_close(both(features, mapped), np.full((400, 2), 5))
+    rows, counts = np.unique(
+        ops.convert_to_numpy(both(features, mapped, training=True)), axis=0, return_counts=True
+    )
+    assert rows.tolist() == [[3, 3], [7, 7]]
+    assert counts.min() > 160
+
+
 @pytest.mark.parametrize("side", [2, 4])
 def test_likeness_measures_the_object_that_has_most_attention(side):
     cells, attention = np.tile(np.float32([1, 0, 0]), (8, 8, 1)), np.full((8, 8), 1e-4, "float32")
@@ -99,12 +123,19 @@ def test_the_votes_with_the_least_error_give_the_true_box():
 
 @pytest.mark.parametrize("taught", [False, True])
 def test_a_prediction_is_the_mean_of_both_looks_and_survives_saving(taught, tmp_path):
-    layer = second_look(BoxScout((4, 4), (3,)) if taught else None, flip=True)
+    layer = second_look(BoxScout((4, 4), (3,)) if taught else None, flip=True, share=0.25)
     images = keras.Input((None, None, 1))
     model = keras.Model(images, layer(*FirstLook((12, 12))(images), images)[:2])
     randomize(model)
-    first, boxes = model(PHOTO, training=True)
+    first, boxes, *_ = layer.scouted(layer.trunk(FirstLook((12, 12))(PHOTO)[0]))
     closer = layer.view(ops.array(PHOTO), ops.array(WHOLE), boxes, 1.0, flip=True)
-    expected = (first + layer.pooling(layer.trunk(closer))[0]) / 2
+    expected = 0.75 * first + 0.25 * layer.pooling(layer.trunk(closer))[0]
     model.save(tmp_path / "model.keras")
     assert_close(keras.saving.load_model(tmp_path / "model.keras")(PHOTO)[0], expected, 1e-4)
+
+
+def test_a_config_from_before_the_class_map_gives_two_equal_looks():
+    config = second_look(share=0.25, scale_power=1.2).get_config()
+    del config["share"], config["scale_power"], config["pooling"]["config"]["classes"]
+    layer = SecondLook.from_config(config)
+    assert (layer.share, layer.scale_power, layer.pooling.classes) == (0.5, 1, 0)
