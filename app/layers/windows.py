@@ -117,7 +117,8 @@ def _resampled(
 
     # A band's height depends on the windows, so a graph of fixed shapes multiplies every line.
     if isinstance(stored, int) or length < _SHORTEST_BANDED:
-        weights = _weights(ops.arange(count, dtype="float32"), centres, reach, shown)
+        pixels = ops.cast(ops.arange(stored, dtype="int32"), "float32")
+        weights = _weights(pixels, centres, reach, shown)
         return ops.matmul(weights, lines)
     block = next(each for each in range(_BLOCK, length + 1) if length % each == 0)
     in_blocks = (-1, windows.shape[1], length // block, block)

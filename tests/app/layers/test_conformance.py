@@ -159,6 +159,13 @@ def test_a_sequential_model_of_all_layers_learns_the_same_when_compiled():
         assert_close(compiled, plain, tolerance=1e-3)
 
 
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch.compile takes minutes")
+def test_zoom_columns_predict_the_same_when_compiled():
+    model = model_of(make(ZoomColumns))
+    model.compile(jit_compile=True)
+    assert_close(model.predict_on_batch(IMAGES), model(IMAGES), tolerance=1e-4)
+
+
 @every_layer
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_mixed_precision(kind, dtype):
