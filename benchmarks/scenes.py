@@ -44,7 +44,8 @@ def sources(flags: Flags) -> dict[str, tuple[Path, Path]]:
     found = {name: (path, path) for name, track in TRACKS.items() if (path := given[track.data])}
     if flags.coco:
         settings = DataSettings(str(flags.coco), classes=COCO_CLASSES)
-        found["coco-wide"] = wide_table(settings, flags.runs / "coco-wide.csv"), flags.coco
+        wide = wide_table(settings, flags.runs / "coco-wide.csv"), flags.coco
+        found |= dict.fromkeys(("coco-wide", "coco-wide-tuned"), wide)
     return found
 
 

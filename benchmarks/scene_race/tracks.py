@@ -43,6 +43,9 @@ TRACKS = {
     "coco": Track("coco", "COCO", "Boxes", jitter_flags=""),
     "coco-close-ups": Track("coco", "COCO", "Close-ups", "--close-ups"),
     "coco-wide": Track("coco", "COCO", "Wide windows"),
+    "coco-wide-tuned": Track(
+        "coco", "COCO", "Wide windows, tuned rival", jitter_flags="--views 5 --zoom 0.5 3"
+    ),
     "aquarium": Track("aquarium", "Aquarium", "Boxes", jitter_flags=""),
     "aquarium-close-ups": Track("aquarium", "Aquarium", "Close-ups", "--close-ups"),
     "kth-tips": Track("kth-tips", "KTH-TIPS", "DINOv2"),
