@@ -55,6 +55,8 @@ class EvaluationSettings(ReadingSettings):
                 )
         if self.vote and len(self.models) < 2:
             raise UserError("--vote needs two models or more.")
+        if self.vote and self.second_look:
+            raise UserError("For --vote among second looks, export each with --second-look first.")
         if self.per_class is not None and self.per_class < 1:
             raise UserError(f"--per-class must be at least 1, not {self.per_class}.")
         if self.seed < 0:

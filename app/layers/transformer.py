@@ -34,6 +34,7 @@ class PatchTokens(keras.layers.Layer):
         self.patch, self.width, self.leading = tuple(patch), width, leading
 
     def build(self, shape: Sequence[Any]) -> None:
+        self.grid = shape[1] // self.patch[0], shape[2] // self.patch[1]
         tokens = self.compute_output_shape(shape)[1]
         pixels = math.prod(self.patch) * shape[3]
         self.kernel = self.add_weight((pixels, self.width), "zeros", name="kernel")

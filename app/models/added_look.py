@@ -12,6 +12,7 @@ from app.layers.convolution import Tensor
 from app.layers.feature_scouts import boxes_by_likeness
 from app.layers.first_look import FirstLook
 from app.layers.second_look import closer_view
+from app.layers.transformer import PatchTokens
 from app.models.loading import load_trained
 from app.recipes.networks import Robust
 from app.runs import Run
@@ -55,16 +56,31 @@ def with_second_look(run: Run) -> keras.Model:
     pooling = next((each for each in model.layers[::-1] if isinstance(each, _POOLINGS)), None)
     if pooling is None:
         raise UserError(
-            f"{run.name} pools no feature map, in which --second-look could find the object. "
-            "It suits runs of `plain` and `jitter`."
+            f"{run.name} pools no feature map, in which --second-look could find the object. It "
+            "suits `plain` and `jitter`, from scratch or on a backbone that returns a map."
         )
     features, attention = pooling.input, keras.tree.flatten(pooling.output)[1:]
-    grid = features.shape[1:3] if features.ndim == 4 else (math.isqrt(features.shape[1]),) * 2
-    classifier = keras.Model(model.inputs[0], [model.outputs[0], Tokens()(features), *attention])
+    if (grid := _grid(model, pooling)) is None:
+        raise UserError(f"{run.name} does not say where its tokens lie, as --second-look needs.")
+    tokens = Tokens(name="tokens_to_aim_by")(features)
+    classifier = keras.Model(model.inputs[0], [model.outputs[0], tokens, *attention])
     *size, channels = manifest.input_shape
     pixels = keras.Input((None, None, channels), name="images")
     looks, frames = FirstLook(size, manifest.data.fit)(pixels)
     first, *found = classifier(looks)
-    aim = AddedLook(getattr(pooling, "grid", grid), size, manifest.recipe.augmentation.mirror)
+    aim = AddedLook(grid, size, manifest.recipe.augmentation.mirror)
     second, *_ = classifier(aim(pixels, frames, *found))
     return keras.Model(pixels, keras.layers.Average(name="probabilities")([first, second]))
+
+
+def _grid(model: keras.Model, pooling: keras.Layer) -> Sequence[int] | None:
+    """The rows and columns of the places that are pooled."""
+    if isinstance(pooling, AttentionPooling):
+        return pooling.grid
+    if pooling.input.ndim == 4:
+        return pooling.input.shape[1:3]
+    for layer in model._flatten_layers():
+        if isinstance(layer, PatchTokens):
+            return layer.grid
+    _, height, width, _ = model.input_shape
+    return (math.isqrt(pooling.input.shape[1]),) * 2 if height == width else None

@@ -31,8 +31,8 @@ def features(pixels: keras.KerasTensor, network: Robust, task: Task) -> architec
         BoxScout(grid, network.scout_widths, name="scout") if task.has_boxes else None,
         zooms,
         task.mirror,
-        # Without boxes to learn from, the scout is wrong more often.
-        share=1 / 2 if task.has_boxes else 1 / 3,
+        # A class map aims wrong more often than a scout that has learned from boxes.
+        share=1 / 3 if network.trunk.has_class_map and not task.has_boxes else 1 / 2,
         name="second_look",
     )
     return pretrained.classifier_inputs(second_look(looks, frames, pixels)[0], network.trunk, task)

@@ -16,7 +16,11 @@ from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings, Shape
 
 _LARGEST_SEED = 2**31 - 1
-_COLUMNS_UP_TO_0_5 = (0.9, 1.0, 1.1)
+_CHANGED_DEFAULTS = {
+    "column_zooms": ((0.9, 1.0, 1.1), Robust.column_zooms),
+    "class_map": (False, True),
+}
+"""Earlier and now. The command that began a run must still resume it."""
 
 
 @dataclass(frozen=True)
@@ -89,24 +93,23 @@ class Plan:
 
     def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
         """The flags that differ from those stored. Data and export may have moved."""
-        asked = self.deciding_flags()
+        asked, held = self.deciding_flags(), stored.deciding_flags()
         if self.precision == "auto":
             del asked["precision"]
         if stored.data.verbatim:  # the command that began it had other defaults
             for name in ("fit", "label_case", "near_duplicates", "verbatim"):
                 if asked[name] == getattr(DataSettings, name):
                     del asked[name]
-        if getattr(stored.recipe.network, "column_zooms", None) == _COLUMNS_UP_TO_0_5 and (
-            asked.get("column_zooms") == Robust.column_zooms
-        ):
-            del asked["column_zooms"]
+        for name, change in _CHANGED_DEFAULTS.items():
+            if (held.get(name), asked.get(name)) == change:
+                del asked[name]
         if not self.protocols:
             del asked["protocol"]
         if asked.pop("check_mirror") and asked["mirror"]:
             del asked["mirror"]
         if self.recipe.name != stored.recipe.name:
             asked = {"recipe": self.recipe.name}
-        return differences(asked, stored.deciding_flags(), holder)
+        return differences(asked, held, holder)
 
 
 def differences(asked: dict[str, Any], stored: dict[str, Any], holder: str) -> list[str]:

@@ -32,7 +32,7 @@ _VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
 _TURNS = 3
 """Second looks begin after one in so many epochs, and then take one in so many of the turns."""
 _CLOSEST = 2.5
-"""The most that training enlarges the scout's window, at which the object overfills it."""
+"""The most that training enlarges the window, where a class map aims it."""
 
 
 class HeadTrainer:
@@ -154,7 +154,8 @@ class HeadTrainer:
         photos = originals(
             data.source, rows, np.ones(len(rows), bool), data.shape, data.fit, [View()]
         )
-        zooms = _CLOSEST ** np.random.default_rng(self._seed).random(len(rows), np.float32)
+        closest = _CLOSEST if second.pooling.classes else 1.0
+        zooms = closest ** np.random.default_rng(self._seed).random(len(rows), np.float32)
         aims = zip(photos, self._boxes.numpy()[:, None], zooms, strict=True)
         looks = (closer(photo[None], box, zoom) for (photo,), box, zoom in aims)
         for start in range(0, len(rows), BATCH):

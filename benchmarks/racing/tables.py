@@ -46,11 +46,11 @@ def _over_seeds(accuracies: pd.Series) -> str:
 def _parts(results: Path) -> pd.DataFrame:
     titles = (
         "`robust`",
-        "Less two of its three columns",
+        "Less one of its two columns",
         "Less the scout's position too",
         "Less the scout's scale too",
         "`jitter`",
-        "`jitter` in the same three columns",
+        "`jitter` in the same two columns",
     )
     table = {"Model": list(titles)}
     for protocol, rows in read(results, "race-parts").groupby("protocol", sort=False):

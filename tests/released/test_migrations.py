@@ -1,11 +1,13 @@
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from app.runs import Manifest
 from app.runs.migrations import migrate
+from app.train import parse_flags
 from app.tuning.trials import SearchRecord
 
 ARCHIVES = sorted(Path(__file__).parent.glob("v*.zip"))
@@ -32,3 +34,17 @@ def test_a_run_from_before_the_scouts_pretraining_has_none():
     settings = stored(ARCHIVES[0], "runs/finished/recipe.json")
     del settings["recipe"]["network"]["scout_images"]
     assert Manifest.from_json(json.dumps(settings)).recipe.network.scout_images is None
+
+
+def test_a_run_from_before_the_class_map_has_none_and_its_command_resumes_it():
+    settings, plan = (
+        stored(ARCHIVES[0], "runs/finished/recipe.json"),
+        parse_flags(["--data", "."]).plan,
+    )
+    today = replace(Manifest.from_json(json.dumps(settings)), **vars(plan))
+    earlier = json.loads(today.to_json()) | {"format_version": 3}
+    assert earlier["recipe"]["network"]["trunk"].pop("class_map")
+    read = Manifest.from_json(json.dumps(earlier))
+    assert not read.recipe.network.trunk.class_map
+    assert plan.conflicts(read) == []
+    assert read.conflicts(today) == ["--class-map is False, but the run has True"]

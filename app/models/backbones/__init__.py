@@ -80,10 +80,7 @@ def _grid(model: keras.Model) -> tuple[int, int] | None:
         if isinstance(layer, AttentionPooling):
             return layer.grid
     patches = next((layer for layer in model.layers if isinstance(layer, PatchTokens)), None)
-    if patches is None or model.outputs[0].ndim != 3:
-        return None
-    _, height, width, _ = patches.input.shape
-    return height // patches.patch[0], width // patches.patch[1]
+    return patches.grid if patches and model.outputs[0].ndim == 3 else None
 
 
 def _without_looks(model: keras.Model) -> keras.Model:

@@ -15,9 +15,11 @@ from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.layers import FastConv
 from app.layers.attention_pooling import AttentionPooling, Tokens
-from app.models.added_look import with_second_look
+from app.layers.transformer import PatchTokens
+from app.models.added_look import AddedLook, with_second_look
 from app.recipes import PRESETS
 from app.runs import Run
+from pipelines.errors import UserError
 from tests.app.striped_squares import edge_detector, scene
 
 PHOTOS, LABELS = np.array([scene(seed)[0] for seed in range(20)]), np.arange(20) % 2
@@ -25,7 +27,7 @@ POOLINGS = {
     "mean": keras.layers.GlobalAveragePooling2D(),
     "maximum": keras.layers.GlobalMaxPooling2D(),
     "tokens": lambda x: keras.layers.GlobalAveragePooling1D()(keras.layers.Reshape((64, 4))(x)),
-    "attention": lambda x: AttentionPooling((8, 8))(Tokens()(x))[0],
+    "attention": lambda x: AttentionPooling((8, 8))(Tokens(name="tokens")(x))[0],
 }
 
 
@@ -43,6 +45,7 @@ def striped_run(make_run):
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_it_reads_what_one_look_cannot(striped_run, tmp_path, pooling):
     run = striped_run(tmp_path, pooling)
+    keras.backend.clear_session()  # new layers are then named as in a new process
     once = load_classifier(run.folder, ForeignSettings())
     seen_once = once.probabilities(np.array([once.fitted(photo) for photo in PHOTOS]))
     assert np.mean(seen_once.argmax(1) == LABELS) <= 0.75
@@ -59,9 +62,22 @@ def test_it_mirrors_only_a_model_that_trained_on_mirrored_images(striped_run, tm
     other.begin(replace(run.manifest(), recipe=recipe), {})
     shutil.copyfile(run.model_path, other.model_path)
     model, ramp = with_second_look(other), np.tile(np.arange(64.0)[:, None], (1, 64, 1, 3))
-    (aim,) = (layer for layer in model.layers if hasattr(layer, "flip"))
+    (aim,) = (layer for layer in model.layers if isinstance(layer, AddedLook))
     closer = keras.Model(model.input, aim.output)(ramp)[0, 0, :, 0]
     assert (closer[0] > closer[-1]) == mirror
+
+
+def test_tokens_of_an_oblong_image_need_a_known_grid(make_run, tmp_path):
+    def oblong(name, tokens):
+        head = [keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(4, "softmax")]
+        return make_run(
+            tmp_path / name, model=keras.Sequential([keras.Input((8, 16, 3)), tokens, *head])
+        )
+
+    model = with_second_look(oblong("patches", PatchTokens((2, 2), 5, 1)))
+    assert [tuple(each.grid) for each in model.layers if isinstance(each, AddedLook)] == [(4, 8)]
+    with pytest.raises(UserError, match="does not say where its tokens lie"):
+        with_second_look(oblong("unknown", keras.layers.Reshape((32, 12))))
 
 
 @pytest.mark.slow
