@@ -14,7 +14,7 @@ _SIDE, _SCALE = 560, 25
 
 
 def draw_window(answers: Path, data: Path, path: Path) -> None:
-    """Of the sharpest windows at 25% that show one object, the one with the median error."""
+    """Of the sharpest windows at 25% that show few objects, the one with the median error."""
     source = open_source(DataSettings(str(data)))
     found = read_predictions(answers).query("protocol == 'scenes' and scale == @_SCALE")
     rows = source.examples.reset_index().set_index("source").loc[found["source"]]
@@ -25,8 +25,8 @@ def draw_window(answers: Path, data: Path, path: Path) -> None:
     every, photos = scenes.boxes_of(source.examples), source.examples["digest"].to_numpy()
     overlaps = (every[:, :2] < windows[:, None, 2:]) & (every[:, 2:] > windows[:, None, :2])
     in_view = overlaps.all(-1) & (photos == rows["digest"].to_numpy()[:, None])
-    alone = np.flatnonzero(in_view.sum(1) == 1)
-    sharpest = alone[np.argsort(-sides[alone, 0], kind="stable")[:11]]
+    few = np.flatnonzero(in_view.sum(1) <= 3)
+    sharpest = few[np.argsort(-sides[few, 0], kind="stable")[:11]]
     at = sharpest[np.argsort(errors[sharpest], kind="stable")[len(sharpest) // 2]]
 
     photo = Image.fromarray(source.load(rows["index"].iloc[at], 3))

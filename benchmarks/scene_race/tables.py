@@ -15,7 +15,7 @@ from benchmarks.scene_race.tracks import RECIPES, TRACKS
 
 
 def scene_tables(results: Path) -> dict[str, pd.DataFrame]:
-    readings = read(results, "scenes-scout")
+    readings = read(results, "scenes-scout").query("track != 'coco-wide-tuned'")  # the same scout
     readings = readings.assign(Scout=readings["track"].map(_title))
     medians = readings.pivot_table("median", "Scout", "scale", sort=False)
     return {
