@@ -35,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     from app.exporting.exporter import export_run
 
-    print(export_run(**vars(flags) | {"run": run}))
+    options = {name: value for name, value in vars(flags).items() if name != "run"}
+    print(export_run(run, **options))
 
 
 if __name__ == "__main__":

@@ -112,8 +112,8 @@ class AttentionPooling(CellNetwork):
         if self.classes:
             maps = self.class_map(ops.reshape(self.dropout(tokens, training=training), (-1, width)))
             maps = ops.cast(ops.reshape(maps, (-1, count, self.classes))[:, leading:], "float32")
-            features.append(ops.cast(_log_sum_exp(maps, axis=1), tokens.dtype))
-            attention = ops.softmax(_log_sum_exp(maps, axis=2) + scores / 2)
+            features.append(ops.cast(ops.logsumexp(maps, axis=1), tokens.dtype))
+            attention = ops.softmax(ops.logsumexp(maps, axis=2) + scores / 2)
         return ops.concatenate(features, axis=1), attention
 
     def compute_output_spec(self, tokens: Tensor, **kwargs: Any) -> tuple[keras.KerasTensor, ...]:
@@ -129,7 +129,7 @@ class AttentionPooling(CellNetwork):
 class BothClassifiers(keras.layers.Dense):
     """The mean of a dense layer's logits and a class map's.
 
-    In training each image gets one of the two, at random. Trained on their sum, the map would leave
+    In training each image gets one of the two, at random. Trained on their sum, the map could leave
     the work to the class token, which a scene around a small object misleads.
     """
 
@@ -143,9 +143,3 @@ class BothClassifiers(keras.layers.Dense):
             return (own + mapped) / 2
         draws = keras.random.uniform((ops.shape(own)[0], 1), seed=self.seed_generator)
         return ops.where(draws < 0.5, own, mapped)
-
-
-def _log_sum_exp(x: Tensor, axis: int) -> Tensor:
-    """LiteRT lacks an operation in the library's."""
-    largest = ops.stop_gradient(ops.max(x, axis, keepdims=True))
-    return ops.squeeze(largest, axis) + ops.log(ops.sum(ops.exp(x - largest), axis))

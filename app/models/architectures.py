@@ -2,14 +2,14 @@
 
 import importlib
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 
 from app.models.task import Task
 from app.recipes.networks import Network
 
-Features = keras.KerasTensor | tuple[keras.KerasTensor, keras.KerasTensor]
+Features: TypeAlias = keras.KerasTensor | tuple[keras.KerasTensor, keras.KerasTensor]
 """What the last layer reads, with a class map's logits if there is one."""
 
 
