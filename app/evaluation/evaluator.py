@@ -21,12 +21,12 @@ from app.evaluation.results import Results
 from app.evaluation.scoring import VOTE, Candidate, score
 from app.evaluation.selection import choose_images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
+from app.inference.added_look import with_second_look
 from app.inference.classifier import Classifier
 from app.inference.exports import LOCAL_DATA
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
-from app.models.added_look import with_second_look
 from app.runs import Manifest, Run, new_folder
 from app.runs.run import seen_by_model
 from pipelines.errors import UserError

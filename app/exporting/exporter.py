@@ -12,6 +12,7 @@ import tensorflow as tf
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
+from app.inference.added_look import AddedLook, with_second_look
 from app.inference.classifier import Forward
 from app.inference.exports import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard
 from app.inference.predictor import Predictor
@@ -20,7 +21,6 @@ from app.layers.auxiliary import named_outputs
 from app.layers.first_look import first_look_of
 from app.layers.folding import multiplications
 from app.layers.second_look import SecondLook
-from app.models.added_look import AddedLook, with_second_look
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained, trunk_of, with_trunk

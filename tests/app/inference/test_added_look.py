@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from app import evaluate, export
+from app.inference.added_look import AddedLook, with_second_look
 from app.inference.exports import read_card
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.layers import FastConv
 from app.layers.attention_pooling import AttentionPooling, Tokens
 from app.layers.transformer import PatchTokens
-from app.models.added_look import AddedLook, with_second_look
 from app.recipes import PRESETS
 from app.runs import Run
 from pipelines.errors import UserError
