@@ -41,11 +41,10 @@ class PatchTokens(keras.layers.Layer):
         self.positions = self.add_weight((tokens, self.width), "zeros", name="positions")
 
     def call(self, images: Tensor) -> Tensor:
-        (_, height, width, channels), (down, across) = images.shape, self.patch
-        patches = ops.reshape(images, (-1, down, width // across, across * channels))
+        (down, across), (rows, columns) = self.patch, self.grid
+        patches = ops.reshape(images, (-1, down, columns, across * images.shape[3]))
         patches = ops.reshape(ops.transpose(patches, (0, 2, 1, 3)), (-1, self.kernel.shape[0]))
-        count = height // down * (width // across)
-        tokens = ops.reshape(ops.matmul(patches, self.kernel), (-1, count, self.width))
+        tokens = ops.reshape(ops.matmul(patches, self.kernel), (-1, rows * columns, self.width))
         return ops.pad(tokens, ((0, 0), (self.leading, 0), (0, 0))) + self.positions
 
     def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
