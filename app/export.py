@@ -25,7 +25,7 @@ class Flags:
     format: Format = "saved_model"
     """Every version is a SavedModel. `onnx` adds model.onnx to it, and `litert` model.tflite."""
     second_look: FlagCreatePairsOff[bool] = False
-    """Let a `plain` or `jitter` model look twice, with no retraining. It takes twice the time."""
+    """Let a `plain` or `jitter` model look twice, with no retraining. It is about half as fast."""
 
 
 @command
