@@ -16,6 +16,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error as one sentence."""
+    """A library's error as one sentence. A long one keeps its end, where a cause follows a path."""
     line = str(error).strip().partition("\n")[0] or type(error).__name__
-    return line[:300].rstrip(".") + "."
+    if len(line) > 300:
+        line = f"{line[:200]} ... {line[-95:]}"
+    return line.rstrip(".") + "."
