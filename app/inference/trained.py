@@ -33,6 +33,9 @@ def frozen(
     """
     model = for_inference(model, batch_size)
     model = named_outputs(model) if named else model
+    if first_look_of(model):  # Only the pixels that a window reads need to become floats.
+        photos = keras.Input(model.input_shape[1:], dtype="uint8")
+        model = keras.models.clone_model(model, photos, clone_function=lambda layer: layer)
     convolve_channels_last(model)
     trainable, others = (
         [variable.numpy() if constant else variable.value for variable in variables]
@@ -40,7 +43,7 @@ def frozen(
     )
 
     def forward(images: tf.Tensor) -> Any:
-        pixels = tf.cast(images, tf.float32)
+        pixels = tf.cast(images, model.inputs[0].dtype)
         with _without_xla():
             return model.stateless_call(trainable, others, pixels, training=False)[0]
 

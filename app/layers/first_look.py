@@ -33,21 +33,22 @@ class FirstLook(keras.layers.Layer):
         self.fit = arguments.one_of("fit", fit, ("stretch", "crop", "pad"))
 
     def call(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        images = ops.cast(images, "float32")
         sides = ops.array([self.size[::-1]], "float32") / size_of(images)
         usual = {"stretch": ops.copy, "crop": ops.max, "pad": ops.min}[self.fit]
-        frames = around(ops.zeros_like(images[:, 0, 0, :1]) + 0.5, sides / usual(sides))
+        frames = around(ops.zeros((ops.shape(images)[0], 1), "float32") + 0.5, sides / usual(sides))
         if tuple(images.shape[1:3]) == self.size:
-            return images, frames
+            return ops.cast(images, "float32"), frames
 
         def resampled() -> Tensor:
             return read_windows(images, frames[:1], whole_frame(), self.size)
 
         if None not in images.shape[1:3]:
             return resampled(), frames
-        shape = (-1, *self.size, images.shape[-1])
-        fits = ops.all(ops.equal(sides, 1))
-        return ops.cond(fits, lambda: ops.reshape(images, shape), resampled), frames
+
+        def as_they_are() -> Tensor:
+            return ops.cast(ops.reshape(images, (-1, *self.size, images.shape[-1])), "float32")
+
+        return ops.cond(ops.all(ops.equal(sides, 1)), as_they_are, resampled), frames
 
     def compute_output_shape(self, images_shape: Sequence[Any]) -> tuple[tuple[Any, ...], ...]:
         return (images_shape[0], *self.size, images_shape[3]), (images_shape[0], 4)

@@ -6,6 +6,7 @@ is below and to the right of the image's, as shares of the image's height and wi
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from keras import ops
 
@@ -72,13 +73,20 @@ def read_windows(
     (_, height, width, _), channels = ops.shape(images), images.shape[-1]
     frames, windows = frames[:, None], windows[:, None] if len(windows.shape) == 2 else windows
     across = ops.flip(windows[..., ::2], 2) if flip else windows[..., ::2]
+    rows = _taps(height, size[0], frames[..., 1::2], windows[..., 1::2], shown[0])
+    columns = _taps(width, size[1], frames[..., ::2], across, shown[1])
+    lines = ops.reshape(images, (-1, width * channels))
+    if not isinstance(width, int):  # Leave out the columns that no window reads.
+        first, stop = _span(columns.centres, columns.reach, width)
+        first, width = _run(ops.min(first), ops.max(stop), width)
+        lines = lines[:, first * channels : (first + width) * channels]
+        columns = columns._replace(centres=columns.centres - ops.cast(first, "float32"))
     # Rows first, for which a large image needs no transposing.
-    lines = ops.reshape(ops.cast(images, "float32"), (-1, 1, height, width * channels))
-    lines = _resampled(lines, size[0], frames[..., 1::2], windows[..., 1::2], shown[0])
+    lines = _resampled(ops.reshape(lines, (-1, 1, height, width * channels)), rows)
     # Transposing whole matrices is several times faster than keeping the channels innermost.
     lines = ops.transpose(ops.reshape(lines, (-1, size[0], width * channels)), (0, 2, 1))
     lines = ops.reshape(lines, (-1, windows.shape[1], width, channels * size[0]))
-    lines = _resampled(lines, size[1], frames[..., ::2], across, shown[1])
+    lines = _resampled(lines, columns)
     lines = ops.transpose(ops.reshape(lines, (-1, size[1] * channels, size[0])), (0, 2, 1))
     return ops.reshape(lines, (-1, *size, channels))
 
@@ -101,46 +109,56 @@ def _places(length: int, ends: Tensor) -> Tensor:
     return ends[..., :1] + shares * (ends[..., 1:] - ends[..., :1])
 
 
-def _resampled(
-    lines: Tensor, length: int, frames: Tensor, windows: Tensor, shown: Tensor
-) -> Tensor:
-    """From (n, 1 or k, stored, values) to (n, k, length, values). Bicubic, antialiased."""
-    batch, copies, stored, values = ops.shape(lines)
+class _Taps(NamedTuple):
+    """Along one axis, what each output pixel (n, k, length) reads, in stored pixels."""
+
+    centres: Tensor
+    reach: Tensor
+    """(n, k, 1). The kernel is four times as wide."""
+    shown: Tensor
+
+
+def _taps(stored: Tensor, length: int, frames: Tensor, windows: Tensor, shown: Tensor) -> _Taps:
     count, places = ops.cast(stored, "float32"), _places(length, windows)
     first, side = frames[..., :1], frames[..., 1:] - frames[..., :1]
     beyond = ops.abs(first + ops.clip(places, 0, 1) * side - 0.5) - 0.5
-    shown = shown * ops.clip(1 - 1e3 * beyond, 0, 1)
-    centres = (first + places * side) * count
     # Widening the kernel by the step when shrinking is what antialiases.
     step = ops.abs(windows[..., 1:] - windows[..., :1]) * side * count / length
-    reach = ops.maximum(step, 1)[..., None]
+    centres = (first + places * side) * count
+    return _Taps(centres, ops.maximum(step, 1), shown * ops.clip(1 - 1e3 * beyond, 0, 1))
 
+
+def _resampled(lines: Tensor, taps: _Taps) -> Tensor:
+    """From (n, 1 or k, stored, values) to float32 (n, k, length, values). Bicubic, antialiased."""
+    batch, copies, stored, values = ops.shape(lines)
+    (_, count, length), reach = taps.centres.shape, taps.reach[..., None]
     # A band's height depends on the windows, so a graph of fixed shapes multiplies every line.
     if isinstance(stored, int) or length < _SHORTEST_BANDED:
         pixels = ops.cast(ops.arange(stored, dtype="int32"), "float32")
-        weights = _weights(pixels, centres, reach, shown)
-        return ops.matmul(weights, lines)
+        weights = _weights(pixels, taps.centres, reach, taps.shown)
+        return ops.matmul(weights, ops.cast(lines, "float32"))
     block = next(each for each in range(_BLOCK, length + 1) if length % each == 0)
-    in_blocks = (-1, windows.shape[1], length // block, block)
-    centres, shown = ops.reshape(centres, in_blocks), ops.reshape(shown, in_blocks)
-    pixels = _bands(centres, reach, stored)
+    in_blocks = (-1, count, length // block, block)
+    centres, shown = ops.reshape(taps.centres, in_blocks), ops.reshape(taps.shown, in_blocks)
+    first, band = _run(*_span(centres, reach, stored), stored)
+    pixels = first + ops.arange(band, dtype="int32")
     starts = ops.reshape(ops.arange(batch * copies, dtype="int32") * stored, (-1, copies, 1, 1))
-    bands = ops.take(ops.reshape(lines, (-1, values)), starts + pixels, axis=0)
+    bands = ops.cast(ops.take(ops.reshape(lines, (-1, values)), starts + pixels, axis=0), "float32")
     weights = _weights(ops.cast(pixels, "float32")[..., None, :], centres, reach[..., None], shown)
-    return ops.reshape(ops.matmul(weights, bands), (-1, windows.shape[1], length, values))
+    return ops.reshape(ops.matmul(weights, bands), (-1, count, length, values))
 
 
-def _bands(centres: Tensor, reach: Tensor, stored: Tensor) -> Tensor:
-    """(n, k, blocks, band): a run of lines that holds all that each block of `centres` reads."""
-    first, stop = (
-        ops.clip(ops.cast(end + 0.5, "int32"), 0, stored)
-        for end in (
-            ops.min(centres, axis=3, keepdims=True) - 2 * reach,
-            ops.max(centres, axis=3, keepdims=True) + 2 * reach,
-        )
-    )
-    band = ops.maximum(ops.max(stop - first), 1)
-    return ops.minimum(first, stored - band) + ops.arange(band, dtype="int32")
+def _span(centres: Tensor, reach: Tensor, stored: Tensor) -> list[Tensor]:
+    """The first line that the last axis of `centres` reads, and the line after its last."""
+    lowest, highest = (extreme(centres, axis=-1, keepdims=True) for extreme in (ops.min, ops.max))
+    ends = (lowest - 2 * reach, highest + 2 * reach)
+    return [ops.clip(ops.cast(end + 0.5, "int32"), 0, stored) for end in ends]
+
+
+def _run(first: Tensor, stop: Tensor, stored: Tensor) -> tuple[Tensor, Tensor]:
+    """The starts and the one length of runs of stored lines that hold each span."""
+    length = ops.maximum(ops.max(stop - first), 1)
+    return ops.minimum(first, stored - length), length
 
 
 def _weights(pixels: Tensor, centres: Tensor, reach: Tensor, shown: Tensor) -> Tensor:

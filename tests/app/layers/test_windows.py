@@ -40,6 +40,21 @@ def test_bands_give_what_the_whole_image_gives(traced, name, size):
     assert_close(traced(images, windows), read(images, windows))
 
 
+@pytest.mark.parametrize("size", [(20, 24), (64, 84)])
+def test_bytes_give_what_floats_give_where_most_columns_are_not_read(size):
+    import tensorflow as tf
+
+    def read_narrow(images):
+        windows = ops.array([[0.5, 0.1, 0.6, 0.9], [0.72, 0.4, 0.55, 0.5]])
+        return read_windows(images, ops.array(FRAMES[:2]), windows, size)
+
+    images = np.random.default_rng(0).integers(0, 256, (2, 150, 701, 3), np.uint8)
+    traced = tf.function(
+        read_narrow, input_signature=[tf.TensorSpec((None, None, None, 3), "uint8")]
+    )
+    assert_close(traced(images), read_narrow(ops.cast(images, "float32")), 1e-4)
+
+
 def test_a_window_that_is_no_number_spoils_no_other_image(traced):
     images, windows = ops.array(noise(0, 3, 90, 120, 3)), np.float32(list(WINDOWS.values()))
     expected = read(images, ops.array(windows))
