@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from app.inference.session import LARGE_BATCH
@@ -55,7 +56,12 @@ def write_saved_model(
         autograph=False,
     )
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = classify(images if first_look_of(model) else fitted(images))
+        # TensorFlow's fused convolutions fail on an empty batch, so that gets a blank image.
+        count = tf.shape(images)[0]
+        images = tf.pad(images, tf.maximum(1 - count, 0) * np.int32([[0, 1], *[[0, 0]] * 3]))
+        images.set_shape((None, None, None, channels))
+        answers = classify(images if first_look_of(model) else fitted(images))
+        outputs = {name: values[:count] for name, values in answers.items()}
         likeliest = tf.argmax(outputs["probabilities"], axis=-1)
         return outputs | {"label": tf.gather(tf.constant(list(names)), likeliest)}
 
