@@ -124,13 +124,18 @@ class PreparedData:
             return rows.iloc[np.sort(sample)]
         return rows
 
+    def rows_to_score(self, split: Selection, protocol: str) -> pd.DataFrame:
+        """`rows`, of which there must be some."""
+        if (rows := self.rows(split, protocol)).empty:
+            raise UserError(f"No {split} object suits {protocol}. Use --protocol seven-scales.")
+        return rows
+
     def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
         """The split's images at each of the protocol's scales."""
         if (split, protocol) == ("validation", "unscaled"):
             return {100: self.validation}
         if (split, protocol) not in self._scaled:
-            if (rows := self.rows(split, protocol)).empty:
-                raise UserError(f"No {split} object suits {protocol}. Use --protocol seven-scales.")
+            rows = self.rows_to_score(split, protocol)
             prefix = f"{split}_{protocol.replace('-', '_')}"
             views = {f"{prefix}_{view.scale}": view for view in PROTOCOLS[protocol].views}
             sets = self._records(f"{protocol} {split}", rows, views, self.shape)

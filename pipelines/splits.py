@@ -180,12 +180,15 @@ def _report_leaks(examples: pd.DataFrame, split: str, leaked: pd.Series) -> None
             f"Every {split} image is {relation} a {earlier} image, so a score on them would mean "
             f"nothing. Give other {split} images, or none to have them drawn.{_ALIKE}"
         )
+    files = examples["source"][leaked]
+    if "box" in examples:  # a photo once, for all of its objects
+        files = files.str.rpartition("#")[0].drop_duplicates()
     _log.warning(
         "Leaving %s out of the score, as %s %s images: %s.",
         counted(leaked.sum(), f"{split} image"),
         relation,
         earlier,
-        some(examples["source"][leaked], 20),
+        some(files, 10),
     )
 
 

@@ -18,7 +18,6 @@ from app.evaluation.results import Results
 from app.evaluation.selection import Images
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
-from pipelines.errors import UserError
 from pipelines.prepared import PreparedData
 from pipelines.progress import track
 from pipelines.protocols import PROTOCOLS
@@ -94,9 +93,8 @@ def _predict(
 
     The models advance together, so only one batch of probabilities is ever held.
     """
-    listed, scales = candidates[0].data.rows(images.split, protocol), PROTOCOLS[protocol].scales
-    if listed.empty:
-        raise UserError(f"No {images.split} object suits {protocol}. Use --protocol seven-scales.")
+    listed = candidates[0].data.rows_to_score(images.split, protocol)
+    scales = PROTOCOLS[protocol].scales
     examples = listed[chosen := listed.index.isin(images.examples.index)]
     count = min(each.model.examples_at_once(each.data.source.native_size) for each in candidates)
     streams = [

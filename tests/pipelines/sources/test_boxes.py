@@ -7,6 +7,7 @@ from PIL import Image
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from pipelines.splits import Splits
 
 # Photos are 40 wide and 20 high. a has a cat and a dog, and b has a dog.
 BOXES = [("a", "cat", (4, 2, 20, 10)), ("a", "dog", (20, 10, 40, 20)), ("b", "dog", (0, 5, 10, 15))]
@@ -171,6 +172,20 @@ def test_a_table_keeps_its_groups_and_columns_and_each_photos_rows_together(open
     assert [columns["metres"] for columns in examples["columns"]] == ["5", "6", "7"]
     assert examples["box"][1] == (0.0, 2.0, 40.0, 9.0)
     assert "box" not in opened({}, "t.csv", verbatim=True).examples
+
+
+def test_a_photo_that_leaks_is_named_once_for_all_of_its_objects(opened, caplog):
+    photos = {"a": "train,1", "b": "val,2", "c": "test,3", "d": "test,1"}
+    rows = [
+        f"{photo}.png,{label},{rest},{left},1,{left + 9},9"
+        for photo, rest in photos.items()
+        for left, label in enumerate(("cat", "dog", "dog"))
+    ]
+    text = "\n".join(["path,label,split,group,xmin,ymin,xmax,ymax", *rows])
+    source = opened({f"{photo}.png": None for photo in photos} | {"t.csv": text}, "t.csv")
+    assert len(Splits(source, DataSettings()).rows("test")) == 3
+    assert "Leaving 3 test images out" in caplog.text
+    assert "images: 'd.png'." in caplog.text
 
 
 def test_rows_without_a_box_are_reported(opened, caplog):
