@@ -25,16 +25,13 @@ class Track:
     epochs: tuple[int, int] | None = None
     """Without the scout and with it, so that both take the same time."""
     seeds: tuple[int, ...] = (0,)
-    columns: str = ""
-    """Further flags for `robust` alone."""
 
 
-_THREE_COLUMNS = "--column-zooms 0.9 1 1.1"
 TRACKS: dict[DataName, Track] = {
     "cifar10": Track(
         "CIFAR-10", "seven-scales seven-scales-mirror seven-scales-clutter center-crops"
     ),
-    "fashion": Track("Fashion-MNIST", "seven-scales", epochs=(16, 14), columns=_THREE_COLUMNS),
+    "fashion": Track("Fashion-MNIST", "seven-scales", epochs=(16, 14)),
     "mnist-scale": Track(
         "MNIST-scale",
         "unscaled",
@@ -42,7 +39,6 @@ TRACKS: dict[DataName, Track] = {
         rescaling="--zoom 0.5 2 --unzoomed 0 --off-centre 0",
         epochs=(36, 30),
         seeds=(0, 1, 2),
-        columns=_THREE_COLUMNS,
     ),
 }
 
@@ -55,7 +51,6 @@ def flags_of(data: DataName, recipe: str, seed: int) -> str:
     track = TRACKS[data]
     epochs = f"--epochs {track.epochs[recipe == 'robust']}" if track.epochs else ""
     settings = f"{track.flags} {'' if recipe == 'plain' else track.rescaling} {epochs}"
-    settings += f" {track.columns}" * (recipe == "robust")
     flags = f"--recipe {recipe} {settings} --seed {seed} --protocol {track.protocols}"
     return " ".join(flags.split())
 
