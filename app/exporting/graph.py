@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from app.inference.session import LARGE_BATCH
@@ -58,7 +57,7 @@ def write_saved_model(
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
         # TensorFlow's fused convolutions fail on an empty batch, so that gets a blank image.
         count = tf.shape(images)[0]
-        images = tf.pad(images, tf.maximum(1 - count, 0) * np.int32([*[[0, 1]] * 3, [0, 0]]))
+        images = tf.pad(images, tf.maximum(1 - count, 0) * tf.constant([*[[0, 1]] * 3, [0, 0]]))
         images.set_shape((None, None, None, channels))
         answers = classify(images if first_look_of(model) else fitted(images))
         outputs = {name: values[:count] for name, values in answers.items()}

@@ -148,11 +148,12 @@ def _resampled(lines: Tensor, taps: _Taps) -> Tensor:
     return ops.reshape(ops.matmul(weights, bands), (-1, count, length, values))
 
 
-def _span(centres: Tensor, reach: Tensor, stored: Tensor) -> list[Tensor]:
+def _span(centres: Tensor, reach: Tensor, stored: Tensor) -> tuple[Tensor, Tensor]:
     """The first line that the last axis of `centres` reads, and the line after its last."""
     lowest, highest = (extreme(centres, axis=-1, keepdims=True) for extreme in (ops.min, ops.max))
     ends = (lowest - 2 * reach, highest + 2 * reach)
-    return [ops.clip(ops.cast(end + 0.5, "int32"), 0, stored) for end in ends]
+    first, stop = (ops.clip(ops.cast(end + 0.5, "int32"), 0, stored) for end in ends)
+    return first, stop
 
 
 def _run(first: Tensor, stop: Tensor, stored: Tensor) -> tuple[Tensor, Tensor]:
