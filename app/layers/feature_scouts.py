@@ -40,14 +40,15 @@ class BoxScout(CellNetwork, Auxiliary):
         centre = (truth[:, None, :2] + truth[:, None, 2:]) / 2
         sides = ops.maximum(truth[:, None, 2:] - truth[:, None, :2], _SMALLEST_SIDE)
         spread = ops.maximum(sides / 4, 0.4 / max(self.grid))
-        distances = ops.sum(ops.square((cell_centres(self.grid) - centre) / spread), axis=-1)
+        offsets = ops.subtract(cell_centres(self.grid), centre)
+        distances = ops.sum(ops.square(offsets / spread), axis=-1)
         centres, log_sides = self._read(outputs)
         misses = ops.abs(centres - centre) / ops.max(sides, -1, keepdims=True)
         errors = ops.sum(misses + ops.abs(log_sides - ops.log(sides)), axis=-1)
         return ops.sum(ops.softmax(-distances / 2) * (errors - ops.log_softmax(outputs[..., 0])), 1)
 
     def _read(self, votes: Tensor) -> tuple[Tensor, Tensor]:
-        return votes[..., 1:3] * _OFFSET_GAIN + cell_centres(self.grid), votes[..., 3:]
+        return ops.add(votes[..., 1:3] * _OFFSET_GAIN, cell_centres(self.grid)), votes[..., 3:]
 
     def compute_output_spec(self, tokens: Tensor) -> keras.KerasTensor:
         return keras.KerasTensor((tokens.shape[0], self.cells, self.outputs), "float32")

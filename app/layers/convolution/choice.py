@@ -117,4 +117,8 @@ def _has_avx512() -> bool:
 
 @cache
 def _has_accelerator() -> bool:
+    if keras.backend.backend() == "torch":  # for which Keras 3.15 lists no devices
+        import torch
+
+        return torch.accelerator.is_available()
     return any(not name.startswith("cpu") for name in keras.distribution.list_devices())
