@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from rich.filesize import decimal
 
 from app.console import command, parse, print_paths, print_table
-from pipelines.cache import cache_path
-from pipelines.cache_folders import cache_folders
+from pipelines.records.cache import cache_path
+from pipelines.records.cache_folders import cache_folders
 
 _log = logging.getLogger(__name__)
 

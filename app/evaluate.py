@@ -10,9 +10,9 @@ from app.evaluation.settings import EvaluationSettings
 def main(argv: Sequence[str] | None = None) -> None:
     settings = parse(EvaluationSettings, argv, prog="scaleproof evaluate")
     load_tensorflow()
-    from app.evaluation.display import for_display
     from app.evaluation.evaluator import evaluate
-    from app.evaluation.report import REPORT
+    from app.evaluation.report.display import for_display
+    from app.evaluation.report.page import REPORT
 
     folder, results = evaluate(settings)
     print_headlines(results.headlines)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from app.evaluation.classes import spelled_as_data
-from app.evaluation.selection import related
+from app.evaluation.scoring.classes import spelled_as_data
+from app.evaluation.scoring.selection import related
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained, trunk_of
 from app.runs import Manifest, Plan, Run, warm_start
@@ -15,7 +15,7 @@ from app.runs.run import seen_by_model
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.variables import values_of
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 from pipelines.wording import some
 
 _log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ import tyro
 
 from app.console import command, load_tensorflow, parse, print_paths, print_table
 from app.recipes import preset_for
-from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings
+from pipelines.views.protocols import ProtocolName
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(argv)
     check(flags)
     load_tensorflow()
-    from app.evaluation.display import scales_for_display, stored_by_for_display
+    from app.evaluation.report.display import scales_for_display, stored_by_for_display
     from app.workflow import train
 
     outcome = train(flags.plan, flags.out, resume=flags.resume, tensorboard=flags.tensorboard)

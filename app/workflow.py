@@ -11,9 +11,9 @@ from typing import Any
 
 import keras
 
-from app.evaluation.classes import spelled_as_data
-from app.evaluation.columns import check_by
 from app.evaluation.evaluator import score_run, stored_headlines
+from app.evaluation.scoring.classes import spelled_as_data
+from app.evaluation.scoring.columns import check_by
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
@@ -32,8 +32,8 @@ from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData
-from pipelines.records import reading_records
+from pipelines.records.prepared import PreparedData
+from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
 

@@ -58,7 +58,7 @@ class Flags:
 
 def measured(data: str, source: Path, backbone: str, pooling: str, side: int) -> dict[str, float]:
     """Times are the CPU's, and begin with no stored features."""
-    from app.evaluation.scoring import mean_accuracy
+    from app.evaluation.scoring.runner import mean_accuracy
     from app.exporting.graph import write_saved_model
     from app.training import fit, new_model
     from app.workflow import prepare_data

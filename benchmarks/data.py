@@ -114,7 +114,8 @@ def feed(data: str, size: float) -> None:
     """Prepare records, then draw an epoch inside a graph, as a training does. Prints JSON."""
     import tensorflow as tf
 
-    from pipelines import batches, prepared, settings, sources
+    from pipelines import settings, sources
+    from pipelines.records import batches, prepared
 
     flags = settings.DataSettings(data)
     records = prepared.PreparedData(sources.open_source(flags), flags, (32, 32, 3)).train

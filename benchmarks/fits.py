@@ -33,7 +33,7 @@ def main() -> None:
     from app.models import features_of
     from app.training import new_model
     from app.workflow import prepare_data
-    from pipelines.batches import ordered_batches
+    from pipelines.records.batches import ordered_batches
 
     recipe, right, features = preset("plain", flags.backbone), {}, None
     recipe = replace(recipe, network=replace(recipe.network, pooling="mean"))

@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from app.exporting.graph import write_saved_model
 from app.inference.session import ModelSession
-from app.layers import StackedFiltersConv, convolution_forms, filter_transform
+from app.layers import StackedFiltersConv, convolution_forms
 from app.layers.base_conv import BaseConv
+from app.layers.papers import filter_transform
 from app.models import Task, build_model
 from app.models.lenet5 import standardize
 from app.recipes import Schedule

@@ -12,9 +12,9 @@ from app.console import command, load_tensorflow, parse
 from app.recipes.rules import require
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
-from pipelines.protocols import View
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from pipelines.views.protocols import View
 
 SIDE, SMALLEST_FACTOR = 28, 0.3
 COUNTS = {"train": 10_000, "val": 2_000, "test": 50_000}
@@ -39,7 +39,7 @@ class Flags:
 
 def mnist_scale(digits: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """From uint8 (n, 28, 28, 1) to the arrays of the file. Each split keeps the classes' shares."""
-    from pipelines.geometry import view_images
+    from pipelines.views.geometry import view_images
 
     factors = np.random.default_rng(seed).uniform(SMALLEST_FACTOR, 1, len(digits))
     sides, shrunk = np.round(SIDE * factors), np.empty_like(digits)

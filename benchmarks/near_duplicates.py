@@ -12,10 +12,10 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageEnhance
 
 from app.console import command, parse, print_table
-from pipelines.near_duplicates import near_families
 from pipelines.settings import DataSettings
-from pipelines.signatures import as_array, signatures_of
 from pipelines.sources import open_source
+from pipelines.splits.near_duplicates import near_families
+from pipelines.splits.signatures import as_array, signatures_of
 
 _MOST_IMAGES, _COPIES, _TRACKS = 5000, 200, 60
 Change = Callable[[Image.Image, np.random.Generator], Image.Image]

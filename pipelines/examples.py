@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 import numpy as np
 import pandas as pd
 
-from pipelines.cache import cache_key
+from pipelines.records.cache import cache_key
 
 Batch = dict[str, Any]
 """`image` and the recorded fields of several examples, as tensors or arrays."""

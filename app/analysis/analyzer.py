@@ -9,7 +9,7 @@ from app.analysis.settings import AnalysisSettings
 from app.analysis.trials import run_trials
 from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
 from app.reporting.page import write_page
-from pipelines.records import reading_records
+from pipelines.records.shards import reading_records
 from pipelines.settings import Shape
 
 Study = Callable[[Context], Finding]

@@ -15,9 +15,9 @@ from app.recipes.networks import Sicnn
 from app.reporting.pictures import mosaic, show
 from app.reporting.style import COLOURS, figure, series
 from app.reporting.tables import percent, write_csv
-from pipelines.batches import ordered_batches
 from pipelines.progress import track
-from pipelines.protocols import PROTOCOLS
+from pipelines.records.batches import ordered_batches
+from pipelines.views.protocols import PROTOCOLS
 
 _CROPS = PROTOCOLS["center-crops"]
 _MOSAIC_SIDE, _MOST_COUNTED = 4, 100

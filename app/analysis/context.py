@@ -12,21 +12,21 @@ import pandas as pd
 
 from app.analysis.settings import AnalysisSettings
 from app.evaluation.evaluator import open_data
-from app.evaluation.selection import choose_images
+from app.evaluation.scoring.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
 from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.inference.trained import traced
-from app.layers.first_look import first_look_of
-from app.layers.second_look import second_look_of
+from app.layers.looks.first_look import first_look_of
+from app.layers.looks.second_look import second_look_of
 from app.models import features_of
 from app.models.loading import load_trained
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
-from pipelines.originals import originals
-from pipelines.prepared import PreparedData
 from pipelines.progress import track
-from pipelines.protocols import View
-from pipelines.rendering import render
+from pipelines.records.prepared import PreparedData
+from pipelines.views.originals import originals
+from pipelines.views.protocols import View
+from pipelines.views.rendering import render
 
 # From the whole image to its central half, in whole pixels on either side of a 32-pixel image.
 ENLARGEMENTS = tuple(View(keep=side / 32) for side in range(32, 15, -2))

@@ -11,8 +11,8 @@ import pandas as pd
 from keras import ops
 
 from app.analysis.context import Context, Finding
-from app.layers import filter_transform
-from app.layers.filter_transform import bicubic
+from app.layers.papers import filter_transform
+from app.layers.papers.filter_transform import bicubic
 from app.recipes.networks import Network, Sicnn
 from app.reporting.tables import formatted, write_csv
 from pipelines.settings import Shape

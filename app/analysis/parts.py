@@ -10,15 +10,15 @@ import pandas as pd
 
 from app.analysis.context import Context, Finding
 from app.analysis.trials import Trial
-from app.evaluation.intervals import paired_difference
+from app.evaluation.metrics.intervals import paired_difference
 from app.evaluation.predictions import is_correct, prediction_rows
 from app.inference.classifier import Classifier, Outputs
 from app.inference.trained import from_run
 from app.layers import ZoomColumns
-from app.layers.auxiliary import auxiliaries
 from app.layers.convolution import Tensor
-from app.layers.first_look import first_look_of
-from app.layers.second_look import SecondLook, second_look_of
+from app.layers.looks.auxiliary import auxiliaries
+from app.layers.looks.first_look import first_look_of
+from app.layers.looks.second_look import SecondLook, second_look_of
 from app.models import logits_of
 from app.models.heads import through
 from app.reporting.tables import percent, with_interval, write_csv

@@ -11,16 +11,16 @@ from keras import ops
 
 from app.analysis.context import Context, Finding
 from app.analysis.trials import SYNTHETIC, Trial
-from app.layers.first_look import first_look_of
 from app.layers.folding import convolve_channels_last
-from app.layers.second_look import second_look_of
-from app.layers.windows import as_boxes
-from app.layers.zoom_columns import view
+from app.layers.looks.first_look import first_look_of
+from app.layers.looks.second_look import second_look_of
+from app.layers.looks.windows import as_boxes
+from app.layers.looks.zoom_columns import view
 from app.reporting.pictures import outline, show
 from app.reporting.style import INK, MUTED, SCOUT_BOX, TRUE_BOX, WIDTH, figure, series
 from app.reporting.tables import MISSING, formatted, write_csv
-from pipelines.outlines import true_box
-from pipelines.protocols import PROTOCOLS, Protocol
+from pipelines.views.outlines import true_box
+from pipelines.views.protocols import PROTOCOLS, Protocol
 
 _COLUMNS = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
 _SCENES = 4

@@ -8,7 +8,7 @@ import pandas as pd
 from keras import ops
 
 from app.analysis.context import Context, Finding, in_batches
-from app.evaluation.scoring import Candidate, score
+from app.evaluation.scoring.runner import Candidate, score
 from app.inference.trained import from_run, traced
 from app.layers import StackedFiltersConv
 from app.reporting.pictures import as_pixels, show, show_signed

@@ -7,7 +7,7 @@ import pandas as pd
 
 from app.analysis.context import Context
 from app.inference.classifier import Classifier, Outputs
-from pipelines.protocols import PROTOCOLS, Protocol
+from pipelines.views.protocols import PROTOCOLS, Protocol
 
 SYNTHETIC = [PROTOCOLS[f"seven-scales{fill}"] for fill in ("", "-mirror", "-clutter", "-smear")]
 _MOST_IMAGES, _MOST_VALUES = 2000, 2**23

@@ -10,16 +10,16 @@ from typing import Any
 
 import keras
 
-from app.evaluation.candidates import candidates_for
-from app.evaluation.classes import are_numbers
-from app.evaluation.columns import check_by, example_columns
-from app.evaluation.destination import check_destination, earlier_files
-from app.evaluation.pixel_advice import pixel_advice
 from app.evaluation.predictions import read_predictions
-from app.evaluation.report import write_report
+from app.evaluation.report.destination import check_destination, earlier_files
+from app.evaluation.report.page import write_report
 from app.evaluation.results import Results
-from app.evaluation.scoring import VOTE, Candidate, score
-from app.evaluation.selection import choose_images, note_on_scenes
+from app.evaluation.scoring.candidates import candidates_for
+from app.evaluation.scoring.classes import are_numbers
+from app.evaluation.scoring.columns import check_by, example_columns
+from app.evaluation.scoring.pixel_advice import pixel_advice
+from app.evaluation.scoring.runner import VOTE, Candidate, score
+from app.evaluation.scoring.selection import choose_images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
 from app.inference.added_look import with_second_look
 from app.inference.classifier import Classifier
@@ -30,8 +30,8 @@ from app.inference.trained import from_run
 from app.runs import Manifest, Run, new_folder
 from app.runs.run import seen_by_model
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData
-from pipelines.records import reading_records
+from pipelines.records.prepared import PreparedData
+from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
 from pipelines.wording import some

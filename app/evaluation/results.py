@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation import comparison, confidence, metrics
-from app.evaluation.breakdown import BY_COLUMNS, Breakdown, sentences
-from app.evaluation.columns import stored_name, telling_size
+from app.evaluation.metrics import accuracy, comparison, confidence
+from app.evaluation.metrics.breakdown import BY_COLUMNS, Breakdown, sentences
+from app.evaluation.metrics.verdict import verdicts
 from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS, by_model, least_scaled
-from app.evaluation.verdict import verdicts
+from app.evaluation.scoring.columns import stored_name, telling_size
 from app.reporting.tables import write_csv
 
 
@@ -36,11 +36,11 @@ class Results:
 
     @cached_property
     def scales(self) -> pd.DataFrame:
-        return metrics.scale_table(self.predictions)
+        return accuracy.scale_table(self.predictions)
 
     @cached_property
     def classes(self) -> pd.DataFrame:
-        return metrics.class_table(self.predictions)
+        return accuracy.class_table(self.predictions)
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
@@ -86,7 +86,7 @@ class Results:
     @cached_property
     def guesswork(self) -> dict[str, str]:
         """What to say first of each model that is no better than guessing."""
-        said = {model: metrics.guesswork(rows) for model, rows in self.unscaled.items()}
+        said = {model: accuracy.guesswork(rows) for model, rows in self.unscaled.items()}
         return {model: sentence for model, sentence in said.items() if sentence}
 
     @cached_property

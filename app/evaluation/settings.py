@@ -8,8 +8,8 @@ from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
-from pipelines.protocols import ProtocolName
 from pipelines.settings import ReadingSettings
+from pipelines.views.protocols import ProtocolName
 
 
 @dataclass(frozen=True)

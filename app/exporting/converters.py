@@ -15,7 +15,7 @@ import tensorflow as tf
 from app.inference.classifier import Forward
 from app.inference.exports import ModelCard
 from app.inference.trained import frozen
-from app.layers.transformer import TransformerBlock
+from app.layers.backbones.transformer import TransformerBlock
 from pipelines.errors import UserError
 
 

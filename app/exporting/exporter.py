@@ -17,17 +17,17 @@ from app.inference.classifier import Forward
 from app.inference.exports import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard
 from app.inference.predictor import Predictor
 from app.inference.session import LARGE_BATCH
-from app.layers.auxiliary import named_outputs
-from app.layers.first_look import first_look_of
 from app.layers.folding import multiplications
-from app.layers.second_look import SecondLook
+from app.layers.looks.auxiliary import named_outputs
+from app.layers.looks.first_look import first_look_of
+from app.layers.looks.second_look import SecondLook
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained, trunk_of, with_trunk
 from app.runs import ExportSettings, Manifest, Run
 from pipelines.errors import UserError
-from pipelines.geometry import fit_images
 from pipelines.settings import Shape
+from pipelines.views.geometry import fit_images
 from pipelines.wording import first_line
 
 TOLERANCE = 1e-4

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from app.inference.session import LARGE_BATCH
 from app.inference.trained import Traceable, frozen
-from app.layers.first_look import first_look_of
 from app.layers.folding import multiplications
-from pipelines.geometry import fit_images
+from app.layers.looks.first_look import first_look_of
 from pipelines.settings import Fit
+from pipelines.views.geometry import fit_images
 
 _FEW, _MANY = 7, 64
 # Below this many multiplications, a batch spends most of its time starting operations.

@@ -17,7 +17,7 @@ from app.inference.onnx_files import CARD_KEY
 
 OPSET = 18  # the first whose Resize antialiases
 
-# These follow `pipelines.geometry.fit_images`, whose resize tf2onnx cannot convert. Sizes are
+# These follow `pipelines.views.geometry.fit_images`, whose resize tf2onnx cannot convert. Sizes are
 # (height, width), and a margin's odd pixel goes last.
 _MEASURE = """
     size = Shape <start = 1, end = 3> (images)

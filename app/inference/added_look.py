@@ -7,12 +7,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from app.layers.attention_pooling import AttentionPooling, Tokens
+from app.layers.backbones.transformer import PatchTokens
 from app.layers.convolution import Tensor
-from app.layers.feature_scouts import boxes_by_likeness
-from app.layers.first_look import FirstLook
-from app.layers.second_look import closer_view
-from app.layers.transformer import PatchTokens
+from app.layers.looks.attention_pooling import AttentionPooling, Tokens
+from app.layers.looks.feature_scouts import boxes_by_likeness
+from app.layers.looks.first_look import FirstLook
+from app.layers.looks.second_look import closer_view
 from app.models.loading import load_trained
 from app.recipes.networks import Robust
 from app.runs import Run

@@ -14,9 +14,9 @@ import tensorflow as tf
 
 from app.inference.settings import ForeignSettings
 from app.runs import Run
-from pipelines.geometry import bounded, fit_images
 from pipelines.images import decode
 from pipelines.settings import Fit, Shape
+from pipelines.views.geometry import bounded, fit_images
 
 Outputs = dict[str, np.ndarray]
 Forward = Callable[[np.ndarray], Outputs]

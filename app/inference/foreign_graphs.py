@@ -15,7 +15,7 @@ import tensorflow as tf
 from app.inference.classifier import Outputs
 from app.inference.conversion import keras_2_advice
 from app.inference.onnx_files import OnnxSession
-from app.layers.first_look import first_look_of
+from app.layers.looks.first_look import first_look_of
 from app.models.loading import is_from_keras_2, load_keras
 from pipelines.errors import UserError
 from pipelines.wording import first_line

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from app.inference.classifier import Classifier, batch_size_for, use_full_precision
-from app.layers.auxiliary import named_outputs
-from app.layers.first_look import first_look_of, input_shape_of
 from app.layers.folding import convolve_channels_last, for_inference
+from app.layers.looks.auxiliary import named_outputs
+from app.layers.looks.first_look import first_look_of, input_shape_of
 from app.models.loading import load_trained
 from app.runs import Run
 from pipelines.settings import Fit, Shape

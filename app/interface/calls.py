@@ -62,7 +62,7 @@ def evaluate(models: Sequence[object], keywords: Mapping[str, object]) -> "Resul
     settings = with_keywords(EvaluationSettings(models=paths), keywords)
     with borrowed(), seeds_kept():
         from app.evaluation import evaluator
-        from app.evaluation.report import REPORT
+        from app.evaluation.report.page import REPORT
 
         folder, results = evaluator.evaluate(settings)
         _announce(results.headlines, folder / REPORT)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from app.evaluation.classes import read_class_order
+from app.evaluation.scoring.classes import read_class_order
 from app.inference.classifier import Classifier, use_full_precision
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings

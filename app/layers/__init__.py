@@ -1,18 +1,25 @@
 """Keras layers for scale. They run on TensorFlow, JAX and PyTorch, with channels last."""
 
 # Saved models name these modules' layers too.
-from app.layers import first_look, normalized_conv, second_look, transformer  # noqa: F401
+from app.layers.backbones import (
+    normalized_conv,  # noqa: F401
+    transformer,  # noqa: F401
+)
 from app.layers.fast_conv import FastConv
-from app.layers.filter_transform import filter_transform
 from app.layers.folding import convolution_forms, for_inference
-from app.layers.maxout import Maxout
-from app.layers.random_placement import RandomPlacement
-from app.layers.response_normalization import ResponseNormalization
-from app.layers.scout import Scout
-from app.layers.stacked_filters_conv import StackedFiltersConv
-from app.layers.tied_columns_conv import TiedColumnsConv
-from app.layers.whitening import Whitening
-from app.layers.zoom_columns import ZoomColumns
+from app.layers.looks import (
+    first_look,  # noqa: F401
+    second_look,  # noqa: F401
+)
+from app.layers.looks.random_placement import RandomPlacement
+from app.layers.looks.scout import Scout
+from app.layers.looks.zoom_columns import ZoomColumns
+from app.layers.papers.filter_transform import filter_transform
+from app.layers.papers.maxout import Maxout
+from app.layers.papers.response_normalization import ResponseNormalization
+from app.layers.papers.stacked_filters_conv import StackedFiltersConv
+from app.layers.papers.tied_columns_conv import TiedColumnsConv
+from app.layers.papers.whitening import Whitening
 
 __all__ = [
     "FastConv",

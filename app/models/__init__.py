@@ -7,7 +7,7 @@ probabilities.
 import keras
 
 from app.layers import for_inference
-from app.layers.attention_pooling import BothClassifiers
+from app.layers.looks.attention_pooling import BothClassifiers
 from app.models import architectures
 from app.models.task import Task
 from app.recipes.networks import Network, Robust

@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 
-from app.layers.attention_pooling import BothClassifiers
-from app.layers.second_look import SecondLook, second_look_of
+from app.layers.looks.attention_pooling import BothClassifiers
+from app.layers.looks.second_look import SecondLook, second_look_of
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from app.layers.attention_pooling import AttentionPooling, Tokens
-from app.layers.transformer import TransformerBlock
+from app.layers.backbones.transformer import TransformerBlock
+from app.layers.looks.attention_pooling import AttentionPooling, Tokens
 from app.models.architectures import Features
 from app.models.backbones import Backbone, load_backbone
 from app.models.task import Task

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 
 from app.layers import Scout, ZoomColumns
-from app.layers.feature_scouts import BoxScout
-from app.layers.first_look import FirstLook
-from app.layers.second_look import SecondLook
+from app.layers.looks.feature_scouts import BoxScout
+from app.layers.looks.first_look import FirstLook
+from app.layers.looks.second_look import SecondLook
 from app.models import architectures, pretrained
 from app.models.task import Task
 from app.recipes.networks import Pretrained, Robust

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from pipelines.atomic import atomic_file
-from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
+from pipelines.records.cache import cache_key, cache_root, locked
 from pipelines.wording import first_line
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

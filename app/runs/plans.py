@@ -12,8 +12,8 @@ from app.recipes.networks import Robust, settings_of
 from app.recipes.rules import flag, spaced
 from app.recipes.settings import Precision
 from pipelines.errors import UserError
-from pipelines.protocols import ProtocolName
 from pipelines.settings import DataSettings, Shape
+from pipelines.views.protocols import ProtocolName
 
 _LARGEST_SEED = 2**31 - 1
 _CHANGED_DEFAULTS = {

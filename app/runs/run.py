@@ -111,7 +111,7 @@ class Run(Folder[Manifest]):
         return _table(self.scales_path, "protocol scale", f"images {rates}")
 
     def seen(self) -> dict[str, str]:
-        """`pipelines.families.Seen`: what it, and any run that it builds on, learned from."""
+        """The images that it, or a run that it builds on, learned from, as a `Seen`."""
         try:
             digests = self._seen_path.read_text(encoding="utf-8").split()
             has_hashes = self._hashes_path.is_file()  # releases up to 0.4 stored none

@@ -14,10 +14,10 @@ from app.inference.classifier import Outputs, joined
 from app.serving.admission import Admission
 from app.serving.limits import RequestError
 from app.serving.repository import Loaded
-from pipelines.fitting import after_fit, canvas
-from pipelines.geometry import fit_images, view_images
-from pipelines.protocols import View
 from pipelines.settings import Fit, Shape
+from pipelines.views.fitting import after_fit, canvas
+from pipelines.views.geometry import fit_images, view_images
+from pipelines.views.protocols import View
 
 SCALES = range(40, 201, 10)
 _SIDE_ON_PAGE = 480

@@ -14,7 +14,7 @@ from app.recipes import Recipe
 from app.recipes.networks import Sicnn, backbone_of
 from app.training.errors import out_of_memory_explained
 from app.training.variables import copy_values
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 
 # The records are in random order, so their first batches are a fair sample.
 _WHITENING_BATCH, _WHITENING_BATCHES = 2500, 20

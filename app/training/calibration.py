@@ -11,9 +11,9 @@ from scipy.special import log_softmax
 
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
-from app.layers.second_look import second_look_of
-from pipelines.prepared import PreparedData
-from pipelines.protocols import PROTOCOLS
+from app.layers.looks.second_look import second_look_of
+from pipelines.records.prepared import PreparedData
+from pipelines.views.protocols import PROTOCOLS
 
 _MOST_LOGITS, _FEWEST_IMAGES, _FEWEST_OF_A_SCALE = 2**24, 600, 10
 _MOST_WORK = 10**10

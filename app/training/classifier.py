@@ -18,10 +18,10 @@ from app.training.schedules import learning_rates
 from app.training.step import TrainingStep, summed_scores
 from app.training.trainer import class_weights, epoch_logs
 from app.training.variables import copy_values, restore, values_of
-from pipelines.batches import ordered_batches
-from pipelines.cache import scratch_file
-from pipelines.prepared import PreparedData
 from pipelines.progress import track
+from pipelines.records.batches import ordered_batches
+from pipelines.records.cache import scratch_file
+from pipelines.records.prepared import PreparedData
 
 _Examples = tuple[np.ndarray, np.ndarray]
 """Features (n, length) and labels (n,)."""

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.layers.first_look import first_look_of
-from app.layers.second_look import second_look_of
+from app.layers.looks.first_look import first_look_of
+from app.layers.looks.second_look import second_look_of
 from app.models.heads import head_of
 from app.recipes import Recipe
 from app.recipes.networks import Pretrained, trunk_of
@@ -24,9 +24,9 @@ from app.training.stored_features import BATCH, FeatureFile, FeatureStore, as_ba
 from app.training.trainer import checked_batch_size, class_weights, epoch_logs
 from app.training.variables import copy_values, restore, values_of
 from pipelines.examples import Batch
-from pipelines.originals import originals
-from pipelines.prepared import PreparedData
-from pipelines.protocols import View
+from pipelines.records.prepared import PreparedData
+from pipelines.views.originals import originals
+from pipelines.views.protocols import View
 
 _VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
 _TURNS = 3

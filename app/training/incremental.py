@@ -18,7 +18,7 @@ from app.training.cluster import Cluster
 from app.training.devices import Execution
 from app.training.trainer import Trainer
 from app.training.variables import restore, values_of
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 
 _log = logging.getLogger(__name__)
 

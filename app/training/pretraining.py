@@ -10,18 +10,18 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from app.layers.scout import Scout, thumbnail_size
+from app.layers.looks.scout import Scout, thumbnail_size
 from app.recipes import Schedule
 from app.training.optimizers import Muon
 from app.training.schedules import learning_rates
 from app.training.variables import copy_values, values_of
-from pipelines.augment import augment_batch
-from pipelines.batches import ordered_batches
+from pipelines.augment.surroundings import ENLARGEMENT
+from pipelines.augment.transforms import augment_batch
 from pipelines.examples import Batch
-from pipelines.prepared import PreparedData
 from pipelines.progress import track
+from pipelines.records.batches import ordered_batches
+from pipelines.records.prepared import PreparedData
 from pipelines.settings import Augmentation
-from pipelines.surroundings import ENLARGEMENT
 
 # The same for every run, since a run's own schedule suits its classifier.
 _SCHEDULE = Schedule(epochs=1, batch_size=64, learning_rate=0.015, weight_decay=0.06)

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.layers.auxiliary import auxiliaries
 from app.layers.base_conv import BaseConv
+from app.layers.looks.auxiliary import auxiliaries
 from app.recipes import Schedule
 from app.training.fine_tuning import fast_frozen_normalization
 from app.training.optimizers import Gradients, LossScale, Sgd, optimizer_for

@@ -20,9 +20,12 @@ from app.training.building import build
 from app.training.devices import Execution
 from app.training.variables import copy_values
 from pipelines.atomic import atomic_file, write_text
-from pipelines.augment import augment_batch
-from pipelines.batches import ordered_batches
-from pipelines.cache import (
+from pipelines.augment.transforms import augment_batch
+from pipelines.errors import UserError
+from pipelines.examples import Batch
+from pipelines.progress import track
+from pipelines.records.batches import ordered_batches
+from pipelines.records.cache import (
     cache_key,
     cache_root,
     locked,
@@ -30,11 +33,8 @@ from pipelines.cache import (
     unless_read_only,
     writing_to,
 )
-from pipelines.errors import UserError
-from pipelines.examples import Batch
-from pipelines.prepared import PreparedData
-from pipelines.progress import track
-from pipelines.records import RecordSet, file_sha256
+from pipelines.records.prepared import PreparedData
+from pipelines.records.shards import RecordSet, file_sha256
 from pipelines.settings import Augmentation
 
 FEATURES_VERSION = 1

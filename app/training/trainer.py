@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.layers.scout import scout_of
+from app.layers.looks.scout import scout_of
 from app.recipes import Recipe, Schedule
 from app.recipes.networks import Robust
 from app.training.building import working_copy
@@ -19,10 +19,10 @@ from app.training.schedules import learning_rates, momentum
 from app.training.step import TrainingStep
 from app.training.validation import validator
 from app.training.variables import copy_values, restore, values_of
-from pipelines.batches import TrainingBatches
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData
 from pipelines.progress import track
+from pipelines.records.batches import TrainingBatches
+from pipelines.records.prepared import PreparedData
 
 # Python sees progress and Ctrl-C only between calls of the compiled loop.
 _SECONDS_PER_CALL = 0.5

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from app.layers.attention_pooling import AttentionPooling
-from app.layers.scout import scout_of
-from app.layers.second_look import second_look_of
+from app.layers.looks.attention_pooling import AttentionPooling
+from app.layers.looks.scout import scout_of
+from app.layers.looks.second_look import second_look_of
 from app.recipes import Recipe
 from app.recipes.networks import backbone_of
 from app.training.building import build, copy_statistics, standardizing
 from app.training.variables import copy_values
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 
 
 def transferred(

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from app.models import logits_of
 from app.training.step import summed_scores
-from pipelines.batches import ordered_batches
-from pipelines.records import RecordSet
+from pipelines.records.batches import ordered_batches
+from pipelines.records.shards import RecordSet
 
 
 def validator(

@@ -9,12 +9,12 @@ import keras
 import keras_tuner as kt
 
 from app import training
-from app.evaluation.scoring import mean_accuracy
+from app.evaluation.scoring.runner import mean_accuracy
 from app.recipes import Recipe
 from app.recipes.settings import Precision
 from app.tuning.settings import Narrowing
 from app.tuning.spaces import space_for
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 
 OBJECTIVE = kt.Objective("score", "max")
 """Mean accuracy over the scaled copies of the validation split."""

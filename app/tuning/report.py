@@ -9,9 +9,9 @@ import pandas as pd
 from rich.live import Live
 
 from app.console import drawn
-from app.evaluation.comparison import gains
-from app.evaluation.display import gains_for_display
+from app.evaluation.metrics.comparison import gains
 from app.evaluation.predictions import read_predictions
+from app.evaluation.report.display import gains_for_display
 from app.reporting.page import write_page
 from app.reporting.plots import plot_by_scale
 from app.reporting.style import figure, percent_axis, series
@@ -19,8 +19,8 @@ from app.reporting.tables import formatted, write_csv
 from app.runs import Run
 from app.tuning.spaces import Space
 from app.tuning.trials import Search, SearchRecord, Trial, ranked, winner
-from pipelines.prepared import PreparedData
 from pipelines.progress import stderr
+from pipelines.records.prepared import PreparedData
 from pipelines.wording import counted
 
 _COLUMNS = ("epochs", "parameters", "status", "score", "seconds", "workers_lost", "message")

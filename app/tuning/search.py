@@ -25,7 +25,7 @@ from app.tuning.settings import SearchPlan
 from app.tuning.spaces import Space, space_for
 from app.tuning.trials import Search, SearchRecord, Trial, winner
 from pipelines.errors import UserError
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 
 _POLL_SECONDS, _FAREWELL_SECONDS = 0.2, 3.0
 _log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from app.layers.pyramid import kernel_sizes_that_fit, stack_axis
+from app.layers.papers.pyramid import kernel_sizes_that_fit, stack_axis
 from app.recipes import Recipe
 from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
 from app.recipes.rules import flag, require, spaced

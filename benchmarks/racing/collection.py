@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.comparison import gains
+from app.evaluation.metrics.comparison import gains
 from app.evaluation.predictions import read_predictions, with_classes
 from app.reporting.tables import write_csv
 from app.runs import Run

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from app.evaluation.metrics import class_table, scale_table
+from app.evaluation.metrics.accuracy import class_table, scale_table
 from app.evaluation.predictions import labels_of, least_scaled, read_predictions
 from app.evaluation.results import Results
-from app.evaluation.selection import sample_by_class
+from app.evaluation.scoring.selection import sample_by_class
 from app.reporting.tables import write_csv
 from app.runs import Run
 from benchmarks.reproduction.steps import (

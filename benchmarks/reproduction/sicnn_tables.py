@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from app.evaluation.comparison import performance_drop
+from app.evaluation.metrics.comparison import performance_drop
 from benchmarks.experiments.figures import NOT_RUN, accuracy, gain, has_run, percentage, read
 from benchmarks.reproduction import published
 from benchmarks.reproduction.steps import COLUMN_RECIPES, SEEDS

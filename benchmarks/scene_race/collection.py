@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.comparison import gains
-from app.evaluation.confidence import calibration_table
+from app.evaluation.metrics.comparison import gains
+from app.evaluation.metrics.confidence import calibration_table
 from app.evaluation.predictions import read_predictions, with_classes
 from app.reporting.tables import write_csv
 from benchmarks.scene_race.entries import folder_of

@@ -18,9 +18,9 @@ def folder_of(runs: Path, track: str, recipe: str, seed: int) -> Path:
 def run_entry(name: str, recipe: str, seed: int, train: Path, test: Path, runs: Path) -> None:
     """Train on `train`, and write the tables for the test split of `test`. `facts.json` is last."""
     load_tensorflow()
-    from app.evaluation.columns import example_columns
-    from app.evaluation.scoring import Candidate, score
-    from app.evaluation.selection import Images
+    from app.evaluation.scoring.columns import example_columns
+    from app.evaluation.scoring.runner import Candidate, score
+    from app.evaluation.scoring.selection import Images
     from app.inference.trained import from_model
     from app.training import fit, new_model
     from app.training.calibration import calibrated

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from app.evaluation.predictions import SCOUT_COLUMNS, read_predictions
-from pipelines import scenes
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from pipelines.views import scenes
 
 _SIDE, _SCALE = 560, 25
 

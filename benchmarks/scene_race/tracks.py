@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from pipelines import scenes
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.sources.source import SPLITS
-from pipelines.splits import Splits
+from pipelines.splits.assignment import Splits
+from pipelines.views import scenes
 
 COCO_CLASSES = (
     *("backpack", "banana", "baseball glove", "bench", "boat", "book", "bottle", "bowl", "car"),

@@ -15,11 +15,11 @@ from pipelines.examples import Content, Example, as_table
 from pipelines.images import with_channels
 from pipelines.images.blank import Levels, check_visible
 from pipelines.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
-from pipelines.signatures import signatures_of
 from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.sources.spool import Spool
+from pipelines.splits.signatures import signatures_of
 from pipelines.wording import some
 
 _CHUNK_BYTES = 4 * 2**20

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pipelines.cache import cache_key
+from pipelines.records.cache import cache_key
 
 FASHION_MNIST = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),

@@ -14,16 +14,16 @@ import pandas as pd
 
 from pipelines.atomic import atomic_file
 from pipelines.budget import Budget
-from pipelines.cache import cache_key, cache_root, locked
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.images import MAX_PIXELS, ImageData, UnreadableImageError, pixel_count, with_channels
 from pipelines.images.blank import Levels, check_visible
 from pipelines.progress import track
+from pipelines.records.cache import cache_key, cache_root, locked
 from pipelines.settings import DataSettings
-from pipelines.signatures import signatures, thumbnail
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
+from pipelines.splits.signatures import signatures, thumbnail
 from pipelines.wording import counted, some
 
 CONTENTS_VERSION = 3

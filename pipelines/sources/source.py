@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from pipelines.cache import cache_key
 from pipelines.examples import fingerprints
-from pipelines.families import Kinship, kinship
-from pipelines.protocols import DEFAULT_PROTOCOL, ProtocolName
+from pipelines.records.cache import cache_key
+from pipelines.splits.families import Kinship, kinship
+from pipelines.views.protocols import DEFAULT_PROTOCOL, ProtocolName
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")

@@ -4,7 +4,7 @@ import threading
 import weakref
 from array import array
 
-from pipelines.cache import cache_path, scratch_file, writing_to
+from pipelines.records.cache import cache_path, scratch_file, writing_to
 
 
 class Spool:

@@ -12,8 +12,8 @@ from rich.filesize import decimal
 
 from app import cache, prepare
 from app.models.backbones import hub, kerashub
-from pipelines.cache import locked
 from pipelines.portable import release_and_remove
+from pipelines.records.cache import locked
 
 FLAGS = ["--recipe", "sfcnn", "--protocol", "unscaled", "--image-size", "28"]
 
@@ -120,7 +120,7 @@ def test_a_build_that_waited_for_a_clearing_gets_its_folder_back(root, monkeypat
         release_and_remove(clearing)
         assert not records.exists()
 
-    monkeypatch.setattr("pipelines.cache._log.info", finish_clearing)
+    monkeypatch.setattr("pipelines.records.cache._log.info", finish_clearing)
     with clearing, locked(records):
         assert [*records.iterdir()] == [records / ".lock"]
 

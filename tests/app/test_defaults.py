@@ -10,7 +10,7 @@ import pytest
 from app import train, tune
 from app.exporting.converters import CONVERTERS
 from app.inference.exports import ModelCard
-from app.layers.second_look import second_look_of
+from app.layers.looks.second_look import second_look_of
 from app.models import Task, build_model
 from app.recipes import preset
 from app.recipes.networks import backbone_of

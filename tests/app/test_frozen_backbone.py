@@ -17,7 +17,7 @@ from app.exporting.exporter import export_run
 from app.inference.loading import load_classifier
 from app.inference.predictor import Predictor
 from app.inference.settings import ForeignSettings
-from app.layers.second_look import second_look_of
+from app.layers.looks.second_look import second_look_of
 from app.models.backbones import load_backbone
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained
@@ -26,8 +26,8 @@ from app.training import fit, new_model
 from app.training.calibration import calibrated
 from app.training.stored_features import FeatureStore
 from app.workflow import prepare_data
-from pipelines.cache_folders import cache_folders
 from pipelines.errors import UserError
+from pipelines.records.cache_folders import cache_folders
 from tests.app.striped_squares import SIDE, edge_detector, scene
 
 pytestmark = pytest.mark.slow

@@ -11,8 +11,8 @@ from app import evaluate, train
 from app.runs import Run
 from app.train import parse_flags
 from benchmarks.near_duplicates import CHANGES, arrow
-from pipelines.geometry import fit_images
 from pipelines.settings import DataSettings
+from pipelines.views.geometry import fit_images
 from tests.scenery import photo, save_classes
 
 pytestmark = pytest.mark.slow

@@ -17,9 +17,9 @@ from app.runs import Run
 from app.train import parse_flags
 from app.training import fit, new_model
 from app.workflow import prepare_data
-from pipelines.geometry import view_images
-from pipelines.protocols import View
 from pipelines.settings import DataSettings
+from pipelines.views.geometry import view_images
+from pipelines.views.protocols import View
 from tests.conftest import draw_shapes
 
 pytestmark = pytest.mark.slow

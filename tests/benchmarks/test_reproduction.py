@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from app.evaluation.comparison import hit_rate
-from app.evaluation.metrics import scale_table
+from app.evaluation.metrics.accuracy import scale_table
+from app.evaluation.metrics.comparison import hit_rate
 from app.train import parse_flags
 from benchmarks.experiments.runner import Step, run_steps
 from benchmarks.reproduction import published

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from pipelines.budget import Budget
-from pipelines.protocols import View
-from pipelines.rendering import render
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from pipelines.views.protocols import View
+from pipelines.views.rendering import render
 
 
 def test_small_shares_run_together_and_a_large_one_waits_for_them():
@@ -35,5 +35,5 @@ def test_large_photos_are_rendered_like_the_rest_and_in_order(photo_folder, monk
         return list(render(source, source.examples, (8, 8, 3), "pad", [View(), View(zoom=2)]))
 
     expected = rendered()
-    monkeypatch.setattr("pipelines.rendering._LARGE_PIXELS", limit)
+    monkeypatch.setattr("pipelines.views.rendering._LARGE_PIXELS", limit)
     np.testing.assert_array_equal(rendered(), expected)

@@ -8,10 +8,10 @@ from pathlib import Path
 import keras
 
 from app.layers import RandomPlacement, Scout, ZoomColumns
-from app.layers.attention_pooling import AttentionPooling, Tokens
-from app.layers.first_look import FirstLook
-from app.layers.second_look import SecondLook
-from app.layers.transformer import PatchTokens
+from app.layers.backbones.transformer import PatchTokens
+from app.layers.looks.attention_pooling import AttentionPooling, Tokens
+from app.layers.looks.first_look import FirstLook
+from app.layers.looks.second_look import SecondLook
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import load_preset
 from app.models.backbones.kerashub import as_plain_model

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from app.layers.normalized_conv import NormalizedConv
+from app.layers.backbones.normalized_conv import NormalizedConv
 
 
 @dataclass(frozen=True)

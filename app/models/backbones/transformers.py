@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from app.layers.transformer import PatchTokens, TokenNormalization, TransformerBlock
+from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
 
 Weights = dict[str, np.ndarray]
 

@@ -12,8 +12,8 @@ from app import analyze, train
 from app.analysis.feature_maps import column_maps
 from app.analysis.stacks import without_stack
 from app.runs import Run
-from pipelines.geometry import view_images
-from pipelines.protocols import PROTOCOLS
+from pipelines.views.geometry import view_images
+from pipelines.views.protocols import PROTOCOLS
 from tests.conftest import CLASS_NAMES, draw_shapes
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ import pytest
 from app import analyze, train
 from app.analysis.parts import each_look, variants
 from app.analysis.scouting import sight
-from app.layers.zoom_columns import view
+from app.layers.looks.zoom_columns import view
 from app.models.loading import load_trained
 from app.runs import Run
 from tests.boxed import boxed_run, square_photo

@@ -6,7 +6,7 @@ from PIL import Image
 
 from app.recipes import PRESETS
 from app.runs import Manifest, Run
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 from scipy.stats import binomtest
 
-from app.evaluation.breakdown import Breakdown, sentences
-from app.evaluation.columns import check_by, example_columns
-from app.evaluation.display import by_for_display
-from app.evaluation.ranges import bins_of
+from app.evaluation.metrics.breakdown import Breakdown, sentences
+from app.evaluation.metrics.ranges import bins_of
+from app.evaluation.report.display import by_for_display
 from app.evaluation.results import Results
+from app.evaluation.scoring.columns import check_by, example_columns
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from tests.app.evaluation.grids import answers_of

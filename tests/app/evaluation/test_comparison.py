@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.evaluation import comparison
+from app.evaluation.metrics import comparison
 from tests.app.evaluation.grids import answers_of
 
 # Kumar and Sharma 2021, Tables 5 to 8, in thousandths: LeNet5, then SFCNN. `all` comes last.

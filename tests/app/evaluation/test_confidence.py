@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from app.evaluation import confidence
+from app.evaluation.metrics import confidence
 from tests.app.evaluation.grids import answers_of
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from app.evaluation.confusion import (
+from app.evaluation.metrics.confusion import (
     commonest_pairs,
     confusion_shares,
     most_confused,

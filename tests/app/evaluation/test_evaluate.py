@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from app.evaluate import main
 from app.exporting.exporter import export_run
-from pipelines.batches import ordered_batches
+from pipelines.records.batches import ordered_batches
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest, bootstrap
 
-from app.evaluation import intervals
+from app.evaluation.metrics import intervals
 from tests.app.evaluation.grids import marked
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.evaluation.classes import assumed_order, spelled_as_data
 from app.evaluation.evaluator import evaluate
 from app.evaluation.predictions import class_names_of, is_correct
+from app.evaluation.scoring.classes import assumed_order, spelled_as_data
 from app.evaluation.settings import EvaluationSettings
 from app.exporting.exporter import export_run
 from app.inference.settings import ForeignSettings

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from app.evaluation.evaluator import score_run
-from app.evaluation.scoring import mean_accuracy
-from pipelines.batches import ordered_batches
+from app.evaluation.scoring.runner import mean_accuracy
+from pipelines.records.batches import ordered_batches
 
 NAMES = ("=1+1", "<b>", "$\\x$", "007", "NA", "猫", "_x")
 

@@ -6,7 +6,7 @@ import pytest
 
 from app import evaluate
 from app.evaluation.predictions import SCOUT_COLUMNS, read_predictions
-from app.evaluation.strips import Picture
+from app.evaluation.report.strips import Picture
 from tests.boxed import boxed_run
 
 
@@ -27,7 +27,7 @@ def test_a_comparison_has_boxes_only_for_the_model_that_finds_them(
 ):
     run, rival, out = boxed_run(shared_folder), tmp_path / "colours.keras", tmp_path / "out"
     colour_model(channels=(1, 0)).save(rival)
-    monkeypatch.setattr("pipelines.prepared._OBJECTS_IN_CONTROL", 3)
+    monkeypatch.setattr("pipelines.records.prepared._OBJECTS_IN_CONTROL", 3)
     monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("COLUMNS", "200")
     evaluate.main([str(run.folder), str(rival), "--vote", "--out", str(out)])

@@ -3,7 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from app.evaluation.selection import count_vanished, sample_by_class, seen_by, split_to_score
+from app.evaluation.scoring.selection import (
+    count_vanished,
+    sample_by_class,
+    seen_by,
+    split_to_score,
+)
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 

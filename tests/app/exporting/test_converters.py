@@ -17,7 +17,7 @@ from app.inference.predictor import Predictor
 from app.models import Task, build_model
 from app.recipes.networks import MaxoutNet, Sfcnn, Sicnn
 from pipelines.errors import UserError
-from pipelines.geometry import fit_images
+from pipelines.views.geometry import fit_images
 
 pytestmark = pytest.mark.slow
 

@@ -15,8 +15,8 @@ from app.inference.exports import read_card
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.layers import FastConv
-from app.layers.attention_pooling import AttentionPooling, Tokens
-from app.layers.transformer import PatchTokens
+from app.layers.backbones.transformer import PatchTokens
+from app.layers.looks.attention_pooling import AttentionPooling, Tokens
 from app.recipes import PRESETS
 from app.runs import Run
 from pipelines.errors import UserError

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 import scaleproof
 from app import predict
 from app.exporting.exporter import export_run
-from app.layers.auxiliary import Auxiliary
+from app.layers.looks.auxiliary import Auxiliary
 from app.runs import Run
 from scaleproof import UserError
 

@@ -8,10 +8,10 @@ from PIL import Image
 from scipy.special import logsumexp
 
 from app.layers import ZoomColumns
-from app.layers.attention_pooling import AttentionPooling, BothClassifiers, Tokens
-from app.layers.feature_scouts import BoxScout, boxes_by_likeness, cell_centres
-from app.layers.first_look import FirstLook
-from app.layers.second_look import SecondLook
+from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers, Tokens
+from app.layers.looks.feature_scouts import BoxScout, boxes_by_likeness, cell_centres
+from app.layers.looks.first_look import FirstLook
+from app.layers.looks.second_look import SecondLook
 from tests.app.layers.backend import assert_close, noise, randomize
 
 PHOTO = noise(0, 1, 60, 100, 1)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from app.layers.windows import read_windows
+from app.layers.looks.windows import read_windows
 from tests.app.layers.backend import assert_close, noise
 
 pytestmark = pytest.mark.skipif(

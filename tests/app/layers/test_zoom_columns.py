@@ -7,7 +7,7 @@ from keras import ops
 from PIL import Image
 
 from app.layers import RandomPlacement, Scout, ZoomColumns
-from app.layers.zoom_columns import view
+from app.layers.looks.zoom_columns import view
 from tests.app.layers.backend import assert_close, gradients, noise
 
 IMAGES = noise(0, 5, 24, 16, 2)

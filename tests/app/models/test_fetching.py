@@ -13,8 +13,8 @@ import pytest
 from huggingface_hub import constants
 
 from app.recipes import hub
-from pipelines.cache_folders import cache_folders
 from pipelines.errors import UserError
+from pipelines.records.cache_folders import cache_folders
 from tests.app.models.publishers.checkpoints import checkpoint
 
 NAME = "hf://someone/vit"

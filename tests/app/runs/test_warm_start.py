@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from app import workflow
-from app.evaluation.selection import choose_images
+from app.evaluation.scoring.selection import choose_images
 from app.exporting.exporter import _without_paths
-from app.layers.second_look import second_look_of
+from app.layers.looks.second_look import second_look_of
 from app.models import logits_of
 from app.models.loading import load_trained
 from app.recipes.lookup import preset
@@ -24,7 +24,7 @@ from app.training.building import working_copy
 from app.training.calibration import calibrated
 from app.training.checkpoints import Checkpoint
 from app.training.transfer import transferred
-from pipelines.prepared import PreparedData
+from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 

@@ -12,8 +12,8 @@ from PIL import Image
 import scaleproof
 from app import predict
 from app.inference.session import ModelSession
-from pipelines.geometry import view_images
-from pipelines.protocols import View
+from pipelines.views.geometry import view_images
+from pipelines.views.protocols import View
 from tests.boxed import boxed_run, square_photo
 
 pytestmark = pytest.mark.slow

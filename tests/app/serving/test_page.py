@@ -14,8 +14,8 @@ from selenium.webdriver.support.select import Select
 from app.exporting.exporter import export_run
 from app.inference.exports import CARD_FILE
 from app.inference.predictor import Predictor
-from pipelines.geometry import view_images
-from pipelines.protocols import View
+from pipelines.views.geometry import view_images
+from pipelines.views.protocols import View
 from tests.boxed import boxed_run
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -11,7 +11,7 @@ from app.recipes import PRESETS, Schedule
 from app.recipes.incremental import Refitting
 from app.training import classifier, fit, new_model
 from app.workflow import prepare_data
-from pipelines.batches import ordered_batches
+from pipelines.records.batches import ordered_batches
 from pipelines.settings import DataSettings
 
 SCHEDULE = Schedule(epochs=4, batch_size=12, learning_rate=5e-3)

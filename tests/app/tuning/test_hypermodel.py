@@ -12,7 +12,7 @@ from app.tuning.oracle import EPOCHS, NUMBER
 from app.tuning.settings import Narrowing
 from app.tuning.worker import run_trial
 from app.workflow import prepare_data
-from pipelines.batches import ordered_batches
+from pipelines.records.batches import ordered_batches
 from pipelines.settings import DataSettings
 
 pytestmark = pytest.mark.slow

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from app.layers.pyramid import stack_axis
+from app.layers.papers.pyramid import stack_axis
 from app.models import Task, build_model
 from app.recipes import preset
 from app.tuning.settings import Narrowing

@@ -1,0 +1,1 @@
+"""The tables and sentences that follow from a predictions table."""

@@ -1,0 +1,1 @@
+"""The HTML report and the terminal's tables."""

@@ -1,0 +1,1 @@
+"""Running classifiers on test images."""

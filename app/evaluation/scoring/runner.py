@@ -1,0 +1,154 @@
+"""Running classifiers on the same images at every scale."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import pandas as pd
+
+from app.evaluation.predictions import (
+    SCOUT_COLUMNS,
+    is_correct,
+    prediction_rows,
+    without_unused_classes,
+)
+from app.evaluation.results import Results
+from app.evaluation.scoring.selection import Images
+from app.inference.classifier import Classifier, Outputs, joined
+from app.inference.trained import from_model
+from pipelines.progress import track
+from pipelines.records.prepared import PreparedData
+from pipelines.records.shards import reading_records
+from pipelines.views.protocols import PROTOCOLS
+
+VOTE = "vote"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A classifier with the data's classes first and in order, and the data at its shape."""
+
+    model: Classifier
+    data: PreparedData
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The data's, and then those that only the models have."""
+        return (*self.data.class_names, *self.model.class_names[len(self.data.class_names) :])
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return self.model.run.history() if self.model.run else pd.DataFrame()
+
+
+def score(
+    candidates: Sequence[Candidate],
+    images: Images,
+    protocols: Sequence[str],
+    vote: bool = False,
+    columns: pd.DataFrame | None = None,
+) -> Results:
+    """Each candidate's answers and, last, those of their mean probabilities if `vote` is set.
+
+    Each answer gets its example's row of `columns`.
+    """
+    names = [candidate.model.name for candidate in candidates] + [VOTE] * vote
+    costs = pd.DataFrame(map(_training_cost, candidates), dtype=float)
+    if vote:
+        costs.loc[len(costs)] = costs.drop(columns="train_loss").sum(skipna=False)
+    for candidate in candidates:  # Tracing is no part of a model's cost.
+        candidate.model.forward(np.zeros((1, *candidate.data.shape), np.uint8))
+    data, allowed = candidates[0].data, images.examples.index
+    usable = [name for name in protocols if data.rows(images.split, name).index.isin(allowed).any()]
+    scored = {name: _predict(candidates, images, name, names) for name in usable or ["unscaled"]}
+    answers = pd.concat(rows for rows, _ in scored.values())
+    if "group" in answers:  # one protocol may meet no two images of a family
+        answers["group"] = answers["group"].where(answers["group"].notna(), answers["source"].array)
+    answers = without_unused_classes(answers, data.class_names)
+    parts = [answers] if columns is None else [answers, columns.loc[answers.index]]
+    return Results(
+        pd.concat([part.reset_index(drop=True) for part in parts], axis="columns"),
+        pd.concat(
+            costs.assign(model=names, protocol=protocol, seconds=seconds)
+            for protocol, (_, seconds) in scored.items()
+        ),
+    )
+
+
+@reading_records()
+def mean_accuracy(model: keras.Model, data: PreparedData, protocol: str) -> float:
+    """Accuracy over all the scaled copies of the validation split."""
+    images = Images("validation", data.rows("validation"))
+    classifier = from_model("", model, data.class_names, data.shape, data.fit)
+    answers, _ = _predict([Candidate(classifier, data)], images, protocol, [""])
+    return float(is_correct(answers).mean())
+
+
+def _predict(
+    candidates: Sequence[Candidate], images: Images, protocol: str, names: Sequence[str]
+) -> tuple[pd.DataFrame, list[float]]:
+    """The predictions, indexed as the examples are, and the seconds inside each model.
+
+    The models advance together, so only one batch of probabilities is ever held.
+    """
+    listed = candidates[0].data.rows_to_score(images.split, protocol)
+    scales = PROTOCOLS[protocol].scales
+    examples = listed[chosen := listed.index.isin(images.examples.index)]
+    count = min(each.model.examples_at_once(each.data.source.native_size) for each in candidates)
+    streams = [
+        each.data.shown(images.split, protocol, chosen, count, original=each.model.reads_originals)
+        for each in candidates
+    ]
+    seconds, answers = [0.0] * len(candidates), []
+    with track(f"Scoring {protocol}", len(scales) * len(examples)) as advance:
+        for batches in zip(*streams, strict=True):
+            outputs = []
+            for index, (candidate, batch) in enumerate(zip(candidates, batches, strict=True)):
+                started = time.perf_counter()
+                outputs.append(_by_scale(candidate.model, batch))
+                seconds[index] += time.perf_counter() - started
+            if len(names) > len(candidates):
+                outputs.append({"probabilities": np.mean([o["probabilities"] for o in outputs], 0)})
+            answers.append([_likeliest(each) for each in outputs])
+            advance(len(scales) * len(batches[0][0]))
+    tables, class_names = [], candidates[0].class_names
+    for name, parts in zip(names, zip(*answers, strict=True), strict=True):
+        own = joined(parts)
+        for at, scale in enumerate(scales):
+            keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
+            predicted, probability = own["predicted"][:, at], own["probability"][:, at]
+            table = prediction_rows(examples, predicted, probability, class_names, **keys)
+            if "box" in own:
+                table[list(SCOUT_COLUMNS)] = np.c_[own["scale"][:, at], own["box"][:, at]]
+            tables.append(table.set_axis(examples.index))
+    return pd.concat(tables), [*seconds, sum(seconds)][: len(names)]
+
+
+def _by_scale(model: Classifier, batch: Sequence[Sequence[np.ndarray]]) -> Outputs:
+    """Each output as (examples, scales, ...)."""
+    if isinstance(batch[0], np.ndarray):
+        outputs = joined(model.outputs(images) for images in batch)
+    else:  # one photo's views have one size, and so can share a batch
+        outputs = model.outputs([image for images in batch for image in images])
+    return {
+        name: values.reshape(len(batch), -1, *values.shape[1:]).swapaxes(0, 1)
+        for name, values in outputs.items()
+    }
+
+
+def _likeliest(outputs: Outputs) -> Outputs:
+    """With only the likeliest class in place of the probabilities."""
+    every = outputs["probabilities"]
+    kept = {name: outputs[name] for name in outputs.keys() & {"scale", "box"}}
+    return kept | {"predicted": every.argmax(-1), "probability": every.max(-1)}
+
+
+def _training_cost(candidate: Candidate) -> dict[str, float | None]:
+    history = candidate.history
+    return {
+        "parameters": candidate.model.parameters,
+        "train_loss": None if history.empty else history["loss"].iloc[-1],
+        "train_seconds": None if history.empty else history["seconds"].sum(),
+    }

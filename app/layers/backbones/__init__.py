@@ -1,0 +1,1 @@
+"""The layers from which pretrained backbones are rebuilt."""

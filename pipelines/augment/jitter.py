@@ -1,0 +1,135 @@
+"""Scale jitter, for the input pipeline and for the `RandomPlacement` layer, on any back end.
+
+An image is resized to a whole number of pixels and laid on the output's grid, as the test
+protocols do it. All of that is linear along each axis, so a batch takes two batched matrix
+products, whatever was drawn for each image.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from pipelines.views.bicubic import keys_kernel
+
+Tensor = Any
+
+
+class Draws(NamedTuple):
+    """Numbers drawn evenly from 0 to 1, with one for each image in every field."""
+
+    zoom: Tensor
+    shift_down: Tensor
+    shift_across: Tensor
+    mirror: Tensor
+    fill: Tensor
+    off_centre: Tensor
+    down: Tensor
+    across: Tensor
+    unzoomed: Tensor
+
+
+def jitter(
+    pixels: Tensor,
+    size: tuple[int, int],
+    draws: Draws,
+    colours: Tensor,
+    roll: Tensor,
+    *,
+    zoom: Sequence[float],
+    fills: Sequence[str],
+    off_centre: float,
+    unzoomed: float,
+    shift: float = 0.0,
+    mirror: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Turn float32 (n, H, W, c) into (n, *size, c), and say where each image lies.
+
+    A placement (n, 3) is an image's zoom, then how far its centre is below and to the right of
+    the output's, as shares of the output's height and width. At zoom 1 the whole image fills the
+    output. The keywords are `Augmentation`'s.
+
+    Args:
+        colours: (n, c), for the images whose fill is "colour".
+        roll: Two shares of the size, by which "clutter" is rolled down and across.
+    """
+    factor = zoom[0] * ops.exp(draws.zoom * math.log(zoom[1] / zoom[0]))
+    factor = ops.where(draws.unzoomed < unzoomed, 1.0, factor)
+
+    def has_fill(name: str) -> Tensor:
+        matches = ops.array([float(fill == name) for fill in fills])
+        return ops.take(matches, _pick(draws.fill, len(fills))) > 0
+
+    def along(axis: int, place: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
+        place = ops.where(draws.off_centre < off_centre, 2 * place - 1, 0.0)
+        furthest = round(shift * size[axis])  # whole pixels, so that shifting blurs nothing
+        moved = _pick(moved, 2 * furthest + 1) - furthest
+        stored = pixels.shape[1 + axis]
+        return _axis_weights(stored, size[axis], factor, place, moved, has_fill("mirror"))
+
+    rows, below = along(0, draws.down, draws.shift_down)
+    columns, beside = along(1, draws.across, draws.shift_across)
+    if mirror:
+        columns = ops.where(draws.mirror[:, None, None] < 0.5, ops.flip(columns, 1), columns)
+        beside = ops.where(draws.mirror < 0.5, -beside, beside)
+    # Weights sum to 1 on the image and to 0 around it, so taking the colour off before the
+    # products and adding it after them paints the border and nothing else.
+    colours = ops.where(has_fill("colour")[:, None], colours, 0.0)[:, :, None, None]
+    planes = _resampled(ops.transpose(pixels, (0, 3, 1, 2)) - colours, rows, columns)
+    result = ops.transpose(planes + colours, (0, 2, 3, 1))
+    if "clutter" in fills:
+        covered = ops.sum(rows, -1)[:, :, None] * ops.sum(columns, -1)[:, None]
+        behind = ops.logical_and(covered < 0.5, has_fill("clutter")[:, None, None])
+        result = ops.where(behind[..., None], _backdrops(pixels, size, roll), result)
+    return result, ops.stack([factor, below, beside], axis=1)
+
+
+def _backdrops(pixels: Tensor, size: tuple[int, int], roll: Tensor) -> Tensor:
+    """Each image's neighbour at `size`, rolled so far that its own subject is cut apart."""
+    backdrops = ops.roll(pixels, 1, axis=0)
+    if tuple(pixels.shape[1:3]) != tuple(size):
+        one, zero = ops.ones((1,)), ops.zeros((1,))
+        rows, columns = (
+            _axis_weights(stored, length, one, zero, zero, zero > 0)[0]
+            for stored, length in zip(pixels.shape[1:3], size, strict=True)
+        )
+        planes = _resampled(ops.transpose(backdrops, (0, 3, 1, 2)), rows, columns)
+        backdrops = ops.transpose(planes, (0, 2, 3, 1))
+    for axis, length in enumerate(size):
+        places = ops.arange(length) - ops.cast(roll[axis] * length, "int32")
+        backdrops = ops.take(backdrops, ops.mod(places, length), axis=1 + axis)
+    return backdrops
+
+
+def _resampled(planes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    return ops.matmul(ops.matmul(rows[:, None], planes), ops.swapaxes(columns, 1, 2)[:, None])
+
+
+def _pick(draw: Tensor, choices: int) -> Tensor:
+    return ops.minimum(ops.cast(draw * choices, "int32"), choices - 1)
+
+
+def _axis_weights(
+    stored: int, length: int, zoom: Tensor, place: Tensor, shift: Tensor, mirrored: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Along one axis, each output pixel's share of each stored pixel, (n, length, stored).
+
+    Also how far the image's centre is from the output's, as a share of `length`. A `place` runs
+    from -1 to 1, where 0 is the centre.
+    """
+    resized = ops.maximum(ops.round(zoom * length), 1)[:, None]
+    slack = length - resized
+    start = ops.trunc(slack / 2) + ops.round(place[:, None] * slack / 2)
+    start = start + ops.cast(shift[:, None], "float32")
+    position = ops.arange(length, dtype="float32") - start
+    shown = ops.logical_or(ops.logical_and(position >= 0, position < resized), mirrored[:, None])
+    position = ops.mod(position, 2 * resized)
+    position = ops.minimum(position, 2 * resized - 1 - position)
+    step = stored / resized
+    centre = (position + 0.5) * step - 0.5
+    # Widening the kernel by the step when shrinking is what antialiases.
+    reach = ops.maximum(step, 1)[..., None]
+    weights = keys_kernel((ops.arange(stored, dtype="float32") - centre[..., None]) / reach, ops)
+    weights = weights * (ops.cast(shown, "float32") / ops.sum(weights, -1))[..., None]
+    return weights, (2 * start - slack)[:, 0] / (2 * length)

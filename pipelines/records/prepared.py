@@ -1,0 +1,294 @@
+"""A source as cached records at one input size, each set built when it is first needed."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from pipelines.augment.mirroring import mirrored_classes
+from pipelines.augment.surroundings import ENLARGEMENT, rooms
+from pipelines.augment.transforms import augment_batch
+from pipelines.errors import UserError
+from pipelines.examples import Batch
+from pipelines.progress import track
+from pipelines.records.batches import ordered_batches
+from pipelines.records.cache import cache_key, cache_root, locked
+from pipelines.records.shards import (
+    DamagedRecordsError,
+    RecordSet,
+    Shard,
+    recorded_fields,
+    verified_shards,
+    write_sets,
+)
+from pipelines.records.tfds_metadata import write_metadata
+from pipelines.settings import Augmentation, DataSettings, Shape
+from pipelines.sources.source import SPLITS, Source
+from pipelines.splits.assignment import Splits
+from pipelines.splits.families import Seen
+from pipelines.views.geometry import fit_images
+from pipelines.views.originals import originals
+from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
+from pipelines.views.rendering import render
+from pipelines.views.scenes import longer_sides, why_left_out
+
+RECORDS_VERSION = 2
+"""Part of the cache key. Raise it when the same source and settings should give other records."""
+
+Selection = Literal["train", "validation", "test", "all"]
+"""A split, or every image of the source."""
+
+_OBJECTS_IN_CONTROL = 150  # enough for a rough figure; all of them would double the scoring
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+
+
+class PreparedData:
+    """The record sets of one source. They share a folder, where each is a TFDS split.
+
+    The channels of `shape` need not be the source's. With `headroom` above 1, training images are
+    stored up to that much larger, so that zooming into them shows real detail. If training
+    `zooms_out`, an object with a box is stored with its surroundings.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        settings: DataSettings,
+        shape: Shape,
+        headroom: float = 1.0,
+        zooms_out: bool = False,
+    ) -> None:
+        self.source = source
+        self.shape = shape
+        self.class_names = source.class_names
+        self.fit = settings.fit
+        self._settings = settings
+        self._headroom = headroom
+        if settings.close_ups and not source.has_boxes:
+            raise UserError(f"--close-ups needs boxes, which {source.title} does not have.")
+        self.in_scenes = zooms_out and source.has_boxes and not settings.close_ups
+        self._splits = Splits(source, settings)
+        self._scaled: dict[tuple[str, str], dict[int, RecordSet]] = {}
+        self.folder = self._folder(shape)
+
+    @cached_property
+    def shuffled_train(self) -> pd.DataFrame:
+        """The records' order, which mixes batches well even when they are streamed."""
+        rows = self._splits.rows("train")
+        random = np.random.default_rng(self._settings.split_seed)
+        if not self.source.has_boxes:
+            return rows.iloc[random.permutation(len(rows))]
+        # A photo's objects stay together, so that it is decoded once.
+        photos, distinct = pd.factorize(rows["digest"])
+        return rows.iloc[np.argsort(random.permutation(len(distinct))[photos], kind="stable")]
+
+    @property
+    def near_duplicates(self) -> pd.DataFrame:
+        return self._splits.near_duplicates
+
+    @cached_property
+    def train(self) -> RecordSet:
+        rows, (height, width, channels) = self.shuffled_train, self.shape
+        if self.in_scenes:
+            shape = (ENLARGEMENT * height, ENLARGEMENT * width, channels)
+            views = {"train_surroundings": View(fill="surroundings")}
+            return self._records("training", rows.assign(room=rooms(rows)), views, shape)[0]
+        return self._records("training", rows, {"train": View()}, self._stored_shape(rows))[0]
+
+    @cached_property
+    def validation(self) -> RecordSet:
+        rows = self._splits.rows("validation")
+        return self._records("validation", rows, {"validation": View()}, self.shape)[0]
+
+    def rows(self, split: Selection, protocol: str = "unscaled") -> pd.DataFrame:
+        """The split's examples that a protocol can show, in the order of its records."""
+        if protocol not in PROTOCOLS:
+            raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
+        rows = self._splits.examples if split == "all" else self._splits.rows(split)
+        if not PROTOCOLS[protocol].views[0].is_scene:
+            return rows
+        if not self.source.has_boxes:
+            raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
+        rows = rows[why_left_out(rows) == ""]
+        if protocol == CONTROL and len(rows) > _OBJECTS_IN_CONTROL:
+            sample = np.random.default_rng(0).permutation(len(rows))[:_OBJECTS_IN_CONTROL]
+            return rows.iloc[np.sort(sample)]
+        return rows
+
+    def rows_to_score(self, split: Selection, protocol: str) -> pd.DataFrame:
+        """`rows`, of which there must be some."""
+        if (rows := self.rows(split, protocol)).empty:
+            raise UserError(f"No {split} object suits {protocol}. Use --protocol seven-scales.")
+        return rows
+
+    def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
+        """The split's images at each of the protocol's scales."""
+        if (split, protocol) == ("validation", "unscaled"):
+            return {100: self.validation}
+        if (split, protocol) not in self._scaled:
+            rows = self.rows_to_score(split, protocol)
+            prefix = f"{split}_{protocol.replace('-', '_')}"
+            views = {f"{prefix}_{view.scale}": view for view in PROTOCOLS[protocol].views}
+            sets = self._records(f"{protocol} {split}", rows, views, self.shape)
+            self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
+        return dict(self._scaled[split, protocol])
+
+    def shown(
+        self, split: Selection, protocol: str, chosen: np.ndarray, count: int, *, original: bool
+    ) -> Iterator[list[Sequence[np.ndarray]]]:
+        """For every `count` of the protocol's rows, the images of those `chosen`, by scale.
+
+        They have the input size, unless they are to keep their `original` pixels.
+        """
+        keeps = (chosen[start : start + count] for start in range(0, len(chosen), count))
+        if original and self.source.native_size != self.shape[:2]:
+            rows, views = self.rows(split, protocol), PROTOCOLS[protocol].views
+            images = originals(self.source, rows, chosen, self.shape, self.fit, views)
+            return (
+                [*zip(*islice(images, keep.sum()), strict=True)] for keep in keeps if keep.any()
+            )
+        sets = self.scaled(split, protocol).values()
+        streams = [ordered_batches(records, count).as_numpy_iterator() for records in sets]
+        return (
+            [batch["image"][keep] for batch in batches]
+            for keep, *batches in zip(keeps, *streams, strict=True)
+            if keep.any()
+        )
+
+    def build(self, protocols: Sequence[str]) -> None:
+        """Build now what a training would build as it goes."""
+        _ = self.train, self.validation
+        for protocol in self.protocols(protocols):
+            if len(self.rows("test", protocol)):
+                self.scaled("test", protocol)
+
+    def protocols(self, asked: Sequence[str]) -> list[str]:
+        """What to score: with boxes, also the control of `scenes` and every object's close-up."""
+        names = list(asked or [self.source.default_protocol])
+        names += [CONTROL] * ("scenes" in names) + ["unscaled"] * self.source.has_boxes
+        return list(dict.fromkeys(names))
+
+    def counts(self) -> pd.DataFrame:
+        """The number of images by class and split, with a last row of totals."""
+        table = pd.DataFrame({"class": [*self.class_names, "total"]})
+        for split in SPLITS:
+            counts = self._class_counts(self._splits.rows(split))
+            table[split] = [*counts, sum(counts)]
+        return table
+
+    def fitted_train(self, batch_size: int) -> tf.data.Dataset:
+        """The training records in order, with the images at the input size."""
+
+        def fitted(batch: Batch) -> Batch:
+            if self.in_scenes:
+                close = augment_batch(batch, self.shape[:2], Augmentation(), tf.constant([0, 0]))
+                return batch | {"image": tf.cast(tf.round(close["image"]), tf.uint8)}
+            return batch | {"image": fit_images(batch["image"], self.shape[:2], self.fit)}
+
+        return ordered_batches(self.train, batch_size).map(fitted)
+
+    @cached_property
+    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The training images' mean (h, w, c) and each channel's deviation (c,), at least 1."""
+
+        def sums(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+            pixels = tf.cast(batch["image"], tf.int32)
+            return tf.reduce_sum(pixels, 0), tf.reduce_sum(pixels * pixels, 0)
+
+        totals = np.zeros((2, *self.shape), np.int64)
+        batch_size = max(2**18 // (self.shape[0] * self.shape[1]), 1)
+        for part in self.fitted_train(min(batch_size, 1024)).map(sums):
+            totals += np.stack(part)
+        mean, mean_square = totals / self.train.count
+        variance = mean_square.mean((0, 1)) - mean.mean((0, 1)) ** 2
+        return mean.astype(np.float32), np.sqrt(np.maximum(variance, 1)).astype(np.float32)
+
+    @cached_property
+    def mirrored_classes(self) -> tuple[str, str] | None:
+        """Two classes that mirroring the training images would merge, if any."""
+        images = (batch["image"] for batch in self.fitted_train(64))
+        pair = mirrored_classes(self.shuffled_train, images, self.class_names)
+        if pair:
+            _log.info("Not mirroring images: that would confuse %r with %r.", *pair)
+        else:
+            _log.info("Mirroring images, which keeps the classes apart.")
+        return pair
+
+    def seen(self) -> Seen:
+        """The training and validation images."""
+        rows = self.source.examples
+        texts = self.source.kinship.abridged if self.source.has_signatures else ""
+        used = self.rows("train").index.union(self.rows("validation").index)
+        return dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
+
+    def _class_counts(self, rows: pd.DataFrame) -> tuple[int, ...]:
+        return tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
+
+    def _stored_shape(self, rows: pd.DataFrame) -> Shape:
+        """The input shape with as much of the headroom as the median image has pixels for."""
+        height, width, channels = self.shape
+        if self.source.has_boxes:
+            sides = MARGIN * longer_sides(rows)
+            rows = rows.assign(height=sides, width=sides)
+        limit = np.maximum if self.fit == "pad" else np.minimum
+        available = np.median(limit(rows["height"] / height, rows["width"] / width))
+        factor = max(min(self._headroom, float(available)), 1.0)
+        return round(height * factor), round(width * factor), channels
+
+    @cached_property
+    def _families(self) -> str:
+        return cache_key(self._splits.examples["family"].tolist())
+
+    def _folder(self, shape: Shape, fields: Sequence[str] = ()) -> Path:
+        settings = self._settings
+        splitting: tuple = (
+            settings.split_seed,
+            settings.validation_fraction,
+            settings.test_fraction,
+        )
+        splitting += (self._families, "room" in fields)
+        key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
+        return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
+
+    def _records(
+        self, title: str, rows: pd.DataFrame, views: Mapping[str, View], shape: Shape
+    ) -> list[RecordSet]:
+        folder = self._folder(shape, fields := recorded_fields(rows))
+        with locked(folder):
+            shards = {name: _sound_shards(folder, name, len(rows)) for name in views}
+            if missing := {name: view for name, view in views.items() if not shards[name]}:
+                images = render(self.source, rows, shape, self.fit, [*missing.values()])
+                with closing(images), track(f"Writing {title} records", len(rows)) as advance:
+                    write_sets(folder, [*missing], shape, rows, _counted(images, advance))
+                shards |= {name: verified_shards(folder, name, len(rows)) for name in missing}
+            write_metadata(folder, shape, self.class_names, fields)
+        counts = self._class_counts(rows)
+        return [RecordSet(folder, name, shards[name], shape, counts, fields) for name in views]
+
+
+def _sound_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:
+    """The set's shards, or none if it has to be built."""
+    try:
+        return verified_shards(folder, name, count)
+    except FileNotFoundError:
+        return ()
+    except DamagedRecordsError as error:
+        _log.warning("%s. Rebuilding it.", error)
+        return ()
+
+
+def _counted(items: Iterator[_T], advance: Callable[[int], None]) -> Iterator[_T]:
+    """Report progress in steps, since a report costs as much as writing a small image."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % 16 == 0:
+            advance(16)

@@ -1,0 +1,1 @@
+"""Training, validation and test splits, and the images that must stay together."""

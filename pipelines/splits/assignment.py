@@ -1,0 +1,213 @@
+"""Training, validation and test splits that share no image.
+
+A family is never divided. Missing splits are drawn class by class in the order of a seeded hash of
+each family, so a new image moves few others.
+"""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+from pipelines.sources.source import SPLITS, Source, Split
+from pipelines.splits.families import families_of
+from pipelines.wording import counted, some
+
+_log = logging.getLogger(__name__)
+
+_ALIKE = (
+    " Copies, bursts and frames of one video count as one image. If yours only look alike, add "
+    "--no-near-duplicates."
+)
+
+Families = dict[int, dict[int, int]]
+"""For each family, its number of images by label."""
+
+
+class Splits:
+    """The examples that belong to each split."""
+
+    def __init__(self, source: Source, settings: DataSettings) -> None:
+        self._source = source
+        self._settings = settings
+
+    def rows(self, split: Split) -> pd.DataFrame:
+        # A test split that came with the data can be scored even if the rest is unfit for training.
+        given = split == "test" and split in self._source.own_splits
+        examples = self._given if given else self._drawn
+        return examples[examples["split"] == split]
+
+    @cached_property
+    def examples(self) -> pd.DataFrame:
+        """Every example, with the number of its `family`."""
+        source, near = self._source, None
+        if self._settings.near_duplicates and source.has_signatures:
+            near = source.kinship.near
+        return source.examples.assign(family=families_of(source.examples, near))
+
+    @cached_property
+    def near_duplicates(self) -> pd.DataFrame:
+        """The different images of each `scene` that has several, the largest scene first."""
+        if not (self._settings.near_duplicates and self._source.has_signatures):
+            return pd.DataFrame()
+        images = self._source.examples.assign(scene=self._source.kinship.near)
+        images = images.drop_duplicates("digest")
+        sizes = images.groupby("scene")["scene"].transform("size")
+        return images.assign(size=sizes)[sizes > 1].sort_values(
+            "size", ascending=False, kind="stable"
+        )
+
+    @cached_property
+    def _given(self) -> pd.DataFrame:
+        """The source's own splits without leaks. Images that have none count as training."""
+        examples = self.examples
+        if self._source.is_published:
+            _report_published_repeats(examples)
+            return examples.assign(split=examples["split"].replace("", "train"))
+        _report_conflicting_labels(examples)
+        if len(near := self.near_duplicates):
+            scenes = counted(near["scene"].nunique(), "family", "families")
+            _log.info(f"Found {scenes} of near duplicates, with {len(near):,} images in all.")
+        rank = examples["split"].map({split: rank for rank, split in enumerate(SPLITS)})
+        family_rank = rank.groupby(examples["family"]).transform("min").fillna(0)
+        rank = rank.fillna(family_rank)
+        examples = examples.assign(split=np.array(SPLITS)[rank.astype(int)])
+        for split in SPLITS[1:]:
+            _report_leaks(examples, split, (examples["split"] == split) & (rank > family_rank))
+        return examples[rank == family_rank]
+
+    @cached_property
+    def _drawn(self) -> pd.DataFrame:
+        examples = self._given
+        self._check_classes(examples)
+        shares = {
+            "test": self._settings.test_fraction,
+            "validation": self._settings.validation_fraction,
+        }
+        missing = [split for split in shares if not (examples["split"] == split).any()]
+        pool = _in_seeded_order(examples[examples["split"] == "train"], self._settings.split_seed)
+        for number, split in enumerate(missing):
+            taken = _draw(pool, shares[split], keep=len(missing) - number)
+            chosen = (examples["split"] == "train") & examples["family"].isin(taken)
+            examples = examples.assign(split=examples["split"].mask(chosen, split))
+            pool = {family: labels for family, labels in pool.items() if family not in taken}
+            if too_small := self._absent(examples, split):
+                raise UserError(
+                    f"Too few images to split in class {some(too_small, 20)}. Each class needs "
+                    f"at least {len(missing) + 1} different images, or groups if there are any: "
+                    f"one for each of {', '.join(missing)} and training. Add images or remove "
+                    f"the class.{_ALIKE if len(self.near_duplicates) else ''}"
+                )
+        return examples
+
+    def _check_classes(self, examples: pd.DataFrame) -> None:
+        if not (examples["split"] == "train").any():
+            raise UserError(f"{self._source.location} has no training images. Add a train split.")
+        if len(self._source.class_names) < 2:
+            raise UserError(
+                f"{self._source.location} has only one class, {some(self._source.class_names)}, "
+                "and a classifier needs two or more. Add another, or, if the classes are one "
+                "folder further down, give that folder."
+            )
+        if untrained := self._absent(examples, "train"):
+            raise UserError(
+                f"No training images in class {some(untrained, 20)}. Add some, remove the class, "
+                "or spell it as the training split does."
+            )
+        for split in SPLITS[1:]:
+            if (examples["split"] == split).any() and (absent := self._absent(examples, split)):
+                _log.warning("The %s split has no images of class %s.", split, some(absent))
+
+    def _absent(self, examples: pd.DataFrame, split: str) -> list[str]:
+        present = set(examples["label"][examples["split"] == split].unique())
+        return [name for label, name in enumerate(self._source.class_names) if label not in present]
+
+
+def _in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
+    families: Families = defaultdict(dict)
+    lots: dict[int, bytes] = {}
+    columns = (rows[column].tolist() for column in ("family", "label", "group", "digest"))
+    for family, label, group, digest in zip(*columns, strict=True):
+        families[family][label] = families[family].get(label, 0) + 1
+        # By the group's name, so that a group keeps its place when it gains an image.
+        lot = hashlib.sha256(f"{seed}/{group or digest}".encode()).digest()
+        lots[family] = min(lot, lots.get(family, lot))
+    return {family: families[family] for family in sorted(lots, key=lots.__getitem__)}
+
+
+def _draw(pool: Families, share: float, keep: int) -> set[int]:
+    """Take families that hold about `share` of each class, leaving each class `keep` families."""
+    sizes: Counter[int] = Counter()
+    spare: dict[int, int] = defaultdict(lambda: -keep)
+    for labels in pool.values():
+        for label, count in labels.items():
+            sizes[label] += count
+            spare[label] += 1
+    quota = {label: max(round(share * size), 1) for label, size in sizes.items()}
+    wanted = dict(quota)
+    taken: set[int] = set()
+
+    def take(family: int) -> None:
+        if all(spare[label] > 0 for label in pool[family]):
+            taken.add(family)
+            for label, count in pool[family].items():
+                wanted[label] -= count
+                spare[label] -= 1
+
+    for family, labels in pool.items():
+        if sum(abs(wanted[c]) - abs(wanted[c] - count) for c, count in labels.items()) > 0:
+            take(family)
+    # A class whose families all overshoot its quota still needs one: the smallest.
+    if any(wanted[label] == quota[label] for label in quota):
+        for family in sorted(pool, key=lambda family: sum(pool[family].values())):
+            if any(wanted[label] == quota[label] for label in pool[family]):
+                take(family)
+    return taken
+
+
+def _report_leaks(examples: pd.DataFrame, split: str, leaked: pd.Series) -> None:
+    if not leaked.any():
+        return
+    earlier = "training" if split == "validation" else "training or validation"
+    relation = "identical to, nearly identical to or in a group with"
+    if leaked.sum() == (examples["split"] == split).sum():
+        raise UserError(
+            f"Every {split} image is {relation} a {earlier} image, so a score on them would mean "
+            f"nothing. Give other {split} images, or none to have them drawn.{_ALIKE}"
+        )
+    files = examples["source"][leaked]
+    if "box" in examples:  # a photo once, for all of its objects
+        files = files.str.rpartition("#")[0].drop_duplicates()
+    _log.warning(
+        "Leaving %s out of the score, as %s %s images: %s.",
+        counted(leaked.sum(), f"{split} image"),
+        relation,
+        earlier,
+        some(files, 10),
+    )
+
+
+def _report_published_repeats(examples: pd.DataFrame) -> None:
+    test = examples["split"] == "test"
+    if (repeats := test & examples["digest"].isin(examples["digest"][~test])).any():
+        _log.warning(
+            "Keeping the published test split whole, though other splits repeat %s of it: %s.",
+            counted(repeats.sum(), "image"),
+            some(examples["source"][repeats]),
+        )
+
+
+def _report_conflicting_labels(examples: pd.DataFrame) -> None:
+    conflicts = examples[
+        examples.groupby(["digest", *{"box"} & set(examples)])["label"].transform("nunique") > 1
+    ]
+    if len(conflicts):
+        _log.warning(
+            "Identical images have different labels, so some of these are wrong: %s.",
+            some(conflicts.sort_values("digest", kind="stable")["source"], 20),
+        )

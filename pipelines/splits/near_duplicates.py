@@ -1,0 +1,183 @@
+"""Which images show one scene: copies, the shots of a burst, and the frames of a video.
+
+Two images are linked if their hashes are much nearer to each other than to the crowd of their
+look-alikes. So digits and products on white, which all resemble each other, stay apart, while
+the same distance links two photos of a garden. Distances count the bits in which two hashes differ,
+at the best of a few shifts; strangers lie beyond 90.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from pipelines.splits.signatures import HASHED, hashes, moved_hashes
+
+_STRANGERS = 105
+_CROWD = 4
+"""The crowd begins at the fourth nearest family."""
+# From a photo full of detail to a drawing on a plain ground, by the percentage that is flat: the
+# distance that always links, and the share of the crowd's distance that does.
+_FLAT, _ALWAYS, _SHARE = (12, 36), (42, 0), (0.72, 0.42)
+_SHARE_OF_WIDER = 0.3
+_NEXT, _SEQUENCE = 3, 40
+"""Files this close in a folder may be consecutive frames, and may belong to one video."""
+_TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 12, 512, 2, 4096
+
+
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the connected parts of a graph with these edges."""
+    edges = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return connected_components(edges, directed=False)[1]
+
+
+def near_families(
+    found: np.ndarray, labels: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's family, and whether it shares its whole scene with much of the data.
+
+    Args:
+        found: The `SIGNATURE` of each distinct image.
+        labels: Its class, or -1.
+        places: Its position among the files, with a wide gap between folders.
+    """
+    neighbours = _candidates(found, places)
+    distances = _distances(found, neighbours)
+    first, rank = np.nonzero(distances < _STRANGERS)
+    edges = np.array([first, neighbours[first, rank], distances[first, rank]], np.int32)
+    edges = edges[:, np.argsort(edges[2].astype(np.uint8), kind="stable")]
+    families = _linked(edges, found["flat"], places)
+    if (staged := _on_one_stage(families, labels, hashes(found), places)).any():
+        families = _linked(edges, np.where(staged, 100, found["flat"]), places)
+    return families, staged
+
+
+def _linked(edges: np.ndarray, flat: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`edges` holds two images and their distance in each column, the nearest first."""
+    (first, second, distance), count = edges, len(flat)
+    plainness = np.maximum(flat[first], flat[second])
+    always, share = (np.interp(plainness, _FLAT, ends) for ends in (_ALWAYS, _SHARE))
+    detailed, apart = plainness < _FLAT[1], np.abs(places[first] - places[second])
+    near, far = (_crowds(each, count) for each in (edges, edges[:, apart > _SEQUENCE]))
+    crowd = np.where(
+        detailed & (apart <= _NEXT),
+        np.minimum(far[first], far[second]),
+        np.minimum(near[first], near[second]),
+    )
+    links = distance < np.maximum(always, share * crowd)
+    # Many copies of one plain image are its crowd themselves, so it is also sought further out.
+    wider = _crowds(edges, count, 3 * _CROWD)
+    links |= distance < _SHARE_OF_WIDER * np.minimum(wider[first], wider[second])
+    # A video's frames are each other's crowd, until they have joined and count as one.
+    for _ in range(3):
+        families = components(count, first[links], second[links])
+        own, other = families[first], families[second]
+        sizes, crowds = np.bincount(families), _crowds(np.array([own, other, distance]), count)
+        # A large family's stray frames crowd it, so the smaller side decides.
+        larger = np.where(sizes[own] < sizes[other], _STRANGERS, crowds[other])
+        crowd = np.minimum(larger, np.where(sizes[other] < sizes[own], _STRANGERS, crowds[own]))
+        if not (new := detailed & (own != other) & (distance < share * crowd)).any():
+            break
+        links |= new
+    return components(count, first[links], second[links])
+
+
+def _crowds(edges: np.ndarray, count: int, rank: int = _CROWD) -> np.ndarray:
+    """For each node, the distance to its neighbour of that rank."""
+    both = pd.DataFrame({"own": edges[:2].ravel("F"), "other": edges[1::-1].ravel("F")})
+    nearest = both[both["own"] != both["other"]].drop_duplicates()
+    last = nearest[nearest.groupby("own", sort=False).cumcount() == rank - 1]
+    crowds = np.full(count, _STRANGERS)
+    crowds[last["own"]] = edges[2, last.index // 2]
+    return crowds
+
+
+def _on_one_stage(
+    families: np.ndarray, labels: np.ndarray, bits: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """The images of a fixed camera, where the small differences are what matters.
+
+    They form a family that is most of several classes, or nearly all of one. A long video does the
+    latter too, but it drifts. And if every class is a family of its own, each is one recording.
+    """
+
+    def drifts(family: int) -> bool:
+        members = np.flatnonzero(families == family)
+        own = bits[members[np.argsort(places[members])]]
+        next_to, afar = (
+            np.bitwise_count(own ^ np.roll(own, n, 0)).sum() for n in (1, len(own) // 2)
+        )
+        return next_to < 0.7 * afar
+
+    known = labels >= 0
+    pairs, counts = np.unique(np.c_[families, labels][known], axis=0, return_counts=True)
+    sizes = np.bincount(labels[known])
+    shares = np.where(counts >= 10, counts / sizes[pairs[:, 1]], 0)
+    dominant, classes = np.unique(pairs[shares > 0.5, 0], return_counts=True)
+    if len(dominant) == np.count_nonzero(sizes) > 1:
+        return np.zeros(len(families), bool)
+    still = [family for family in pairs[shares > 0.9, 0] if not drifts(family)]
+    return np.isin(families, [*dominant[classes > 1], *still])
+
+
+def _candidates(found: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """(n, k): the images with the nearest coarse hashes, and the files on either side.
+
+    Large sets are cut into leaves by random projections, and compared only within a leaf.
+    """
+    count = len(found)
+    bits = np.unpackbits(hashes(found), axis=1).reshape(count, HASHED, HASHED)[:, :10, :10]
+    signs = 2 * bits.reshape(count, -1).astype(np.float32) - 1
+    random, everyone = np.random.default_rng(0), np.arange(count)
+    if count <= _ALL_PAIRS_UP_TO:
+        columns = [_nearest(signs, places, _TREES * _PER_TREE // 2, afar) for afar in (False, True)]
+    else:
+        columns = [np.empty((count, _PER_TREE), np.int32) for _ in range(_TREES)]
+        for tree, column in enumerate(columns):
+            for leaf in _leaves(signs, everyone, random):
+                column[leaf] = leaf[_nearest(signs[leaf], places[leaf], _PER_TREE, tree % 2 == 1)]
+    in_order = np.argsort(places, kind="stable")
+    steps = np.r_[-_NEXT:0, 1 : _NEXT + 1]
+    columns.append(in_order[(np.argsort(in_order)[:, None] + steps).clip(0, count - 1)])
+    return np.hstack(columns, dtype=np.int32)
+
+
+def _leaves(signs: np.ndarray, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+    if len(rows) <= _LEAF:
+        return [rows]
+    # The difference of two members points where this part of the data varies. Noise breaks ties.
+    direction = np.subtract(*signs[random.choice(rows, 2)]) + 0.01 * random.random(
+        signs.shape[1], np.float32
+    )
+    halves = np.array_split(rows[np.argpartition(signs[rows] @ direction, len(rows) // 2)], 2)
+    return [leaf for half in halves for leaf in _leaves(signs, half, random)]
+
+
+def _nearest(signs: np.ndarray, places: np.ndarray, wanted: int, afar: bool) -> np.ndarray:
+    """With `afar` they are from outside an image's own sequence, which would hide its crowd."""
+    likeness, rows, columns = signs @ signs.T, np.arange(len(signs)), []
+    if afar:
+        likeness[np.abs(places[:, None] - places) <= _SEQUENCE] -= signs.shape[1]
+    best = rows
+    for _ in range(wanted):
+        likeness[rows, best] = -np.inf
+        columns.append(best := likeness.argmax(1))
+    return np.column_stack(columns)
+
+
+def _distances(found: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    stored, distances = hashes(found).view(np.uint64), np.full(neighbours.shape, HASHED**2, "u2")
+    everyone = np.arange(len(found))
+    # A plain image must match more closely, so it is also moved by half steps.
+    for chosen, step in ((everyone, 1.0), (everyone[found["flat"] > _FLAT[0]], 0.45)):
+        for start in range(0, len(chosen), 256):
+            rows = chosen[start : start + 256]
+            moved, theirs = (
+                moved_hashes(found[rows], step).view(np.uint64),
+                stored[neighbours[rows]],
+            )
+            differing = np.zeros((*theirs.shape[:2], moved.shape[1]), np.uint16)
+            for word in range(stored.shape[1]):
+                differing += np.bitwise_count(moved[:, None, :, word] ^ theirs[:, :, None, word])
+            distances[rows] = np.minimum(distances[rows], differing.min(-1))
+    return np.where(neighbours == everyone[:, None], HASHED**2, distances)

@@ -1,0 +1,1 @@
+"""The test protocols, and the resampling that shows an image under each."""
