@@ -1,3 +1,3 @@
 """Train, measure and serve image classifiers that keep working when objects change size."""
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"

@@ -61,8 +61,8 @@ class DataSettings(ReadingSettings):
     """With boxes, train on the objects' crops alone, and not on their surroundings."""
     near_duplicates: bool = True
     """Keep copies, bursts and video frames of one scene in one split."""
-    verbatim: Suppress[bool] = False
-    """Read as releases up to 0.4 did, so that their runs keep their classes and splits."""
+    reading_version: Suppress[int] = 5
+    """The stored format whose rules read and split the data, so that a run keeps its splits."""
 
     def __post_init__(self) -> None:
         if self.image_size is not None and self.image_size < 1:
@@ -72,6 +72,10 @@ class DataSettings(ReadingSettings):
         for flag, share in (("validation", self.validation_fraction), ("test", self.test_fraction)):
             if not 0 < share < 1:
                 raise UserError(f"--{flag}-fraction must lie between 0 and 1, not {share}.")
+
+    @property
+    def verbatim(self) -> bool:
+        return self.reading_version == 1
 
     def at(self, location: str | None, image_root: str | None = None) -> Self:
         """The same settings for data in this place, from any working directory."""

@@ -133,10 +133,11 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
     data = replace(data, close_ups=False)  # it bears on training alone
     data = replace(data, **(_UNSET if is_other else {}) | given)
     usual = vars(ReadingSettings(label_case=data.label_case, classes=data.classes)) | given
-    plain = replace(data, **usual, verbatim=False)
+    plain = replace(data, **usual, reading_version=DataSettings.reading_version)
+    is_earlier = data.reading_version < plain.reading_version
     try:
         source = open_source(data)
-        if run and is_other and data.verbatim and source.fingerprint != run.fingerprint:
+        if run and is_other and is_earlier and source.fingerprint != run.fingerprint:
             source = open_source(data := plain)
     except UserError as error:
         if run and settings.data is None:

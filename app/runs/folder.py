@@ -132,7 +132,7 @@ class Folder(Generic[Stored]):
         stored = found.manifest()
         export = stored.export if plan.export == ExportSettings() else plan.export.absolute()
         data = stored.data.at(source.location, plan.data.image_root)
-        if data.verbatim and not plan.data.verbatim:  # then `source` was read by today's rules
+        if data.reading_version != plan.data.reading_version:
             from pipelines.sources import open_source
 
             source = open_source(data)

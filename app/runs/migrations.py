@@ -54,7 +54,12 @@ def _from_3(stored: Stored) -> None:
         _fill(trunk, class_map=False)
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(stored: Stored) -> None:
+    data = stored["data"]
+    data["reading_version"] = 1 if data.pop("verbatim") else 4
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -88,7 +88,7 @@ class Plan:
         flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
         for group in (self.data, recipe.schedule, recipe.augmentation, recipe.incremental):
             flags |= dataclasses.asdict(group) if group else {}
-        del flags["data"], flags["image_root"]
+        del flags["data"], flags["image_root"], flags["reading_version"]
         return flags | {"start_from": self.start_from or recipe.start_from}
 
     def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
@@ -97,7 +97,7 @@ class Plan:
         if self.precision == "auto":
             del asked["precision"]
         if stored.data.verbatim:  # the command that began it had other defaults
-            for name in ("fit", "label_case", "near_duplicates", "verbatim"):
+            for name in ("fit", "label_case", "near_duplicates"):
                 if asked[name] == getattr(DataSettings, name):
                     del asked[name]
         for name, change in _CHANGED_DEFAULTS.items():

@@ -171,8 +171,8 @@ def test_a_corrected_file_keeps_the_digest_that_stored_runs_know(file, tmp_path)
 def test_an_older_run_keeps_the_files_that_it_had(tmp_path):
     jpeg = saved(NOISE, "JPEG")
     files = {"a/half.jpg": jpeg[: len(jpeg) // 2] + END, "a/no-end.jpg": jpeg[:-2]}
-    for verbatim, kept in [(True, "a/half.jpg"), (False, "a/no-end.jpg")]:
-        source = source_of(files, tmp_path, skip_unreadable=True, verbatim=verbatim)
+    for version, kept in [(1, "a/half.jpg"), (5, "a/no-end.jpg")]:
+        source = source_of(files, tmp_path, skip_unreadable=True, reading_version=version)
         assert source.examples["source"].tolist() == [kept, "z/other.png"]
         assert source.load(source.examples.index[0], 3).shape == NOISE.shape
 

@@ -43,6 +43,7 @@ def test_a_run_from_before_the_class_map_has_none_and_its_command_resumes_it():
     )
     today = replace(Manifest.from_json(json.dumps(settings)), **vars(plan))
     earlier = json.loads(today.to_json()) | {"format_version": 3}
+    earlier["data"]["verbatim"] = earlier["data"].pop("reading_version") == 1
     assert earlier["recipe"]["network"]["trunk"].pop("class_map")
     read = Manifest.from_json(json.dumps(earlier))
     assert not read.recipe.network.trunk.class_map

@@ -60,7 +60,7 @@ def test_a_share_of_lost_files_stops_the_data_but_not_an_older_run(images, cause
     mixed = [*images[:10], *NOISE[10:]]
     with pytest.raises(UserError, match=f"In 10 images .*{cause}"):
         as_files(mixed, tmp_path)
-    assert len(as_files(mixed, tmp_path, verbatim=True).examples) == 40
+    assert len(as_files(mixed, tmp_path, reading_version=1).examples) == 40
 
 
 def test_dark_ink_on_transparency_passes(tmp_path):

@@ -171,7 +171,7 @@ def test_a_table_keeps_its_groups_and_columns_and_each_photos_rows_together(open
     assert examples["group"].tolist() == ["p1", "p1", "b.png"]
     assert [columns["metres"] for columns in examples["columns"]] == ["5", "6", "7"]
     assert examples["box"][1] == (0.0, 2.0, 40.0, 9.0)
-    assert "box" not in opened({}, "t.csv", verbatim=True).examples
+    assert "box" not in opened({}, "t.csv", reading_version=1).examples
 
 
 def test_a_photo_that_leaks_is_named_once_for_all_of_its_objects(opened, caplog):

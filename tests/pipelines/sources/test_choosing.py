@@ -31,7 +31,7 @@ def labelled(request, tmp_path, save_photo):
         (["A", "a", "B", "b", "7"], {}, ("7", "A", "B", "a", "b")),
         (["A", "a", "B", "b"], {"label_case": "ignore"}, ("a", "b")),
         (["Cat", "cat"], {"label_case": "keep"}, ("Cat", "cat")),
-        (["Cat", "cat"], {"verbatim": True}, ("Cat", "cat")),
+        (["Cat", "cat"], {"reading_version": 1}, ("Cat", "cat")),
     ],
 )
 def test_spellings_of_a_label_are_one_class(labelled, labels, flags, classes):

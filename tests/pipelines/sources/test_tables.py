@@ -97,7 +97,7 @@ def test_quoted_cells_may_span_lines(open_table, extension, layout):
 
 def test_a_run_of_an_earlier_release_reads_its_table_as_it_did(open_table):
     text = 'path,label,group,note\nin/0.png,Cat,01,"\nin/1.png,a,,"\nin/2.png,cat,1.0,'
-    source = open_table(text, verbatim=True)
+    source = open_table(text, reading_version=1)
     assert source.class_names == ("Cat", "cat")
     assert source.examples["group"].tolist() == ["01", "1.0"]
 
