@@ -10,6 +10,7 @@ from app.evaluation.scoring.selection import related
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained, trunk_of
 from app.runs import Manifest, Plan, Run, warm_start
+from app.runs.earlier import bars_near_copies
 from app.runs.first_stage import first_stage
 from app.runs.run import seen_by_model
 from app.training.checkpoints import Checkpoint, stored_checkpoint
@@ -61,8 +62,7 @@ def seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
         origin, seen = trunk.backbone, seen_by_model(Path(trunk.backbone))
     if not seen:
         return {}
-    near = manifest.data.near_duplicates or manifest.data.verbatim
-    repeats = related(seen, data.source, near=near)
+    repeats = related(seen, data.source, near=bars_near_copies(manifest.data))
     tested = [data.rows("test", name)["digest"] for name in ("unscaled", *manifest.protocols)]
     if any(len(digests) and digests.isin(repeats).all() for digests in tested):
         raise UserError(

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from tyro.conf import Suppress, arg
 
 from pipelines.errors import UserError
+from pipelines.rules import Rules
 
 Fit = Literal["stretch", "crop", "pad"]
 Shape = tuple[int, int, int]
@@ -74,8 +75,8 @@ class DataSettings(ReadingSettings):
                 raise UserError(f"--{flag}-fraction must lie between 0 and 1, not {share}.")
 
     @property
-    def verbatim(self) -> bool:
-        return self.reading_version == 1
+    def rules(self) -> Rules:
+        return Rules(self.reading_version)
 
     def at(self, location: str | None, image_root: str | None = None) -> Self:
         """The same settings for data in this place, from any working directory."""

@@ -96,7 +96,7 @@ class Plan:
         asked, held = self.deciding_flags(), stored.deciding_flags()
         if self.precision == "auto":
             del asked["precision"]
-        if stored.data.verbatim:  # the command that began it had other defaults
+        if stored.data.reading_version == 1:  # the command that began it had other defaults
             for name in ("fit", "label_case", "near_duplicates"):
                 if asked[name] == getattr(DataSettings, name):
                     del asked[name]

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from app.recipes.networks import (
     trunk_of,
     with_trunk,
 )
+from app.runs.earlier import seen_with_signatures
 from app.runs.first_stage import as_first_stage
 from app.runs.folder import RUNS
 from app.runs.plans import Plan, WarmStart, differences
@@ -94,17 +94,7 @@ def keep_first_model(first: Path, run: Run) -> None:
 
 
 def seen_by(start: WarmStart) -> dict[str, str]:
-    """Releases up to 0.4 stored no signatures, so those come from the run's data if it is there."""
-    from pipelines.sources import open_source  # too slow for `--help`
-
-    run = _earlier(start)
-    seen, data = run.seen(), run.manifest().data
-    if data.verbatim and not run.manifest().published and not any(seen.values()):
-        with suppress(UserError):
-            if (source := open_source(data)).has_signatures:
-                texts = zip(source.examples["digest"], source.kinship.abridged, strict=True)
-                seen |= {digest: text for digest, text in texts if digest in seen}
-    return seen
+    return seen_with_signatures(_earlier(start))
 
 
 def misfit(manifest: Manifest) -> UserError:

@@ -54,7 +54,8 @@ def tune(
             SearchRecord(**workflow.settled(plan, data)),
         )
         search.write_manifest(record)
-        data = workflow.prepare_data(record.recipe, record.data) if record.data.verbatim else data
+        if record.data.rules != plan.data.rules:
+            data = workflow.prepare_data(record.recipe, record.data)
         held.enter_context(search.resumable())
         oracle = SearchOracle(record, algorithm, search.write_manifest)
         # It answers to the very end, since a worker elsewhere may be starting as the trials end.

@@ -29,7 +29,7 @@ def open_source(settings: DataSettings) -> Source:
     if settings.group_column is not None and settings.group_pattern is not None:
         raise UserError("--group-column and --group-pattern both set the groups. Give one.")
     if settings.data is None:
-        return _arrays(open_sample(settings.class_names), settings)
+        return _arrays(open_sample(settings), settings)
     if settings.data.startswith("tfds:"):
         from pipelines.sources.tfds import open_tfds
 
@@ -49,14 +49,14 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. {_KINDS}")
     if path.is_dir() and holds_idx(path):
-        return _arrays(open_idx(path, settings.class_names, settings.verbatim), settings)
-    if not settings.verbatim and (boxes := read_boxes(path, settings)):
+        return _arrays(open_idx(path, settings), settings)
+    if settings.rules.boxes and (boxes := read_boxes(path, settings)):
         return source_from_boxes(path, boxes, settings)
     if path.is_dir():
         refuse_flags(settings, *TABLE_FLAGS, "image_root")
         return open_folder(path, settings)
     if path.suffix.lower() == ".npz":
-        return _arrays(open_npz(path, settings.class_names, settings.verbatim), settings)
+        return _arrays(open_npz(path, settings), settings)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return open_table(path, settings)
     raise UserError(f"{path} is not a kind of file that can be read. {_KINDS}")

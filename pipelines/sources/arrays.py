@@ -1,7 +1,7 @@
 """Images and labels held as arrays, in the layouts and number ranges that people save."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import compress
@@ -15,6 +15,7 @@ from pipelines.examples import Content, Example, as_table
 from pipelines.images import with_channels
 from pipelines.images.blank import Levels, check_visible
 from pipelines.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
+from pipelines.settings import DataSettings
 from pipelines.sources.known import recognise
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import SPLITS, Source, Split
@@ -56,10 +57,9 @@ def source_from_arrays(
     title: str,
     location: str | None,
     splits: Mapping[Split, tuple[StoredArray, StoredArray]],
-    class_names: Sequence[str] | None,
+    settings: DataSettings,
     *,
     is_published: bool = False,
-    verbatim: bool = False,
 ) -> Source:
     """Check each split's (images, labels), and bring the pixels to 8 bits, channels last."""
     spool = Spool()
@@ -79,13 +79,13 @@ def source_from_arrays(
         for number, (label, content) in enumerate(zip(split_labels, contents, strict=True)):
             listed.append(Example(f"{split}/{number}", label, split, "", *content))
     examples, labels = as_table(listed), [example.label for example in listed]
-    if not verbatim:
+    if settings.rules.input_checks:
         check_visible(levels, examples["source"].tolist(), location or title)
     pairs, is_test = list(zip(examples["digest"], labels, strict=True)), examples["split"] == "test"
     known, is_whole = recognise(compress(pairs, is_test), compress(pairs, ~is_test))
-    if class_names is None and known is None:
+    if settings.class_names is None and known is None:
         _note_gaps(labels)
-    names_in_order, examples["label"] = number_classes(labels, class_names or known)
+    names_in_order, examples["label"] = number_classes(labels, settings.class_names or known)
     shapes = examples[["height", "width", "channels"]].to_numpy()
 
     def load(row: int, channels: int) -> np.ndarray:

@@ -41,7 +41,7 @@ def with_chosen_classes(source: Source, settings: DataSettings) -> Source:
     """The same for arrays, which have been read whole and have named their classes."""
     labels = [source.class_names[label] for label in source.examples["label"]]
     order: tuple[str, ...] | None = source.class_names
-    if not (settings.class_names or settings.verbatim):
+    if not settings.class_names:
         spelled = class_spellings(labels, settings)
         if any(label != name for label, name in spelled.items()):
             labels, order = [spelled[label] for label in labels], None
@@ -54,7 +54,7 @@ def choose_classes(
     labels: Sequence[str | int], settings: DataSettings
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The class names, and each label's position among them, or -1 if it is left out."""
-    if not settings.verbatim and isinstance(labels[0], str):
+    if isinstance(labels[0], str):
         texts = cast(Sequence[str], labels)
         spelled = class_spellings(texts, settings)
         labels = [spelled[label] for label in texts]
@@ -63,7 +63,7 @@ def choose_classes(
 
 def grouped(examples: list[Example], settings: DataSettings) -> list[Example]:
     """With the groups of `--group-pattern`, and one spelling for each group."""
-    if settings.verbatim:
+    if not settings.rules.spellings:
         return examples
     groups = [example.group for example in examples]
     if settings.group_pattern is not None:

@@ -50,7 +50,7 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
             "after it, such as cat/1.jpg or train/cat/1.jpg, or give a CSV of paths and labels."
         )
     classes = {str(example.label) for example in examples}
-    if not settings.verbatim:
+    if settings.rules.input_checks:
         _check_for_splits(root, classes)
     filled = {tidy(name).casefold() for name in classes}
     empty = [f for f in class_folders if tidy(_as_text(f.name)).casefold() not in filled]

@@ -43,7 +43,7 @@ _log = logging.getLogger(__name__)
 def open_rows(file: Path, settings: DataSettings) -> tuple[Table, list[Row]]:
     table = read_table(file, lambda header: _columns_of(header, settings))
     _check_header(table, settings)
-    return table, list(table.rows(check=not settings.verbatim))
+    return table, list(table.rows(check=settings.rules.input_checks))
 
 
 def example_in(table: Table, row: Row, without: Sequence[int] = ()) -> Example:
@@ -81,7 +81,7 @@ def _columns_of(header: list[str], settings: DataSettings) -> Columns:
             columns[column] = (
                 header.index(heading) if heading in header else names.index(plain(heading))
             )
-    for headings in (HEADINGS,) if settings.verbatim else (HEADINGS, EXPORTED_HEADINGS):
+    for headings in (HEADINGS, EXPORTED_HEADINGS):
         for column in (column for column in headings if column not in flags):
             for heading in map(plain, headings[column]):
                 # One column may be the path and the group, as an id is.

@@ -4,7 +4,7 @@ import gzip
 import re
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
@@ -12,6 +12,7 @@ from typing import IO, cast
 import numpy as np
 
 from pipelines.errors import UserError
+from pipelines.settings import DataSettings
 from pipelines.sources.arrays import StoredArray, source_from_arrays
 from pipelines.sources.source import SPLIT_WORDS, Source, Split
 
@@ -27,7 +28,7 @@ def holds_idx(folder: Path) -> bool:
     return any(_FILE_NAME.fullmatch(path.name) and path.is_file() for path in folder.iterdir())
 
 
-def open_idx(folder: Path, class_names: Sequence[str] | None, verbatim: bool = False) -> Source:
+def open_idx(folder: Path, settings: DataSettings) -> Source:
     files = _files(folder)
     splits = {}
     for split in {split for split, _ in files}:
@@ -35,9 +36,7 @@ def open_idx(folder: Path, class_names: Sequence[str] | None, verbatim: bool = F
             if (split, kind) not in files:
                 raise UserError(f"{folder} lacks the IDX file of {split} {kind}. Add it.")
         splits[split] = (_stored(files[split, "images"]), _stored(files[split, "labels"]))
-    return source_from_arrays(
-        folder.name, str(folder), splits, class_names, is_published=True, verbatim=verbatim
-    )
+    return source_from_arrays(folder.name, str(folder), splits, settings, is_published=True)
 
 
 def _files(folder: Path) -> dict[tuple[Split, str], Path]:

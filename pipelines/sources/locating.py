@@ -34,14 +34,12 @@ def image_root(default: Path, settings: DataSettings) -> Path:
     raise UserError(f"--image-root {given} is not a folder. Give the one that holds the images.")
 
 
-def locate(
-    listing: Path, root: Path, examples: Sequence[Example], *, search: bool = True
-) -> list[Path]:
+def locate(listing: Path, root: Path, examples: Sequence[Example]) -> list[Path]:
     """Each example's file. If no path leads from `root` to one, the folders below are searched."""
     files = [at_path(root, example.source) for example in examples]
     if any(map(os.path.isfile, files)):
         return files
-    matches = _search(root, {example.source for example in examples}) if search else {}
+    matches = _search(root, {example.source for example in examples})
     if not matches:
         raise UserError(
             f"None of the files in {listing} exist; the first would be {files[0]}. Give the "

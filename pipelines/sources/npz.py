@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -10,17 +10,16 @@ from typing import IO
 from numpy.lib import format as npy
 
 from pipelines.errors import UserError
+from pipelines.settings import DataSettings
 from pipelines.sources.arrays import StoredArray, source_from_arrays
 from pipelines.sources.source import SPLIT_WORDS, Source, Split
 from pipelines.wording import some
 
 
-def open_npz(path: Path, class_names: Sequence[str] | None, verbatim: bool = False) -> Source:
+def open_npz(path: Path, settings: DataSettings) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
-            return source_from_arrays(
-                path.stem, str(path), _splits(archive), class_names, verbatim=verbatim
-            )
+            return source_from_arrays(path.stem, str(path), _splits(archive), settings)
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"Cannot read {path} as an .npz file: {error}. Save it again with numpy.savez."

@@ -64,7 +64,7 @@ def source_from_files(
         names = some((class_names[label] for label in sorted(empty)), 20)
         raise UserError(f"No readable images in class {names}. Add some, or remove the class.")
     kept = [checked[file_hashes[row]] for row in examples.index]
-    if not settings.verbatim:
+    if settings.rules.input_checks:
         check_visible([file.levels for file in kept], examples["source"].tolist(), location)
     found = pd.DataFrame([file.content for file in kept], examples.index)
     found["signature"] = [file.signature for file in kept]
@@ -142,7 +142,7 @@ def _check(data: bytes) -> _Checked:
 
 def _refusal(file: _Checked, settings: DataSettings) -> str:
     """A run stored by 0.4 keeps the files that it had, and goes on without those it skipped."""
-    if not settings.verbatim:
+    if settings.rules.input_checks:
         return file.damage
     if file.was_refused and settings.skip_unreadable:
         return file.damage or "the release that began this run could not read it"

@@ -18,6 +18,8 @@ _log = logging.getLogger(__name__)
 
 def class_spellings(labels: Sequence[str], settings: DataSettings) -> dict[str, str]:
     """For each label, its class's name: as a flag spells it, or else as most images do."""
+    if not settings.rules.spellings:
+        return {label: label for label in labels}
     tidied = {label: tidy(label) for label in set(labels)}
     counts = Counter(tidied[label] for label in labels)
     flagged = {tidy(name) for name in settings.class_names or ()}

@@ -25,16 +25,16 @@ def open_table(file: Path, settings: DataSettings) -> Source:
 
 def _source(table: Table, rows: list[Row], settings: DataSettings) -> Source:
     file = table.file
-    if not settings.verbatim and holds_boxes(table, rows):
+    if settings.rules.boxes and holds_boxes(table, rows):
         found = Annotations(image_root(file.parent, settings))
         add_boxes(found, table, rows, settings)
         return source_from_boxes(file, found, settings)
     examples = [example_in(table, row) for row in rows]
     for row, example in zip(rows, examples, strict=True):
-        if str(example.label).startswith('{"choices"') and not settings.verbatim:
+        if str(example.label).startswith('{"choices"') and settings.rules.input_checks:
             raise UserError(f"{table.where(row)} has several classes, {example.label}. Keep one.")
     root = image_root(file.parent, settings)
-    files = locate(file, root, examples, search=not settings.verbatim)
+    files = locate(file, root, examples)
     if len(set(files)) > len({example.source for example in examples}):
         # The table's names are not enough to tell its images apart.
         paths = (relative_path(path, root) for path in files)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from app.runs import Run
+from app.runs.earlier import bars_near_copies, may_split_near_copies
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.sources import Source
@@ -95,9 +96,8 @@ def seen_by(runs: Sequence[Run], source: Source) -> set[str]:
     found: set[str] = set()
     for run in runs:
         stored = run.manifest()
-        is_lenient = not (stored.data.near_duplicates or stored.data.verbatim)
         is_own = stored.fingerprint == source.fingerprint
-        found |= related(run.seen(), source, near=not (is_own or is_lenient))
+        found |= related(run.seen(), source, near=bars_near_copies(stored.data) and not is_own)
     return found
 
 
@@ -118,7 +118,7 @@ def related(seen: Seen, source: Source, *, near: bool) -> set[str]:
 
 
 def _kept_copies(runs: Sequence[Run], source: Source, scored: pd.DataFrame) -> int:
-    earlier = [run.seen() for run in runs if run.manifest().data.verbatim]
+    earlier = [run.seen() for run in runs if may_split_near_copies(run)]
     copies = set().union(*(related(seen, source, near=True) for seen in earlier))
     return int(scored["digest"].isin(copies).sum())
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines.settings import DataSettings
 from pipelines.sources.idx import open_idx
 from pipelines.sources.sample import SAMPLE_PATH
 
@@ -12,7 +13,7 @@ IMAGES_PER_CLASS = {"train": 600, "test": 100}
 
 
 def cut(folder: Path, target: Path) -> None:
-    source = open_idx(folder, None)
+    source = open_idx(folder, DataSettings())
     random = np.random.default_rng(0)
     arrays: dict = {}
     for split, count in IMAGES_PER_CLASS.items():

@@ -1,0 +1,32 @@
+"""What a run of format 1 (releases up to 0.4) lacks: it knew nothing of near duplicates.
+
+`migrations.py` updates a stored run's settings, and `pipelines/rules.py` says how its data is read.
+"""
+
+from contextlib import suppress
+
+from app.runs.run import Run
+from pipelines.errors import UserError
+from pipelines.settings import DataSettings
+
+
+def bars_near_copies(data: DataSettings) -> bool:
+    """Whether near copies of seen images are left out of scores: unless the user opted out."""
+    return data.near_duplicates or not data.rules.near_duplicates
+
+
+def may_split_near_copies(run: Run) -> bool:
+    return not run.manifest().data.rules.near_duplicates
+
+
+def seen_with_signatures(run: Run) -> dict[str, str]:
+    """`Run.seen`, with any missing signatures computed from the run's data if it is still there."""
+    from pipelines.sources import open_source  # too slow for `--help`
+
+    seen, manifest = run.seen(), run.manifest()
+    if may_split_near_copies(run) and not manifest.published and not any(seen.values()):
+        with suppress(UserError):
+            if (source := open_source(manifest.data)).has_signatures:
+                texts = zip(source.examples["digest"], source.kinship.abridged, strict=True)
+                seen |= {digest: text for digest, text in texts if digest in seen}
+    return seen

@@ -1,0 +1,32 @@
+"""All that `DataSettings.reading_version` changes about reading and splitting data.
+
+A stored run must find the examples, classes and splits that it began with, so a rule that would
+change or refuse them holds only from the format that introduced it. To add one, declare it in
+`Rules` and test `settings.rules.NAME` where it applies.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class _Since:
+    version: int
+
+    def __get__(self, rules: "Rules", owner: type) -> bool:
+        return rules.version >= self.version
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Whether each rule holds for a run of this format."""
+
+    version: int
+
+    boxes = _Since(2)
+    """Annotation files and box columns give an example for each box."""
+    input_checks = _Since(2)
+    """Damaged or blank images, stray quotes and splits in place of classes are refused."""
+    spellings = _Since(2)
+    """Spellings of one label or group, such as Cat and cat, are merged."""
+    near_duplicates = _Since(2)
+    """Near duplicates stay in one split, unless the user turns that off."""
