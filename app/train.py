@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import AvoidSubcommands
+from tyro.conf import AvoidSubcommands, FlagCreatePairsOff
 
 from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
 from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
@@ -34,6 +34,9 @@ class Flags:
     """Go on with a stopped run: give only --out, or repeat the original command."""
     tensorboard: bool = False
     """Also keep the curves as TensorBoard's event files, in the run's folder."""
+    allow_no_key: FlagCreatePairsOff[bool] = False
+    """Train with the workers in TF_CONFIG, though each then listens on every network interface
+    without authentication."""
 
 
 @command
@@ -44,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from app.evaluation.report.display import scales_for_display, stored_by_for_display
     from app.workflow import train
 
-    outcome = train(flags.plan, flags.out, resume=flags.resume, tensorboard=flags.tensorboard)
+    options = {"resume": flags.resume, "tensorboard": flags.tensorboard}
+    outcome = train(flags.plan, flags.out, allow_no_key=flags.allow_no_key, **options)
     if outcome is not None:
         run = outcome.run
         print_headlines(outcome.headlines)

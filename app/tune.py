@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from tyro.conf import AvoidSubcommands
+from tyro.conf import AvoidSubcommands, FlagCreatePairsOff
 
 from app.console import command, load_tensorflow, print_paths, print_table
 from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
@@ -34,12 +34,16 @@ class Flags:
     """Folder for the search. The default is runs/<data>-<recipe>-search, then -2, -3."""
     resume: bool = False
     """Go on with a stopped search: give only --out, or repeat the original command."""
+    allow_no_key: FlagCreatePairsOff[bool] = False
+    """Let the chief listen without authentication on an address that other machines can reach."""
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     flags, address = parse_flags(argv), Address.read(os.environ)
     is_chief = "chief" in address.name  # KerasTuner's own rule
+    if is_chief and not flags.allow_no_key:
+        address.require_loopback()
     fewest = 0 if is_chief and address != Address() else 1  # others may do all the work
     if flags.workers is not None:
         require(fewest <= flags.workers <= 64, "workers", flags.workers, f"from {fewest} to 64")

@@ -56,7 +56,12 @@ def prepare_data(recipe: Recipe, settings: DataSettings) -> PreparedData:
 
 @reading_records()
 def train(
-    plan: Plan, out: Path | None = None, *, resume: bool = False, tensorboard: bool = False
+    plan: Plan,
+    out: Path | None = None,
+    *,
+    resume: bool = False,
+    tensorboard: bool = False,
+    allow_no_key: bool = False,
 ) -> Outcome | None:
     """Take a run from wherever it stands to its export. Only a cluster's chief gets the outcome.
 
@@ -64,7 +69,7 @@ def train(
     With `resume`, a run that had not begun when it was killed begins now. Once a run has had
     `tensorboard`, every resume continues its curves.
     """
-    cluster = join_cluster()
+    cluster = join_cluster(allow_no_key=allow_no_key)
     with cluster.watching_peers(), ExitStack() as held:
         if not cluster.is_chief:
             _follow(plan, cluster)

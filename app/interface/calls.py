@@ -41,6 +41,7 @@ def train(data: object, keywords: Mapping[str, object]) -> TrainedRun | None:
         from app import workflow
 
         options = {"resume": flags.resume, "tensorboard": flags.tensorboard}
+        options["allow_no_key"] = flags.allow_no_key
         if (outcome := workflow.train(flags.plan, flags.out, **options)) is None:
             return None
         _announce(outcome.headlines, outcome.run.report_path)

@@ -1,6 +1,5 @@
 """The replicas that train together, and how their processes agree. One process is a cluster too."""
 
-import functools
 import json
 import logging
 import os
@@ -18,6 +17,7 @@ from pipelines.errors import UserError
 
 Value = TypeVar("Value")
 _log = logging.getLogger(__name__)
+_joined: "Cluster | None" = None
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,27 @@ class Cluster:
         return self.strategy.reduce("SUM", parts, axis=None).numpy()
 
 
-@functools.cache
-def join_cluster() -> Cluster:
-    """Use every GPU, and every worker in `TF_CONFIG`. Call it before any TensorFlow operation."""
-    grow_gpu_memory()
+def join_cluster(*, allow_no_key: bool = False) -> Cluster:
+    """Use every GPU, and every worker in `TF_CONFIG`. Call it before any TensorFlow operation.
+
+    A process joins once, so only the first call needs `allow_no_key`.
+    """
+    global _joined
+    _joined = _joined or _join(allow_no_key)
+    return _joined
+
+
+def _join(allow_no_key: bool) -> Cluster:
     worker, workers = read_tf_config(os.environ.get("TF_CONFIG") or "{}")
+    # TensorFlow's server binds 0.0.0.0 even if every address is loopback (grpc_server_lib.cc).
+    if workers > 1 and not allow_no_key:
+        raise UserError(
+            "With several workers in TF_CONFIG, TensorFlow listens on every network interface "
+            "without authentication, whatever their addresses. Anyone who reaches the port can run "
+            "code on this machine. On a private network, pass --allow-no-key to every worker. To "
+            "train on this machine alone, unset TF_CONFIG."
+        )
+    grow_gpu_memory()
     if workers > 1:
         _log.info("Worker %d of %d is waiting for the others in TF_CONFIG.", worker, workers)
         on_terminate = signal.getsignal(signal.SIGTERM)

@@ -1,7 +1,9 @@
 """This machine's worker processes, and the address at which they find the chief."""
 
+import ipaddress
 import logging
 import os
+import socket
 import subprocess
 import sys
 import uuid
@@ -39,6 +41,19 @@ class Address:
         if not (port.isdecimal() and 0 < int(port) < 2**16):
             raise UserError(f"{PORT} must be a port from 1 to 65535, not {port!r}.")
         return cls(f"[{host}]" if ":" in host else host, int(port), environment[NAME])
+
+    def require_loopback(self) -> None:
+        """gRPC listens on every address that the host's name resolves to."""
+        try:
+            found = socket.getaddrinfo(self.host.strip("[]"), self.port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise UserError(f"Cannot listen on {self}: {error}. Check {HOST}.") from error
+        if not all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found):
+            raise UserError(
+                f"Other machines can reach {self.host}, and the chief has no authentication: "
+                "anyone there could read the search's settings and report false scores. On a "
+                f"private network, pass --allow-no-key. Otherwise set {HOST} to 127.0.0.1."
+            )
 
     def variables(self, worker: str) -> dict[str, str]:
         host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(self.host, self.host)

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import scaleproof
+from app import train
 from app.recipes.settings import Hints
 from app.training.cluster import read_tf_config
 from app.training.devices import Execution, choose_execution, describe_cpu, describe_gpu
@@ -56,3 +58,20 @@ def test_a_chief_task_ranks_before_the_workers():
 def test_a_wrong_tf_config_is_explained(text, cause):
     with pytest.raises(UserError, match=f"TF_CONFIG is not valid .*{cause}"):
         read_tf_config(text)
+
+
+def test_workers_start_no_server_unless_that_is_allowed(monkeypatch, tmp_path, capsys):
+    def server():
+        raise UserError("It would listen now.")
+
+    monkeypatch.setattr("tensorflow.distribute.MultiWorkerMirroredStrategy", server)
+    monkeypatch.setattr("app.training.cluster._joined", None)
+    workers = {"worker": ["127.0.0.1:23450", "127.0.0.1:23451"]}
+    monkeypatch.setenv("TF_CONFIG", tf_config(workers, "worker", 1))
+    for flags, said in (([], "pass --allow-no-key"), (["--allow-no-key"], "would listen now")):
+        with pytest.raises(SystemExit, match="2"):
+            train.main(["--out", str(tmp_path / "run"), *flags])
+        assert said in capsys.readouterr().err
+    with pytest.raises(UserError, match="would listen now"):
+        scaleproof.train(out=tmp_path / "run", allow_no_key=True)
+    assert not (tmp_path / "run").exists()

@@ -19,7 +19,7 @@ def start(index, flags, running):
     folder.mkdir(exist_ok=True)
     config = json.dumps({"cluster": CLUSTER, "task": {"type": "worker", "index": index}})
     process = subprocess.Popen(
-        [sys.executable, "-m", "app.train", "--out", "run", *flags],
+        [sys.executable, "-m", "app.train", "--out", "run", "--allow-no-key", *flags],
         cwd=folder,
         env=os.environ | {"TF_CONFIG": config},
         stdout=subprocess.PIPE,

@@ -1,9 +1,11 @@
+import sys
 import time
 from contextlib import closing
 
 import psutil
 import pytest
 
+from app import tune
 from app.tuning.pool import HOST, NAME, PORT, Address, WorkerPool, assign_devices
 from pipelines.errors import UserError
 
@@ -43,6 +45,30 @@ def test_kerastuners_variables_decide_the_address_and_the_role():
         Address.read({HOST: "127.0.0.1"})
     with pytest.raises(UserError, match="from 1 to 65535"):
         Address.read({HOST: "127.0.0.1", PORT: "http", NAME: "chief"})
+
+
+@pytest.mark.parametrize(
+    ("host", "name", "flags", "is_refused"),
+    [
+        ("0.0.0.0", "chief", [], True),
+        ("::", "chief", [], True),
+        ("0", "chief", [], True),
+        ("0.0.0.0", "chief", ["--allow-no-key"], False),
+        ("0.0.0.0", "tuner1", [], False),  # a worker does not listen
+        ("127.0.0.1", "chief", [], False),
+        ("::1", "chief", [], False),
+        ("localhost", "chief", [], False),
+    ],
+)
+def test_a_chief_listens_beyond_loopback_only_if_that_is_allowed(
+    host, name, flags, is_refused, monkeypatch, capsys
+):
+    monkeypatch.setattr(tune, "load_tensorflow", lambda: sys.exit(0))  # so that nothing listens
+    for variable, value in {HOST: host, PORT: "8000", NAME: name}.items():
+        monkeypatch.setenv(variable, value)
+    with pytest.raises(SystemExit, match="2" if is_refused else "0"):
+        tune.main(flags)
+    assert ("pass --allow-no-key" in capsys.readouterr().err) == is_refused
 
 
 def test_a_worker_that_cannot_start_is_not_started_for_ever(tmp_path):
