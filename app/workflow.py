@@ -172,7 +172,7 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
     """The fields of the plan's `Record`: its choices made, and paths that hold anywhere."""
     check_by(plan.by, data.source, plan.data)
     return vars(plan) | {
-        "protocols": plan.protocols or (data.source.default_protocol,),
+        "protocols": plan.protocols or (data.source.unit.default_protocol,),
         "recipe": decided(plan.recipe, data),
         "data": plan.data.at(data.source.location),
         "export": plan.export.absolute(),

@@ -69,7 +69,7 @@ def measured(data: str, source: Path, backbone: str, pooling: str, side: int) ->
     with TemporaryDirectory() as folder:
         os.environ["SCALEPROOF_CACHE"] = folder
         prepared = prepare_data(plan.recipe, plan.data)
-        protocol = prepared.source.default_protocol
+        protocol = prepared.source.unit.default_protocol
         _ = prepared.train, prepared.validation
         scored = sum(each.count for each in prepared.scaled("validation", protocol).values())
         model = new_model(plan.recipe, prepared)

@@ -12,6 +12,9 @@ from pipelines.records.cache import cache_key
 Batch = dict[str, Any]
 """`image` and the recorded fields of several examples, as tensors or arrays."""
 
+NO_CLASS = -1
+"""The `label` of a whole photo, and of an ignored region that is of none of the classes."""
+
 
 class Recorded(NamedTuple):
     """Marks a field that the records hold beside the pixels, and that reaches every batch."""
@@ -38,13 +41,17 @@ class Example(NamedTuple):
     width: int = 0
     channels: int = 0
     signature: bytes | None = None
-    """What it looks like, for finding near duplicates. Published sets have none."""
+    """A perceptual signature, for finding near duplicates. Published sets have none."""
     box: Annotated[tuple[float, ...] | None, Recorded("float32", (4,))] = None
-    """Left, top, right and bottom of the object, in the upright photo's pixels."""
-    room: Annotated[tuple[float, ...] | None, Recorded("float32", (4,))] = None
-    """Where the photo ends, in a training record that holds the object's surroundings."""
+    """One object's left, top, right and bottom, in the upright photo's pixels."""
+    photo_extent: Annotated[tuple[float, ...] | None, Recorded("float32", (4,))] = None
+    """The photo's edges relative to the object, in a training record of its surroundings."""
     columns: dict[str, str] | None = None
     """The other cells of its row in the user's table."""
+    boxes: tuple["Example", ...] | None = None
+    """A whole photo's objects, each with a `label` and a `box`. Empty for background."""
+    ignored: tuple["Example", ...] | None = None
+    """Its crowds and difficult objects, which are neither objects nor background."""
 
 
 RECORDED: dict[str, Recorded] = {
@@ -79,7 +86,7 @@ def as_table(examples: Iterable[Example]) -> pd.DataFrame:
 
 
 def fingerprints(examples: pd.DataFrame) -> list[str]:
-    """A hash a column. The digest covers all that the pixels give; no model reads `columns`."""
+    """A hash of each column, except `columns` and those that follow from the digest."""
     implied = (*Content._fields[1:], "signature", "columns")
     names = [name for name in examples if name not in implied]
     return [cache_key(examples[name].tolist()) for name in names]

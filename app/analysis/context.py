@@ -136,7 +136,7 @@ class Context:
     @cached_property
     def scenes(self) -> pd.DataFrame:
         """Those of the `images` that have real scenes, in random order."""
-        if not self.data.source.has_boxes:
+        if "scenes" not in self.data.source.unit.real_protocols:
             return self.images.examples.iloc[:0]
         rows = self.data.rows(self.images.split, "scenes")
         rows = rows[rows.index.isin(self.images.examples.index)]

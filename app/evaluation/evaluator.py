@@ -96,7 +96,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     stamps = [seen_by_model(path) for path in copied if path.is_file() and path.suffix == ".keras"]
     seen = {digest: text for stamp in stamps for digest, text in stamp.items()}
     images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
-    notes += [note_on_scenes(data, images)] if "scenes" in protocols and source.has_boxes else []
+    notes += [note_on_scenes(data, images)] if "scenes" in protocols else []
     notes += how_fed
     for note in notes:
         _log.info("%s", note)

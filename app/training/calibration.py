@@ -31,7 +31,7 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
     outputs |= second_look.named(second_look.output) if second_look else {}
     facts = (data.class_names, data.shape, data.fit)
     classifier = from_model("", keras.Model(model.input, outputs), *facts, named=False)
-    protocols = ["unscaled", *["scenes"] * data.source.has_boxes]
+    protocols = data.source.unit.real_protocols
     rows = {name: data.rows("validation", name) for name in protocols}
     images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
     most = min(_MOST_LOGITS // len(data.class_names), _MOST_WORK // model.count_params())

@@ -41,7 +41,7 @@ class ScaleHyperModel(kt.HyperModel):
         training.join_cluster()
         self.space = space_for(recipe, data.shape, narrowing or Narrowing())
         self._data, self._seed, self._precision = data, seed, precision
-        self._protocol = protocol or data.source.default_protocol
+        self._protocol = protocol or data.source.unit.default_protocol
 
     def declare_hyperparameters(self, hp: kt.HyperParameters) -> None:
         for each in self.space.dimensions:

@@ -24,7 +24,7 @@ _REACH, _SHARP = 4.0, 0.45
 _STEEPNESS = float(np.arcsinh(_REACH / _SHARP))
 
 
-def rooms(rows: pd.DataFrame) -> list[tuple[float, ...]]:
+def photo_extents(rows: pd.DataFrame) -> list[tuple[float, ...]]:
     """How far each photo's left, top, right and bottom edges are from the object's centre."""
     boxes, sides = boxes_of(rows), MARGIN * longer_sides(rows)[:, None]
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
@@ -65,7 +65,7 @@ def scene_windows(
     zoom_draw, unzoomed, mirror = tf.unstack(draws[:3])
     extents = batch["box"][:, 2:] - batch["box"][:, :2]
     halves = extents / (2 * MARGIN * tf.reduce_max(extents, 1, keepdims=True))
-    first, last = batch["room"][:, :2], batch["room"][:, 2:]
+    first, last = batch["photo_extent"][:, :2], batch["photo_extent"][:, 2:]
     smallest = tf.fill(tf.shape(zoom_draw), float(settings.zoom[0]))
     if settings.zoom[0] < 1:  # as far out as the photo allows
         smallest = tf.clip_by_value(1 / tf.reduce_min(last - first, 1), settings.scene_zoom, 1)

@@ -18,7 +18,7 @@ def augment_batch(
     share: tf.Tensor | None = None,
 ) -> Batch:
     """The batch with its `image` changed at random, and the `placement` that this gave it."""
-    if "room" not in batch:
+    if "photo_extent" not in batch:
         images, placements = augment(batch["image"], size, settings, seed, share)
         return batch | {"image": images, "placement": placements}
     count = tf.shape(batch["image"] if share is None else share)[0]

@@ -13,7 +13,7 @@ import pandas as pd
 import tensorflow as tf
 
 from pipelines.augment.mirroring import mirrored_classes
-from pipelines.augment.surroundings import ENLARGEMENT, rooms
+from pipelines.augment.surroundings import ENLARGEMENT, photo_extents
 from pipelines.augment.transforms import augment_batch
 from pipelines.errors import UserError
 from pipelines.examples import Batch
@@ -101,7 +101,8 @@ class PreparedData:
         if self.in_scenes:
             shape = (ENLARGEMENT * height, ENLARGEMENT * width, channels)
             views = {"train_surroundings": View(fill="surroundings")}
-            return self._records("training", rows.assign(room=rooms(rows)), views, shape)[0]
+            rows = rows.assign(photo_extent=photo_extents(rows))
+            return self._records("training", rows, views, shape)[0]
         return self._records("training", rows, {"train": View()}, self._stored_shape(rows))[0]
 
     @cached_property
@@ -111,13 +112,10 @@ class PreparedData:
 
     def rows(self, split: Selection, protocol: str = "unscaled") -> pd.DataFrame:
         """The split's examples that a protocol can show, in the order of its records."""
-        if protocol not in PROTOCOLS:
-            raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
+        self._check(protocol)
         rows = self._splits.examples if split == "all" else self._splits.rows(split)
         if not PROTOCOLS[protocol].views[0].is_scene:
             return rows
-        if not self.source.has_boxes:
-            raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
         rows = rows[why_left_out(rows) == ""]
         if protocol == CONTROL and len(rows) > _OBJECTS_IN_CONTROL:
             sample = np.random.default_rng(0).permutation(len(rows))[:_OBJECTS_IN_CONTROL]
@@ -173,9 +171,9 @@ class PreparedData:
 
     def protocols(self, asked: Sequence[str]) -> list[str]:
         """What to score: with boxes, also the control of `scenes` and every object's close-up."""
-        names = list(asked or [self.source.default_protocol])
-        names += [CONTROL] * ("scenes" in names) + ["unscaled"] * self.source.has_boxes
-        return list(dict.fromkeys(names))
+        names = [*map(self._check, asked or [self.source.unit.default_protocol])]
+        control = [CONTROL] * ("scenes" in names)
+        return list(dict.fromkeys([*names, *control, *self.source.unit.always_scored]))
 
     def counts(self) -> pd.DataFrame:
         """The number of images by class and split, with a last row of totals."""
@@ -230,6 +228,13 @@ class PreparedData:
         used = self.rows("train").index.union(self.rows("validation").index)
         return dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
 
+    def _check(self, protocol: str) -> str:
+        if protocol not in PROTOCOLS:
+            raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
+        if PROTOCOLS[protocol].views[0].is_scene and not self.source.has_boxes:
+            raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
+        return protocol
+
     def _class_counts(self, rows: pd.DataFrame) -> tuple[int, ...]:
         return tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
 
@@ -255,7 +260,8 @@ class PreparedData:
             settings.validation_fraction,
             settings.test_fraction,
         )
-        splitting += (self._families, "room" in fields)
+        # Records of surroundings have other fields than the rest, so TFDS needs another folder.
+        splitting += (self._families, "photo_extent" in fields and fields)
         key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
         return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
 

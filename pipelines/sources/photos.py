@@ -118,7 +118,7 @@ def _inspect(
             for key in pool.map(inspect, range(start, min(start + _FILES_AT_ONCE, count))):
                 file_hashes.append(key)
                 advance(1)
-    if checked != remembered:
+    if not checked.keys() <= remembered.keys():
         # It only saves time, and the cache may be read-only.
         with suppress(UserError), locked(memo.parent), atomic_file(memo) as scratch:
             scratch.write_bytes(msgspec.msgpack.encode(checked))

@@ -1,16 +1,17 @@
-"""What every kind of source comes down to: a table of examples, and a way to load each."""
+"""A source: a table of examples, and a function that loads their pixels."""
 
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pipelines.examples import fingerprints
+from pipelines.examples import as_table, fingerprints
 from pipelines.records.cache import cache_key
 from pipelines.splits.families import Kinship, kinship
 from pipelines.views.protocols import DEFAULT_PROTOCOL, ProtocolName
@@ -31,6 +32,25 @@ DECODERS = min(os.cpu_count() or 1, 8)
 """Images decoded at once. The cap bounds memory on machines with many cores."""
 
 
+class Unit(NamedTuple):
+    """What a classifier gives one answer for: a whole image, or an object in a photo."""
+
+    noun: str
+    unscaled: str
+    """What reports call the images of the protocol `unscaled`."""
+    default_protocol: ProtocolName
+    always_scored: tuple[ProtocolName, ...]
+    real_protocols: tuple[ProtocolName, ...]
+    """Those that show real pixels only, with no fill."""
+    outlined: tuple[ProtocolName, ...] = ()
+    """Those in whose pictures a report draws the labelled box."""
+
+
+_REAL: tuple[ProtocolName, ...] = ("unscaled", "scenes")
+_IMAGE = Unit("image", "unscaled images", DEFAULT_PROTOCOL, (), ("unscaled",))
+_OBJECT = Unit("object", "close-ups", "scenes", ("unscaled",), _REAL, outlined=_REAL)
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Labelled images, before they are split or resized."""
@@ -48,6 +68,22 @@ class Source:
     """A published data set keeps its splits as they are, even if they share an image."""
     headings: Mapping[str, str] = field(default_factory=dict)
     """What a table calls its `label` and `group` columns."""
+    whole_photos: Callable[[], "Source"] | None = None
+    """For objects, opens every photo, even those without any, with its `boxes` and `ignored`."""
+
+    def objects(self) -> "Source":
+        """From whole photos to a row for each box, named `photo.jpg#0`, which loads its photo."""
+        boxes = self.examples["boxes"]
+        rows = boxes.index.repeat(boxes.map(len)).tolist()
+        own = as_table(chain(*boxes)).filter(
+            ["source", "label", "split", "group", "box", "columns"]
+        )
+        table = self.examples.drop(columns=["boxes", "ignored"]).loc[rows].reset_index(drop=True)
+        return replace(
+            self,
+            examples=table.assign(**own),
+            load=lambda row, channels: self.load(rows[row], channels),
+        )
 
     @property
     def name(self) -> str:
@@ -74,8 +110,8 @@ class Source:
         return "box" in self.examples
 
     @property
-    def default_protocol(self) -> ProtocolName:
-        return "scenes" if self.has_boxes else DEFAULT_PROTOCOL
+    def unit(self) -> Unit:
+        return _OBJECT if self.has_boxes else _IMAGE
 
     @property
     def has_signatures(self) -> bool:

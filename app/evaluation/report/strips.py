@@ -118,7 +118,7 @@ def cut_strips(
         ):
             row, shown = answers[source, scale], (listed.iloc[[at]], view, data.shape, data.fit)
             true, found = None, None
-            if view.fill == "scene" or (protocol.name == "unscaled" and "box" in listed):
+            if protocol.name in data.source.unit.outlined:
                 true = true_box(*shown)
             if has_scout:
                 found = np.array([getattr(row, name) for name in SCOUT_COLUMNS[1:]])

@@ -2,18 +2,18 @@
 
 import logging
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pipelines.errors import UserError
-from pipelines.examples import Example, as_table
+from pipelines.examples import NO_CLASS, Example
 from pipelines.portable import relative_path
 from pipelines.settings import DataSettings
 from pipelines.sources.choosing import choose_classes, grouped
-from pipelines.sources.labels import number_classes
 from pipelines.sources.photos import source_from_files
 from pipelines.sources.source import Source
 from pipelines.wording import counted, some
@@ -40,6 +40,12 @@ class Box(NamedTuple):
     """Whether the corners are shares of the photo's width and height, and not pixels."""
     stated_size: tuple[float, float] | None = None
     """The photo's width and height according to the annotation."""
+    ignored: bool = False
+    """A crowd or a difficult object, which counts neither for nor against a model."""
+
+
+_BoxesByPhoto = dict[Path, list[tuple[int, Box]]]
+"""Each box has its number among its photo's objects, whichever classes are chosen."""
 
 
 @dataclass
@@ -48,6 +54,8 @@ class Annotations:
     """Files are named from this folder, unless they lie far from it."""
     boxes: list[Box] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    photos: dict[Path, Example] = field(default_factory=dict)
+    """Every photo, with or without boxes, and its split, group and columns."""
 
     def name(self, file: Path) -> str:
         relative = relative_path(file, self.root)
@@ -63,75 +71,99 @@ class Annotations:
 
 
 def source_from_boxes(path: Path, found: Annotations, settings: DataSettings) -> Source:
-    """A row for each box, named `photo.jpg#0`. It loads the whole photo, which is checked once."""
-    problems = list(found.problems)
-    _require_boxes(found.boxes, problems, path)
-    order, numbered = _chosen(found, settings)
-    files = []
-    for file, boxes in numbered.items():
+    """A row for each object. Photos that have none are decoded only by `whole_photos`."""
+    _require_boxes([box for box in found.boxes if not box.ignored], found.problems, path)
+    order, numbered, ignored = _chosen(found, settings)
+    photos = partial(_photos, path, found, settings, order, numbered, ignored)
+    every = {box.photo: box.example for box in found.boxes} | found.photos
+    without = {file: example for file, example in every.items() if file not in numbered}
+    return replace(photos({}).objects(), whole_photos=cache(partial(photos, without)))
+
+
+def _photos(
+    path: Path,
+    found: Annotations,
+    settings: DataSettings,
+    order: tuple[str, ...],
+    numbered: _BoxesByPhoto,
+    ignored: _BoxesByPhoto,
+    without: dict[Path, Example],
+) -> Source:
+    """A row for each photo that has usable boxes, and for each of those `without` objects."""
+    problems, files = list(found.problems), []
+    for file in (*numbered, *without):
         if os.path.isfile(file):  # noqa: PTH113  (Path raises on a long name)
             files.append(file)
         else:
-            problems.append(f"{boxes[0][1].where}: the photo {found.name(file)} is missing")
+            where = numbered[file][0][1].where if file in numbered else path.name
+            problems.append(f"{where}: the photo {found.name(file)} is missing")
     _require_boxes(files, problems, path)
-    title = (
-        path.stem
-        if path.is_file() and path.suffix.lower() not in (".json", ".yaml", ".yml")
-        else found.root.name
-    )
+    is_table = path.is_file() and path.suffix.lower() not in (".json", ".yaml", ".yml")
     photos = source_from_files(
-        title,
+        path.stem if is_table else found.root.name,
         str(path),
         [Example(found.name(file), "photos") for file in files],
         lambda row: files[row].read_bytes(),
         replace(settings, class_names=None),
     )
 
-    examples, photo_rows, numbers, empty = [], [], [], []
+    listed, places, regions, empty = [], [], {}, []
     for row, name, width, height in photos.examples[["source", "width", "height"]].itertuples():
-        for number, box, corners in _placed(numbered[files[row]], name, width, height, problems):
+        file = files[row]
+        regions[row] = _placed(ignored.get(file, []), name, width, height, [])
+        if file in without:
+            listed.append(without[file]._replace(source=name, box=None))
+            places.append((row, 0))
+        for number, box, corners in _placed(numbered.get(file, []), name, width, height, problems):
             if corners[0] == corners[2] or corners[1] == corners[3]:
                 empty.append(box.where)  # A stray click in the labelling tool.
                 continue
-            examples.append(box.example._replace(source=name, box=corners))
-            photo_rows.append(row)
-            numbers.append(number)
-    _require_boxes(examples, problems, path)
+            listed.append(box.example._replace(source=name, box=corners))
+            places.append((row, number))
+    _require_boxes(listed, problems, path)
     _report(problems, path, settings.skip_unreadable)
     if empty:
         _log.warning("Leaving out boxes that have no area:%s", _listing(empty))
 
-    own = as_table(grouped(examples, settings))
-    present = set(own["label"])
-    names, labels = number_classes(own["label"].tolist(), [n for n in order if n in present])
-    table = photos.examples.loc[photo_rows].reset_index(drop=True)
-    table = table.assign(**own.filter(["split", "box", "columns"])).assign(
-        source=[f"{name}#{number}" for name, number in zip(own["source"], numbers, strict=True)],
-        label=labels,
-        group=own["group"].mask(own["group"] == "", own["source"]),
+    present = {example.label for example in listed if example.box}
+    names = tuple(name for name in order if name in present)
+    labels: dict[str | int, int] = {name: label for label, name in enumerate(names)}
+    boxes: dict[int, list[Example]] = defaultdict(list)
+    for (row, number), each in zip(places, grouped(listed, settings), strict=True):
+        label, group = labels.get(each.label, NO_CLASS), each.group or each.source
+        boxes[row].append(each._replace(source=f"{each.source}#{number}", label=label, group=group))
+    table = photos.examples.loc[list(boxes)].assign(
+        label=NO_CLASS,
+        split=[own[0].split for own in boxes.values()],
+        group=[own[0].group for own in boxes.values()],
+        boxes=[tuple(each for each in own if each.box) for own in boxes.values()],
+        ignored=[
+            tuple(
+                Example(box.where, labels.get(box.example.label, NO_CLASS), box=corners)
+                for _, box, corners in regions[row]
+            )
+            for row in boxes
+        ],
     )
-    load_photo = photos.load
-    return replace(
-        photos,
-        class_names=names,
-        examples=table,
-        load=lambda row, channels: load_photo(photo_rows[row], channels),
-    )
+    return replace(photos, class_names=names, examples=table)
 
 
 def _chosen(
     found: Annotations, settings: DataSettings
-) -> tuple[tuple[str, ...], dict[Path, list[tuple[int, Box]]]]:
-    """The classes that are kept, and each photo's boxes of those, numbered among all of its own."""
-    names, labels = choose_classes([box.example.label for box in found.boxes], settings)
+) -> tuple[tuple[str, ...], _BoxesByPhoto, _BoxesByPhoto]:
+    """The classes that are kept, and the objects and the ignored regions of those classes."""
+    given = [box.example.label for box in found.boxes if not box.ignored]
+    names, labels = choose_classes(given, settings)
+    spelled = {each: names[at] if at >= 0 else None for each, at in zip(given, labels, strict=True)}
     counts: Counter[Path] = Counter()
-    numbered: dict[Path, list[tuple[int, Box]]] = {}
-    for box, label in zip(found.boxes, labels.tolist(), strict=True):
-        if label >= 0:
-            named = box._replace(example=box.example._replace(label=names[label]))
-            numbered.setdefault(box.photo, []).append((counts[box.photo], named))
-        counts[box.photo] += 1
-    return names, numbered
+    objects: _BoxesByPhoto = {}
+    ignored: _BoxesByPhoto = {}
+    for box in found.boxes:
+        if (name := spelled.get(box.example.label, "")) is not None:
+            named = counts[box.photo], box._replace(example=box.example._replace(label=name))
+            (ignored if box.ignored else objects).setdefault(box.photo, []).append(named)
+        counts[box.photo] += not box.ignored
+    return names, objects, ignored
 
 
 def _placed(

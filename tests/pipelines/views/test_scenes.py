@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.augment.surroundings import rooms, scene_windows, surroundings
+from pipelines.augment.surroundings import photo_extents, scene_windows, surroundings
 from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.records.batches import TrainingBatches, ordered_batches
@@ -72,7 +72,8 @@ def test_every_object_has_a_close_up_that_holds_it():
 def test_a_training_window_is_the_photo_where_its_placement_says(box):
     picture, rows, count = photo(0, 300, 400), objects([box]), 60
     record = surroundings(np.asarray(picture), np.array(box, float), (96, 96))
-    fields = {"image": record, "box": np.float32(box), "room": np.float32(rooms(rows)[0])}
+    fields = {"image": record, "box": np.float32(box)}
+    fields["photo_extent"] = np.float32(photo_extents(rows)[0])
     batch = {name: tf.stack([value] * count) for name, value in fields.items()}
     draws = tf.random.stateless_uniform((7, count), (0, 0))
     cut = scene_windows(batch, (32, 32), replace(JITTER, mirror=False), draws)
