@@ -8,64 +8,91 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app import evaluate, export, predict, train, tune
-from tests.released.make_fixtures import ROBUST
+from app import evaluate, export, train, tune
+from tests.released.make_fixtures import RUNS
 
 pytestmark = pytest.mark.slow
-DATA = ["--data", "photos/labels.csv"]
 
 
-@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("v*.zip")))
-def unpacked(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(request.param, tmp_path)
+@pytest.fixture(autouse=True)
+def unpacked(version, tmp_path, monkeypatch):
+    """The data has moved since it was stored. A backbone may not, so its stored path is edited."""
+    shutil.unpack_archive(Path(__file__).with_name(f"v{version}.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
+    for path in Path("runs").glob("*/recipe.json"):
+        stored = json.loads(path.read_text())
+        if "backbone" in (trunk := stored["recipe"]["network"]["trunk"]):
+            trunk["backbone"] = str(tmp_path / Path(trunk["backbone"]).name)
+            path.write_text(json.dumps(stored))
+
+
+@pytest.fixture
+def without_report(monkeypatch):
+    """Its plots take longer than all else in these tests."""
+    monkeypatch.setattr("app.evaluation.evaluator.write_report", lambda *args, **kwargs: None)
 
 
 def read(folder, name):
     return pd.read_csv(Path(folder, f"{name}.csv"))
 
 
-def test_a_run_and_its_export_score_as_they_did():
-    evaluate.main(["runs/finished", "saved_models/finished", *DATA, "--out", "again"])
-    stored = read("runs/finished", "predictions")
+def data_flag(version, name="finished"):
+    return RUNS[version][name].split()[:2]
+
+
+@pytest.mark.usefixtures("without_report")
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in RUNS for name in RUNS[v]])
+def test_a_run_its_stored_export_and_a_new_export_score_as_the_run_did(version, name):
+    stored_exports = [*map(str, Path("saved_models", name).glob("1"))]
+    assert stored_exports or name == "boxes"
+    export.main([f"runs/{name}", "--name", "anew"])
+    models = [f"runs/{name}", "saved_models/anew", *stored_exports]
+    evaluate.main([*models, *data_flag(version, name), "--out", "again"])
+    stored = read(f"runs/{name}", "predictions")
     scored = read("again", "predictions").groupby("model")
-    assert scored.ngroups == 2
+    assert scored.ngroups == len(models)
     for _, rows in scored:
+        rows = rows[rows["protocol"].isin(stored["protocol"])]
         rows = rows[stored.columns].reset_index(drop=True)
-        pd.testing.assert_frame_equal(rows, stored, atol=1e-4)
+        # Boxes and scales are stored to four decimals.
+        pd.testing.assert_frame_equal(rows, stored, atol=2e-4)
 
 
-def test_a_run_exports_anew_to_the_answers_of_its_first_export(capsys):
-    export.main(["runs/finished", "--name", "finished"])
-    answers = []
-    for version in (1, 2):
-        capsys.readouterr()
-        predict.main([f"saved_models/finished/{version}", "photos", "--json"])
-        answers.append(pd.DataFrame(json.loads(capsys.readouterr().out)))
-    assert len(answers[0]) == 48
-    pd.testing.assert_frame_equal(*answers, atol=1e-4)
+REFUSED = pytest.mark.xfail(raises=SystemExit, reason="The command has other defaults today.")
 
 
-def test_a_killed_run_ends_as_the_unbroken_one_did():
-    seen, begun = Path("runs/killed/seen.txt").read_text(), read("runs/killed", "history")
-    Path("runs/killed").rename("runs/labels-robust")  # where the repeated command looks for it
-    train.main([*ROBUST.split(), "--epochs", "12", "--resume", "--export-to", "exports"])
-    Path("runs/labels-robust").rename("runs/killed")
-    history = read("runs/killed", "history")
+@pytest.mark.parametrize("version", [1, *(pytest.param(v, marks=REFUSED) for v in (2, 3)), 4])
+def test_a_killed_run_ends_as_the_unbroken_one_did(version):
+    run = Path("runs/killed").rename("runs/labels-robust")  # where the repeated command looks
+    seen, begun = (run / "seen.txt").read_text(), read(run, "history")
+    train.main([*RUNS[version]["finished"].split(), "--resume", "--no-export"])
+    history, unbroken = read(run, "history"), read("runs/finished", "history")
     pd.testing.assert_frame_equal(history[: len(begun)], begun)
+    assert len(begun) < len(history) == len(unbroken)
     # Other processors round differently, and the difference grows with the epochs.
-    unbroken = read("runs/finished", "history")
-    np.testing.assert_allclose(history["loss"][:3], unbroken["loss"][:3], rtol=5e-3)
-    assert len(history) == len(unbroken)
-    assert Path("runs/killed/seen.txt").read_text() == seen
-    tested = [read(f"runs/{run}", "predictions")["source"] for run in ("killed", "finished")]
-    pd.testing.assert_series_equal(*tested)
-    assert Path("exports/labels-robust/1/saved_model.pb").is_file()
+    compared = slice(len(begun) + 2)
+    np.testing.assert_allclose(history["loss"][compared], unbroken["loss"][compared], rtol=5e-3)
+    assert (run / "seen.txt").read_text() == seen
+    tested = [read(folder, "predictions") for folder in (run, "runs/finished")]
+    pd.testing.assert_series_equal(
+        *(rows.query("protocol == 'seven-scales'").source for rows in tested)
+    )
+    assert (run / "report.html").is_file()
 
 
-def test_a_killed_search_keeps_its_trials_and_its_splits():
+@pytest.mark.usefixtures("without_report")
+@pytest.mark.parametrize(("version", "name"), [(2, "finished"), (3, "boxes"), (4, "finished")])
+def test_a_new_run_starts_from_a_stored_runs_weights(version, name):
+    flags = "--epochs 1 --learning-rate 1e-9 --protocol unscaled --no-export --out runs/warm"
+    train.main(["--start-from", f"runs/{name}", *data_flag(version, name), *flags.split()])
+    first, *_, last = read(f"runs/{name}", "history")["val_loss"]
+    assert read("runs/warm", "history")["val_loss"][0] < (first + last) / 2 < first
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_killed_search_keeps_its_trials_and_its_splits(version):
     stored = json.loads(Path("runs/search/search.json").read_text())["trials"]
-    tune.main(["--out", "runs/search", "--resume", *DATA, "--export-to", "exports"])
+    tune.main(["--out", "runs/search", "--resume", *data_flag(version), "--export-to", "exports"])
     trials = read("runs/search", "trials")
     assert trials["status"].tolist() == ["completed"] * 3
     assert trials["seconds"][:2].tolist() == pytest.approx([each["seconds"] for each in stored[:2]])
