@@ -30,3 +30,11 @@ class Rules:
     """Spellings of one label or group, such as Cat and cat, are merged."""
     near_duplicates = _Since(2)
     """Near duplicates stay in one split, unless the user turns that off."""
+    named_groups = _Since(5)
+    """A column or folders that name patients, videos or the like give the groups."""
+    named_splits = _Since(5)
+    """Columns such as `is_test` and folders in paths give the splits; unclear ones are refused."""
+    label_files = _Since(5)
+    """Tables within a folder give its photos' labels, splits and groups."""
+    single_labels = _Since(5)
+    """A list of one label is that label, and photos with several labels are refused."""

@@ -13,6 +13,9 @@ Fit = Literal["stretch", "crop", "pad"]
 Shape = tuple[int, int, int]
 """Height, width and channels."""
 
+NONE = "none"
+"""In place of a column's name: use no column for this."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingSettings:
@@ -23,15 +26,24 @@ class ReadingSettings:
     path_column: str | None = None
     """A table's column of file names, if its heading is not a usual one."""
     label_column: str | None = None
-    """Its column of classes."""
+    """Its column of classes. With none, folders name the classes despite any label file."""
     group_column: str | None = None
-    """Its column of groups, such as patients or videos, each of which stays in one split."""
+    """Its column of groups, each of which stays in one split, or none. The default is a column
+    that names patients, videos or the like."""
+    split_column: str | None = None
+    """Its column of splits or folds, or none to have the splits drawn."""
+    test_fold: Annotated[str | None, arg(metavar="VALUE")] = None
+    """The value in that column that marks the test images."""
+    validation_fold: Annotated[str | None, arg(metavar="VALUE")] = None
+    """The value that marks the validation images."""
     image_root: str | None = None
     """The folder that a table's paths start from. The default is found beside the table."""
     group_pattern: Annotated[str | None, arg(metavar="REGEX")] = None
     """An image's group is this pattern's first capture in its path, as in '(patient\\d+)_'."""
     label_case: Literal["auto", "ignore", "keep"] = "auto"
     """Whether labels that differ only in letter case, as Cat and cat, are one class."""
+    multi_label_check: bool = True
+    """Stop at photos with several labels, such as `daisy roses` beside `daisy` and `roses`."""
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ def _from_3(stored: Stored) -> None:
 def _from_4(stored: Stored) -> None:
     data = stored["data"]
     data["reading_version"] = 1 if data.pop("verbatim") else 4
+    _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
 
 
 _STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

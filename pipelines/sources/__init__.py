@@ -4,36 +4,43 @@ import os
 from pathlib import Path
 
 from pipelines.errors import UserError
-from pipelines.settings import DataSettings
+from pipelines.listing import is_image
+from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes import read_boxes
 from pipelines.sources.boxes.annotations import source_from_boxes
 from pipelines.sources.choosing import with_chosen_classes
-from pipelines.sources.flags import TABLE_FLAGS, refuse_flags
-from pipelines.sources.folders import open_folder
+from pipelines.sources.flags import FOLD_FLAGS, TABLE_FLAGS, refuse_flags
+from pipelines.sources.folders import data_files, open_folder
 from pipelines.sources.idx import holds_idx, open_idx
 from pipelines.sources.npz import open_npz
 from pipelines.sources.sample import open_sample
 from pipelines.sources.source import Source
-from pipelines.sources.tables import open_table
+from pipelines.sources.tables.label_files import find_label_files
+from pipelines.sources.tables.opening import TABLE_SUFFIXES, open_table
+from pipelines.sources.tables.with_folder import open_with_tables
 
 __all__ = ["Source", "open_source"]
 
+_ILLUSTRATIONS = 10
+"""The most image files that a folder of Parquet shards may hold, as for its README."""
+
 _KINDS = (
     "--data takes tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, a "
-    ".csv or .tsv file of paths and labels, or boxes in COCO's, YOLO's or Pascal VOC's format."
+    "table of images and labels (.csv, .tsv, .jsonl or .parquet), or boxes in COCO's, YOLO's or "
+    "Pascal VOC's format."
 )
 
 
 def open_source(settings: DataSettings) -> Source:
     """Open what `--data` names, or raise a `UserError` that says what is wrong with it."""
-    if settings.group_column is not None and settings.group_pattern is not None:
+    if settings.group_column not in (None, NONE) and settings.group_pattern is not None:
         raise UserError("--group-column and --group-pattern both set the groups. Give one.")
     if settings.data is None:
         return _arrays(open_sample(settings), settings)
     if settings.data.startswith("tfds:"):
         from pipelines.sources.tfds import open_tfds
 
-        refuse_flags(settings, *TABLE_FLAGS, "image_root", "group_pattern")
+        refuse_flags(settings, *TABLE_FLAGS, *FOLD_FLAGS, "image_root", "group_pattern")
         return open_tfds(settings.data.removeprefix("tfds:"), settings)
     if not settings.data:
         raise UserError(f"--data is empty. {_KINDS}")
@@ -53,15 +60,39 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
     if settings.rules.boxes and (boxes := read_boxes(path, settings)):
         return source_from_boxes(path, boxes, settings)
     if path.is_dir():
-        refuse_flags(settings, *TABLE_FLAGS, "image_root")
-        return open_folder(path, settings)
+        return _open_folder(path, settings)
     if path.suffix.lower() == ".npz":
         return _arrays(open_npz(path, settings), settings)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return open_table(path, settings)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _with_images_inside(path, [path], settings) or open_table(path, settings)
     raise UserError(f"{path} is not a kind of file that can be read. {_KINDS}")
 
 
+def _open_folder(root: Path, settings: DataSettings) -> Source:
+    if settings.rules.label_files:
+        files = data_files(root)
+        shards = [root / file for file in files if file.lower().endswith(".parquet")]
+        are_few = sum(map(is_image, files)) <= _ILLUSTRATIONS
+        if are_few and (source := _with_images_inside(root, shards, settings)):
+            return source
+        if tables := find_label_files(root, files, settings):
+            return open_with_tables(root, files, tables, settings)
+    refuse_flags(settings, *TABLE_FLAGS, *FOLD_FLAGS, "image_root")
+    return open_folder(root, settings)
+
+
+def _with_images_inside(path: Path, files: list[Path], settings: DataSettings) -> Source | None:
+    if not any(file.suffix.lower() == ".parquet" for file in files):
+        return None
+    from pipelines.sources.tables.parquet import (  # pyarrow is slow to import
+        holds_images,
+        open_parquet,
+    )
+
+    shards = list(filter(holds_images, files))
+    return open_parquet(path, shards, settings) if shards else None
+
+
 def _arrays(source: Source, settings: DataSettings) -> Source:
-    refuse_flags(settings, *TABLE_FLAGS, "image_root", "group_pattern")
+    refuse_flags(settings, *TABLE_FLAGS, *FOLD_FLAGS, "image_root", "group_pattern")
     return with_chosen_classes(source, settings)

@@ -13,7 +13,9 @@ import numpy as np
 from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import DataSettings
+from pipelines.sources.groups import named_groups
 from pipelines.sources.labels import number_classes, warn_of_lookalikes
+from pipelines.sources.own_splits import own_splits
 from pipelines.sources.photos import source_from_files
 from pipelines.sources.source import Source
 from pipelines.sources.spellings import class_spellings, group_name, tidy
@@ -62,14 +64,16 @@ def choose_classes(
 
 
 def grouped(examples: list[Example], settings: DataSettings) -> list[Example]:
-    """With the groups of `--group-pattern`, and one spelling for each group."""
-    if not settings.rules.spellings:
-        return examples
+    """With the groups and splits that flags, columns or paths give, and one spelling a group."""
     groups = [example.group for example in examples]
-    if settings.group_pattern is not None:
-        groups = _captures(settings.group_pattern, [example.source for example in examples])
-    names = map(cache(group_name), groups)
-    return [example._replace(group=name) for example, name in zip(examples, names, strict=True)]
+    if settings.rules.spellings:
+        if settings.group_pattern is not None:
+            groups = _captures(settings.group_pattern, [example.source for example in examples])
+        elif settings.rules.named_groups and settings.group_column is None:
+            groups = named_groups(examples)
+        groups = list(map(cache(group_name), groups))
+    places = zip(examples, groups, own_splits(examples, settings), strict=True)
+    return [example._replace(group=group, split=split) for example, group, split in places]
 
 
 def _kept(

@@ -1,15 +1,16 @@
 """Flags that only some kinds of source can follow."""
 
 from pipelines.errors import UserError
-from pipelines.settings import DataSettings
+from pipelines.settings import NONE, DataSettings
 
 TABLE_FLAGS = ("path_column", "label_column", "group_column")
+FOLD_FLAGS = ("split_column", "test_fold", "validation_fold")
 
 
 def refuse_flags(settings: DataSettings, *names: str) -> None:
     """A flag that did nothing would leave the user sure of groups that are not there."""
     for name in names:
-        if getattr(settings, name) is not None:
+        if getattr(settings, name) not in (None, NONE):
             lacks = "no file names" if name == "group_pattern" else "no table"
             raise UserError(
                 f"--{name.replace('_', '-')} does nothing for {settings.data or 'the sample'}, "

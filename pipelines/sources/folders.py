@@ -9,8 +9,9 @@ from pathlib import Path
 from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.listing import files_below, images_in, is_image, subfolders
-from pipelines.settings import DataSettings
+from pipelines.settings import NONE, DataSettings
 from pipelines.sources.choosing import source_from_chosen_files
+from pipelines.sources.own_splits import EVALUATION, split_called, split_mentioned
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spellings import tidy
 from pipelines.wording import counted, some
@@ -27,16 +28,40 @@ _log = logging.getLogger(__name__)
 
 
 def open_folder(root: Path, settings: DataSettings) -> Source:
+    paths, examples = zip(*in_class_folders(root, settings), strict=True)
+    return source_from_chosen_files(
+        as_text(root.name),
+        str(root),
+        examples,
+        lambda row: (root / paths[row]).read_bytes(),
+        settings,
+    )
+
+
+def data_files(root: Path) -> list[str]:
+    """The files below a folder, without those of runs and exports."""
+    files = list(files_below(root))
+    tops = {
+        "/".join(parts[:depth]) for parts in (f.split("/")[:-1] for f in files) for depth in (1, 2)
+    }
+    results = tuple(f"{top}/" for top in tops if top and _holds_results(root / top))
+    return [file for file in files if not file.startswith(results)]
+
+
+def in_class_folders(root: Path, settings: DataSettings) -> list[tuple[str, Example]]:
+    """Each image's path from `root`, and its example."""
     examples: list[Example] = []
     paths: list[str] = []
     other_files: Counter[str] = Counter()
-    class_folders = _class_folders(root)
+    class_folders = _class_folders(root, settings)
+    inner: list[str] = []
     for folder, split in class_folders.items():
-        label, above = _as_text(folder.name), folder.relative_to(root).as_posix()
+        label, above = as_text(folder.name), folder.relative_to(root).as_posix()
         for below in files_below(folder):
             if is_image(below):
-                examples.append(Example(_as_text(f"{above}/{below}"), label, split))
+                examples.append(Example(as_text(f"{above}/{below}"), label, split))
                 paths.append(f"{above}/{below}")
+                inner.append(below.partition("/")[0] if "/" in below else "")
             else:
                 other_files[Path(below).suffix.lower() or "no suffix"] += 1
     if other_files:
@@ -53,19 +78,20 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
     if settings.rules.input_checks:
         _check_for_splits(root, classes)
     filled = {tidy(name).casefold() for name in classes}
-    empty = [f for f in class_folders if tidy(_as_text(f.name)).casefold() not in filled]
+    empty = [f for f in class_folders if tidy(as_text(f.name)).casefold() not in filled]
     if empty and settings.classes is None:
         raise UserError(
             f"No images in class {some((f.relative_to(root) for f in empty), 20)} of {root}. "
             "Add some, or remove the folder."
         )
-    return source_from_chosen_files(
-        _as_text(root.name),
-        str(root),
-        examples,
-        lambda row: (root / paths[row]).read_bytes(),
-        settings,
-    )
+    if all(inner) and not all(map(split_called, {*inner})):
+        nested = dict.fromkeys(f"{e.label}/{name}" for e, name in zip(examples, inner, strict=True))
+        _log.warning(
+            "Every class holds only folders, such as %s, and merges their images. If those are the "
+            "classes, move them up a level. If they are patients or videos, give --group-pattern.",
+            some(nested, 3),
+        )
+    return list(zip(paths, examples, strict=True))
 
 
 def _check_for_splits(root: Path, classes: set[str]) -> None:
@@ -82,12 +108,27 @@ def _check_for_splits(root: Path, classes: set[str]) -> None:
         _log.warning("Taking %s as a class. A split would hold class folders.", some(named))
 
 
-def _class_folders(root: Path) -> dict[Path, str]:
+def _class_folders(root: Path, settings: DataSettings) -> dict[Path, str]:
     """Each class folder, with its split if it has one."""
     folders = _look_into(root)
     if splits := _split_folders(folders):
+        if settings.rules.named_splits and settings.split_column != NONE:
+            _check_passed_over(folders, splits)
         return {below: SPLIT_WORDS[f.name.lower()] for f in splits for below in _look_into(f)}
     return dict.fromkeys(folders, "")
+
+
+def _check_passed_over(folders: list[Path], splits: list[Path]) -> None:
+    """No split is drawn in place of one that the user made under another name."""
+    missing = {"validation", "test"} - {SPLIT_WORDS[folder.name.lower()] for folder in splits}
+    classes = {below.name for folder in splits for below in subfolders(folder)}
+    for folder in (folder for folder in folders if folder not in splits and missing):
+        is_missing = split_mentioned(folder.name) in (*missing, EVALUATION)
+        if is_missing and classes & {below.name for below in subfolders(folder)}:
+            raise UserError(
+                f"{folder} seems to be a split. Rename it to {' or '.join(sorted(missing))}, or "
+                "give --split-column none to pass over it."
+            )
 
 
 def _look_into(parent: Path) -> list[Path]:
@@ -156,6 +197,6 @@ def _has_images(folder: Path) -> bool:
     return any(map(is_image, files_below(folder)))
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A file's name as text that can be stored, even if an old archive left it invalid UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")

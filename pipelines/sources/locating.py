@@ -24,6 +24,10 @@ _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio add
 _log = logging.getLogger(__name__)
 
 
+class NoFilesError(UserError):
+    """No file that a table names can be found."""
+
+
 def image_root(default: Path, settings: DataSettings) -> Path:
     if settings.image_root is None:
         return default
@@ -41,7 +45,7 @@ def locate(listing: Path, root: Path, examples: Sequence[Example]) -> list[Path]
         return files
     matches = _search(root, {example.source for example in examples})
     if not matches:
-        raise UserError(
+        raise NoFilesError(
             f"None of the files in {listing} exist; the first would be {files[0]}. Give the "
             "folder that holds them with --image-root."
         )

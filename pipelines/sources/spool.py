@@ -24,6 +24,9 @@ class Spool:
             for item in items:
                 self._bounds.append(self._bounds[-1] + len(item))
 
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
     def __getitem__(self, index: int) -> bytes:
         start, stop = self._bounds[index], self._bounds[index + 1]
         with self._lock:

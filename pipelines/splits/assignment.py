@@ -102,6 +102,7 @@ class Splits:
                     f"at least {len(missing) + 1} different images, or groups if there are any: "
                     f"one for each of {', '.join(missing)} and training. Add images or remove "
                     f"the class.{_ALIKE if len(self.near_duplicates) else ''}"
+                    + _group_advice(examples)
                 )
         return examples
 
@@ -170,6 +171,15 @@ def _draw(pool: Families, share: float, keep: int) -> set[int]:
     return taken
 
 
+def _group_advice(examples: pd.DataFrame) -> str:
+    if examples.drop_duplicates("digest")["group"].replace("", None).dropna().is_unique:
+        return ""
+    return (
+        " The images of one group, such as a patient or a video, stay together. Choose other "
+        "groups with --group-column, or give --group-column none if the images are independent."
+    )
+
+
 def _report_leaks(examples: pd.DataFrame, split: str, leaked: pd.Series) -> None:
     if not leaked.any():
         return
@@ -179,6 +189,7 @@ def _report_leaks(examples: pd.DataFrame, split: str, leaked: pd.Series) -> None
         raise UserError(
             f"Every {split} image is {relation} a {earlier} image, so a score on them would mean "
             f"nothing. Give other {split} images, or none to have them drawn.{_ALIKE}"
+            + _group_advice(examples)
         )
     files = examples["source"][leaked]
     if "box" in examples:  # a photo once, for all of its objects

@@ -10,9 +10,9 @@ from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import DataSettings
 from pipelines.sources.boxes.annotations import Annotations, Box, Corners
-from pipelines.sources.headings import example_in, open_rows, plain
 from pipelines.sources.locating import image_root, locate, split_named_in
-from pipelines.sources.rows import Row, Table
+from pipelines.sources.tables.headings import example_in, open_rows, plain
+from pipelines.sources.tables.rows import Row, Table
 from pipelines.wording import counted
 
 _LAYOUTS = {

@@ -56,13 +56,10 @@ def test_tables_as_people_save_them_read_the_same(open_table, text):
     assert open_table(text).fingerprint == open_table(CLEAN).fingerprint
 
 
-def test_other_columns_are_kept_and_named_only_if_they_look_like_groups(open_table, caplog):
+def test_other_columns_are_kept(open_table):
     assert "columns" not in open_table(CLEAN.replace("\n", ",,\n")).examples
     source = open_table(CLEAN.replace("group", "Camera"))
     assert source.examples["columns"].tolist() == [{"Camera": cell} for cell in ("g", "", "h", "g")]
-    assert "Camera" not in caplog.text
-    open_table(CLEAN.replace("group", "patient_id"))
-    assert "'patient_id' in one split, pass it as --group-column" in caplog.text
 
 
 def test_flags_name_the_columns(open_table):
@@ -109,7 +106,8 @@ def test_paths_may_be_absolute_or_store_accents_the_other_way(open_table, save_p
 
 def test_labels_that_look_the_same_are_one_class_or_are_reported(open_table, caplog):
     labels = ["red fox", "red\xa0fox", "Red fox", "می\u200cرود", "1", "1.0"]
-    source = open_table("path,label\n" + "".join(f"in/0.png,{label}\n" for label in labels))
+    text = "path,label\n" + "".join(f"in/0.png,{label}\n" for label in labels)
+    source = open_table(text, multi_label_check=False)
     assert source.class_names == ("1", "1.0", "red fox", labels[3])
     assert "'1', '1.0'." in caplog.text
 

@@ -52,8 +52,13 @@ class Table:
                 )
             yield row._replace(cells=(row.cells + [""] * width)[:width])
 
+    @property
+    def headings(self) -> dict[str, str]:
+        return {column: self.header.cells[at] for column, at in self.columns.items()}
+
     def where(self, row: Row) -> str:
-        return f"Line {row.line} of {self.file}"
+        unit = "Row" if self.file.suffix.lower() in (".parquet", ".json") else "Line"
+        return f"{unit} {row.line} of {self.file}"
 
     def _check_top(self) -> None:
         for row in self.above:
@@ -72,7 +77,7 @@ class Table:
             return
         own = sum(row.breaks[: self.columns["path"]])
         quoted = next(at for at, breaks in enumerate(row.breaks) if breaks)
-        needed = max(self.columns["path"], self.columns["label"], quoted)
+        needed = max(self.columns["path"], self.columns.get("label", 1), quoted)
         for number, cells in enumerate(row.lines):
             is_row = len(cells) > 1 and is_image(self._path(cells))
             if not is_image(self._path(row.cells)):  # Ids have no extension to know them by.
@@ -87,22 +92,32 @@ class Table:
         return "".join(cells[self.columns["path"] :][:1])
 
 
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        fix = "'CSV UTF-8'" if file.suffix.lower() == ".csv" else "UTF-8"
+        raise UserError(f"{file} is not UTF-8 text. Save it as {fix}.") from error
+
+
 def read_table(file: Path, columns_of: Callable[[list[str]], Columns]) -> Table:
     """The header is the first row with a path and a label column, or else the most like one."""
-    try:
-        lines = io.StringIO(file.read_text(encoding="utf-8-sig")).readlines()
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    lines = io.StringIO(read_text(file)).readlines()
     near = [Table(file, Row(1, [], [], []), {}, [], iter(()))]
     for delimiter in _DELIMITERS:
-        rows = _rows(file, lines, delimiter)
         above: list[Row] = []
-        for row in itertools.islice(rows, _HEADER_WITHIN_ROWS):
-            near.append(Table(file, row, columns_of(row.cells), above, rows))
+        for row in itertools.islice(_rows(file, lines, delimiter), _HEADER_WITHIN_ROWS):
+            below = itertools.islice(_rows(file, lines, delimiter), len(above) + 1, None)
+            near.append(Table(file, row, columns_of(row.cells), above, below))
             if {"path", "label"} <= near[-1].columns.keys():
                 return near[-1]
             above = [*above, row]
-    return max(near, key=lambda table: (len(table.columns), sum(map(bool, table.header.cells))))
+    return max(near, key=_likeness)
+
+
+def _likeness(table: Table) -> tuple[bool, int]:
+    """A title may be one word such as `Photos`, but a header has more cells."""
+    return "path" in table.columns, len(table.columns) + sum(map(bool, table.header.cells))
 
 
 def _rows(file: Path, lines: list[str], delimiter: str) -> Iterator[Row]:

@@ -1,0 +1,1 @@
+"""Tables of images and labels: given as `--data`, or found in the folder that is."""

@@ -1,0 +1,137 @@
+"""Finding the tables in a folder that describe its photos."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from pipelines.errors import UserError
+from pipelines.examples import Example
+from pipelines.listing import is_image
+from pipelines.settings import NONE, DataSettings
+from pipelines.sources.columns import plain
+from pipelines.sources.locating import NoFilesError, image_root, locate
+from pipelines.sources.own_splits import file_splits, split_mentioned
+from pipelines.sources.tables.formats import read_list
+from pipelines.sources.tables.headings import checked_rows, example_in
+from pipelines.sources.tables.opening import read_rows
+from pipelines.sources.tables.rows import Row, Table
+
+NAMED_FOR_LABELS = re.compile(r"label|annot|truth|class|^gt$|^project-\d+-at-", re.IGNORECASE)
+BY_FOLDER = "To take the classes from the folders' names, give --label-column none."
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
+_MODEL_OUTPUT = re.compile("predict|submission|probability", re.IGNORECASE)
+_HEAD_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    table: Table
+    rows: list[Row]
+    photos: list[Path]
+    """The file that each row names."""
+    split: str = ""
+    """According to the table's own name and place."""
+
+    @property
+    def has_labels(self) -> bool:
+        return "label" in self.table.columns
+
+
+def find_label_files(root: Path, files: Sequence[str], settings: DataSettings) -> list[LabelFile]:
+    """Of `files` below `root`, the tables that name its photos, with labels or without."""
+    if settings.label_column == settings.group_column == settings.split_column == NONE:
+        return []
+    names = {file.rpartition("/")[2].lower() for file in files if is_image(file)}
+    found = {}
+    for name in _candidates(files):
+        try:
+            if table := _read(root / name, root, settings):
+                found[name] = table
+        except UserError as error:
+            if settings.label_column != NONE and _may_hold_labels(root / name, names):
+                raise UserError(f"{error} {BY_FOLDER}") from error
+    splits = file_splits(list(found), settings)
+    return [replace(each, split=s) for each, s in zip(found.values(), splits, strict=True)]
+
+
+def _candidates(files: Sequence[str]) -> Iterator[str]:
+    sidecars = {stem for f in files if is_image(f) for stem in (f, f.rpartition(".")[0])}
+    for name in files:
+        if is_image(name) or name.rpartition(".")[0] in sidecars:
+            continue
+        path = PurePosixPath(name)
+        if _MODEL_OUTPUT.search(path.stem) or (name.count("/") > 2 and path.stem != "metadata"):
+            continue
+        is_named = NAMED_FOR_LABELS.search(path.stem) or split_mentioned(path.stem)
+        if (suffix := path.suffix.lower()) in _TABLES or (
+            suffix in (".txt", ".json", *_SPREADSHEETS) and (is_named or path.stem == "metadata")
+        ):
+            yield name
+
+
+def _read(file: Path, root: Path, settings: DataSettings) -> LabelFile | None:
+    if file.suffix.lower() in _SPREADSHEETS:
+        raise UserError(f"{file} seems to hold labels. Save it as 'CSV UTF-8' in its place.")
+    try:
+        table, rows = read_rows(file, settings)
+    except UserError:
+        if file.suffix.lower() not in (".txt", ".csv", ".tsv") or not _is_list(file):
+            raise
+        plain_columns = replace(settings, path_column=None, group_column=None)
+        table, rows = checked_rows(read_list(file), plain_columns)
+    if not rows or any(_MODEL_OUTPUT.match(plain(cell)) for cell in table.header.cells):
+        return None
+    unlabelled = replace(table, columns={k: v for k, v in table.columns.items() if k != "label"})
+    examples = [example_in(unlabelled, row) for row in rows]
+    if "label" in table.columns:
+        labels = [row.cells[table.columns["label"]] for row in rows]
+        are_ids = not (split_mentioned(file.stem) or any(is_image(e.source) for e in examples))
+        if are_ids and len({*labels}) == len(rows) > 1:
+            return None  # It gives each class's name by its id.
+        if not any(labels) and split_mentioned(file.stem) == "test":
+            table = unlabelled
+        examples = [e._replace(label=label) for e, label in zip(examples, labels, strict=True)]
+    return LabelFile(table, rows, _located(file, root, examples, settings))
+
+
+def _located(file: Path, root: Path, examples: list[Example], settings: DataSettings) -> list[Path]:
+    try:
+        return locate(file, image_root(file.parent, settings), examples)
+    except NoFilesError:
+        if file.parent == root:
+            raise
+        return locate(file, root, examples)
+
+
+def _head(file: Path) -> str:
+    """The file's start, with its ASCII text legible in any encoding."""
+    with file.open("rb") as stream:
+        return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
+
+
+def _is_list(file: Path) -> bool:
+    """Whether the first line is a path, with at most one more cell."""
+    cells = re.split("[,;\t]", _head(file).strip().partition("\n")[0].strip().rstrip(",;"))
+    is_path = any(map(is_image, cells[0].strip('"').split())) or "/" in cells[0]
+    return len(cells) <= 2 and (is_path or (len(cells) == 1 and file.suffix.lower() == ".txt"))
+
+
+def _may_hold_labels(file: Path, photos: set[str]) -> bool:
+    """Whether a file that cannot be used is too likely a label file to be passed over."""
+    is_named = bool(NAMED_FOR_LABELS.search(file.stem))
+    if file.suffix.lower() in (*_SPREADSHEETS, ".parquet"):
+        return is_named or file.name == "metadata.parquet"
+    head = _head(file).lower()
+    # Label Studio puts eight hexadecimal digits before each uploaded name.
+    cells = [cell.strip() for cell in re.split(r"""[\n\r\t,;|"'/\\]|\b[0-9a-f]{8}-""", head)]
+    if not photos.isdisjoint([*cells, *head.split()]):
+        return True
+    # Ids may be plain numbers, which any table has. Unlike a list of classes, labels repeat.
+    lines, counts = head.splitlines(), Counter(filter(None, cells))
+    ids = counts.keys() & {photo.rpartition(".")[0] for photo in photos}
+    is_named |= bool(re.search("label|image|img|file", head.partition("\n")[0]))
+    return is_named and len(ids) > 1 and 2 * len(ids) >= len(lines) and max(counts.values()) > 2

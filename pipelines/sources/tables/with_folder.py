@@ -1,0 +1,179 @@
+"""A folder of photos with tables in it: Hugging Face's `metadata.csv`, Kaggle's `train.csv`.
+
+Labels come from the tables unless those only repeat the class folders. A table without labels
+still gives its photos their splits, groups and other columns.
+"""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pipelines.errors import UserError
+from pipelines.examples import Example
+from pipelines.listing import is_image
+from pipelines.portable import relative_path
+from pipelines.settings import NONE, DataSettings
+from pipelines.sources.boxes.annotations import Annotations, source_from_boxes
+from pipelines.sources.boxes.tables import add_boxes, holds_boxes
+from pipelines.sources.choosing import source_from_chosen_files
+from pipelines.sources.columns import other_columns
+from pipelines.sources.folders import as_text, in_class_folders
+from pipelines.sources.groups import names_a_group
+from pipelines.sources.own_splits import split_called, tells_splits
+from pipelines.sources.source import Source
+from pipelines.sources.spellings import tidy
+from pipelines.sources.tables.headings import example_in, labelled_examples, require_labels
+from pipelines.sources.tables.label_cells import refuse_several_labels
+from pipelines.sources.tables.label_files import BY_FOLDER, NAMED_FOR_LABELS, LabelFile
+from pipelines.wording import counted, some
+
+Described = dict[str, list[Example]]
+"""By each photo's path from the folder, its rows in all the tables."""
+
+_log = logging.getLogger(__name__)
+
+
+def open_with_tables(
+    root: Path, files: Sequence[str], tables: list[LabelFile], settings: DataSettings
+) -> Source:
+    labelling = [each for each in tables if each.has_labels]
+    names = some((each.table.file.relative_to(root) for each in labelling or tables), 3)
+    if boxed := [each for each in labelling if holds_boxes(each.table, each.rows)]:
+        _log.info("Reading the boxes in %s.", names)
+        boxes = Annotations(root)
+        for each in boxed:
+            add_boxes(boxes, each.table, each.rows, settings, each.split * (len(boxed) > 1))
+        return source_from_boxes(root, boxes, settings)
+    described = _described(root, tables, settings)
+    labels = {path: found for path, rows in described.items() if (found := _labels(rows))}
+    unlisted = [file for file in files if is_image(file) and file not in labels]
+    if not labels and settings.label_column != NONE:
+        _check_for_labels(tables, described, unlisted)
+    if _repeat_folders(labels, bool(unlisted), settings):
+        _log.info("Taking the classes from the folders, and other columns from %s.", names)
+        listed = in_class_folders(root, settings)
+    else:
+        _check_unlisted(unlisted, labels, described, names)
+        _log.info("Taking the labels from %s.", names)
+        listed = [
+            (path, Example(as_text(path), label)) for path in labels for label in labels[path]
+        ]
+    rows = [(path, row) for path, own in listed for row in _merged(own, described.get(path, []))]
+    examples = [example for _, example in rows]
+    if len({example.split for example in examples}) == 1:  # `train.csv` is all there is to split
+        examples = [example._replace(split="") for example in examples]
+    source = source_from_chosen_files(
+        as_text(root.name),
+        str(root),
+        examples,
+        lambda row: (root / rows[row][0]).read_bytes(),
+        settings,
+    )
+    return replace(source, headings=(labelling or tables)[0].table.headings)
+
+
+def _described(root: Path, tables: list[LabelFile], settings: DataSettings) -> Described:
+    described: Described = defaultdict(list)
+    labelled: dict[str, tuple[Path, set[str]]] = {}
+    for each in tables:
+        table, paths = each.table, [relative_path(photo, root) for photo in each.photos]
+        if each.has_labels:
+            examples = labelled_examples(table, each.rows, settings)
+            refuse_several_labels(examples, paths, table.headings["label"], settings)
+        else:
+            examples = [example_in(table, row) for row in each.rows]
+        for path, example in zip(paths, examples, strict=True):
+            described[path].append(example._replace(split=example.split or each.split))
+            if label := tidy(str(example.label)).casefold():
+                first, labels = labelled.setdefault(path, (table.file, set()))
+                if first != table.file and label not in labels:
+                    raise UserError(
+                        f"{first} and {table.file} give {path!r} different labels. Give --data "
+                        "the right table, or move the other."
+                    )
+                labels.add(label)
+    return described
+
+
+def _labels(rows: list[Example]) -> list[str]:
+    return list({str(r.label).casefold(): str(r.label) for r in rows if r.label}.values())
+
+
+def _merged(own: Example, rows: list[Example]) -> list[Example]:
+    """The example with what its rows add. A photo listed for two splits is in both."""
+    columns = {k: cell for row in rows[::-1] for k, cell in (row.columns or {}).items() if cell}
+    own = own._replace(group=next((r.group for r in rows if r.group), ""), columns=columns or None)
+    splits = dict.fromkeys(row.split for row in rows if row.split) or [own.split]
+    if own.split not in ("", "train"):
+        splits = [own.split]
+    return [own._replace(split=split) for split in splits]
+
+
+def _class_folder(path: str) -> str:
+    """The folder that would be the photo's class."""
+    folders = path.split("/")[:-1]
+    return folders[len(folders) > 1 and bool(split_called(folders[0]))] if folders else ""
+
+
+def _repeat_folders(
+    labels: dict[str, list[str]], are_partial: bool, settings: DataSettings
+) -> bool:
+    """Whether the class folders give the same classes, for more photos or with better names."""
+    pairs = {(_class_folder(path), label) for path in labels for label in labels[path]}
+    if all(tidy(folder).casefold() == tidy(label).casefold() for folder, label in pairs):
+        return are_partial or not pairs
+    are_paired = len(pairs) == len({f for f, _ in pairs}) == len({label for _, label in pairs}) > 1
+    are_numbers = all(label.isdecimal() and _is_a_name(folder) for folder, label in pairs)
+    return are_paired and are_numbers and not (settings.class_names or settings.label_column)
+
+
+def _is_a_name(folder: str) -> bool:
+    """Unlike `images` or `part2`."""
+    storage = r"(part|batch|shard|chunk|folder|dir|set|data|images?|imgs?|photos|files|[\W_\d])*"
+    return not (re.fullmatch(storage, folder.lower()) or split_called(folder))
+
+
+def _check_for_labels(tables: list[LabelFile], described: Described, photos: list[str]) -> None:
+    """Stop if a column with an unknown heading is more likely the label than the folders are."""
+    paths = [path for path, rows in described.items() for _ in rows]
+    columns = other_columns([row for rows in described.values() for row in rows])
+    folders = [_class_folder(path) for path in paths]
+    classes = {_class_folder(photo) for photo in photos}
+    has_classes = len(classes) > 1 and any(map(_is_a_name, classes))
+    like_labels = [
+        cells
+        for heading, cells in columns.items()
+        if len({*cells}) * 2 <= len(cells) or NAMED_FOR_LABELS.search(heading) or not has_classes
+        if len({*cells}) > 1 and not (names_a_group(heading) or tells_splits(heading, cells))
+    ]
+    for cells in like_labels:
+        if len({*zip(cells, folders, strict=True)}) == len({*cells}) == len({*folders}):
+            return
+    for each in tables if like_labels else ():
+        is_named = NAMED_FOR_LABELS.search(each.table.file.stem)
+        if len(each.table.header.cells) > 1 and (is_named or not has_classes):
+            try:
+                require_labels(each.table)
+            except UserError as error:
+                raise UserError(f"{error} {BY_FOLDER}") from error
+
+
+def _check_unlisted(
+    unlisted: list[str], labels: dict[str, list[str]], described: Described, names: str
+) -> None:
+    """Kaggle's test photos have no labels. Many others without any speak against the tables."""
+    classes = {label for found in labels.values() for label in found}
+    held = {p for p in unlisted if split_called(p.partition("/")[0]) not in ("", "train")}
+    sorted_by_class = any(_class_folder(path) in classes for path in held)
+    others = [path for path in unlisted if path not in held and path not in described]
+    photos = f"{counted(len(unlisted), 'photo')} without a label in {names}"
+    if sorted_by_class or len(others) > len(labels):
+        raise UserError(
+            f"Found {photos}: {some(unlisted, 3)}. Add their rows, or give --data the table "
+            f"itself to use only its photos. {BY_FOLDER}"
+        )
+    if unlisted:
+        _log.warning("Passing over %s: %s.", photos, some(unlisted, 3))
