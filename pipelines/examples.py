@@ -10,7 +10,7 @@ import pandas as pd
 from pipelines.records.cache import cache_key
 
 Batch = dict[str, Any]
-"""`image` and the recorded fields of several examples, as tensors or arrays."""
+"""`image` and other fields of one or several examples, as tensors or arrays."""
 
 NO_CLASS = -1
 """The `label` of a whole photo, and of an ignored region that is of none of the classes."""

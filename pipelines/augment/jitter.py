@@ -1,8 +1,7 @@
 """Scale jitter, for the input pipeline and for the `RandomPlacement` layer, on any back end.
 
 An image is resized to a whole number of pixels and laid on the output's grid, as the test
-protocols do it. All of that is linear along each axis, so a batch takes two batched matrix
-products, whatever was drawn for each image.
+protocols do it. That is linear along each axis, so a whole batch takes two matrix products.
 """
 
 import math
@@ -11,13 +10,13 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from pipelines.views.bicubic import keys_kernel
+from pipelines.views.resampling import cubic_weights, resample
 
 Tensor = Any
 
 
 class Draws(NamedTuple):
-    """Numbers drawn evenly from 0 to 1, with one for each image in every field."""
+    """Uniform random numbers from 0 to 1. Each field has shape (n,)."""
 
     zoom: Tensor
     shift_down: Tensor
@@ -44,7 +43,7 @@ def jitter(
     shift: float = 0.0,
     mirror: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Turn float32 (n, H, W, c) into (n, *size, c), and say where each image lies.
+    """Turn float32 (n, H, W, c) into (n, *size, c), and return each image's placement too.
 
     A placement (n, 3) is an image's zoom, then how far its centre is below and to the right of
     the output's, as shares of the output's height and width. At zoom 1 the whole image fills the
@@ -73,11 +72,11 @@ def jitter(
     if mirror:
         columns = ops.where(draws.mirror[:, None, None] < 0.5, ops.flip(columns, 1), columns)
         beside = ops.where(draws.mirror < 0.5, -beside, beside)
-    # Weights sum to 1 on the image and to 0 around it, so taking the colour off before the
-    # products and adding it after them paints the border and nothing else.
-    colours = ops.where(has_fill("colour")[:, None], colours, 0.0)[:, :, None, None]
-    planes = _resampled(ops.transpose(pixels, (0, 3, 1, 2)) - colours, rows, columns)
-    result = ops.transpose(planes + colours, (0, 2, 3, 1))
+    # Weights sum to 1 on the image and to 0 around it, so subtracting the colour before the
+    # products and adding it after them paints only the border. Whole rows broadcast faster.
+    colours = ops.where(has_fill("colour")[:, None], colours, 0.0)[:, None, None]
+    before, after = (ops.tile(colours, (1, 1, width, 1)) for width in (pixels.shape[2], size[1]))
+    result = resample(pixels - before, rows[:, None], columns[:, None], size, ops) + after
     if "clutter" in fills:
         covered = ops.sum(rows, -1)[:, :, None] * ops.sum(columns, -1)[:, None]
         behind = ops.logical_and(covered < 0.5, has_fill("clutter")[:, None, None])
@@ -86,24 +85,19 @@ def jitter(
 
 
 def _backdrops(pixels: Tensor, size: tuple[int, int], roll: Tensor) -> Tensor:
-    """Each image's neighbour at `size`, rolled so far that its own subject is cut apart."""
+    """Each image's neighbour at `size`, rolled so that its own subject is split by the edges."""
     backdrops = ops.roll(pixels, 1, axis=0)
     if tuple(pixels.shape[1:3]) != tuple(size):
         one, zero = ops.ones((1,)), ops.zeros((1,))
         rows, columns = (
-            _axis_weights(stored, length, one, zero, zero, zero > 0)[0]
+            _axis_weights(stored, length, one, zero, zero, zero > 0)[0][None]
             for stored, length in zip(pixels.shape[1:3], size, strict=True)
         )
-        planes = _resampled(ops.transpose(backdrops, (0, 3, 1, 2)), rows, columns)
-        backdrops = ops.transpose(planes, (0, 2, 3, 1))
+        backdrops = resample(backdrops, rows, columns, size, ops)
     for axis, length in enumerate(size):
         places = ops.arange(length) - ops.cast(roll[axis] * length, "int32")
         backdrops = ops.take(backdrops, ops.mod(places, length), axis=1 + axis)
     return backdrops
-
-
-def _resampled(planes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    return ops.matmul(ops.matmul(rows[:, None], planes), ops.swapaxes(columns, 1, 2)[:, None])
 
 
 def _pick(draw: Tensor, choices: int) -> Tensor:
@@ -113,7 +107,7 @@ def _pick(draw: Tensor, choices: int) -> Tensor:
 def _axis_weights(
     stored: int, length: int, zoom: Tensor, place: Tensor, shift: Tensor, mirrored: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Along one axis, each output pixel's share of each stored pixel, (n, length, stored).
+    """Along one axis, the resampling weights (n, length, stored).
 
     Also how far the image's centre is from the output's, as a share of `length`. A `place` runs
     from -1 to 1, where 0 is the centre.
@@ -128,8 +122,7 @@ def _axis_weights(
     position = ops.minimum(position, 2 * resized - 1 - position)
     step = stored / resized
     centre = (position + 0.5) * step - 0.5
-    # Widening the kernel by the step when shrinking is what antialiases.
-    reach = ops.maximum(step, 1)[..., None]
-    weights = keys_kernel((ops.arange(stored, dtype="float32") - centre[..., None]) / reach, ops)
-    weights = weights * (ops.cast(shown, "float32") / ops.sum(weights, -1))[..., None]
+    distances = ops.arange(stored, dtype="float32") - centre[..., None]
+    distances = distances / ops.maximum(step, 1)[..., None]
+    weights = cubic_weights(distances, ops, ops.cast(shown, "float32"))
     return weights, (2 * start - slack)[:, 0] / (2 * length)

@@ -1,8 +1,8 @@
 """An object's surroundings in one small image, and training windows cut from that.
 
-A window shows the whole object, so a pixel far from it is only ever seen in a wide window, much
-shrunk. The record is therefore sharp at the object and ever coarser outwards: three input sizes
-hold what would otherwise take eight. Distances here are in sides of the window at scale 100.
+Pixels far from the object appear only in wide windows, which shrink them. A record is therefore
+warped by sinh: sharp at the object and coarser outwards, it needs three input sizes in place of
+eight. The unit of distance is the side of the object's window at scale 100.
 """
 
 from typing import Any
@@ -14,8 +14,8 @@ from keras import ops
 
 from pipelines.examples import Batch
 from pipelines.settings import Augmentation
-from pipelines.views.bicubic import keys_kernel
 from pipelines.views.protocols import MARGIN
+from pipelines.views.resampling import cubic_weights, resample
 from pipelines.views.scenes import boxes_of, longer_sides
 
 ENLARGEMENT = 3
@@ -32,14 +32,15 @@ def photo_extents(rows: pd.DataFrame) -> list[tuple[float, ...]]:
     return [*map(tuple, edges.tolist())]
 
 
-def surroundings(photo: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """uint8 (*size, channels), with the photo's edge repeated beyond it."""
+def surroundings(example: Batch) -> Batch:
+    """Warp the `image` around its `box` to uint8 of `size`. Beyond the photo, its edge repeats."""
+    photo, box, size = example["image"], example["box"], example["size"]
     side, (across, down) = MARGIN * (box[2:] - box[:2]).max(), (box[:2] + box[2:]) / 2
     rows, columns = (side * _SHARP * np.sinh(_STEEPNESS * np.linspace(-1, 1, n + 1)) for n in size)
     left, right = max(int(across + 1.2 * columns[0]) - 2, 0), int(across + 1.2 * columns[-1]) + 3
     pixels = _resampled(photo[:, left:right], down + rows).swapaxes(0, 1)
     pixels = _resampled(pixels, across - left + columns).swapaxes(0, 1)
-    return np.rint(pixels.clip(0, 255)).astype(np.uint8)
+    return example | {"image": np.rint(pixels.clip(0, 255)).astype(np.uint8)}
 
 
 def _resampled(pixels: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -50,8 +51,8 @@ def _resampled(pixels: np.ndarray, edges: np.ndarray) -> np.ndarray:
         centre, reach = centres[start : start + 48, None], reaches[start : start + 48, None]
         first, last = max(int((centre - 2 * reach).min()), 0), int((centre + 2 * reach).max()) + 2
         rows = pixels[first:last]
-        weights = keys_kernel((np.arange(first, first + len(rows), dtype="f") - centre) / reach, np)
-        parts.append(weights / weights.sum(1, keepdims=True) @ rows.reshape(len(rows), -1))
+        distances = (np.arange(first, first + len(rows), dtype="f") - centre) / reach
+        parts.append(cubic_weights(distances, np) @ rows.reshape(len(rows), -1))
     return np.concatenate(parts).reshape(len(centres), *pixels.shape[1:])
 
 
@@ -79,18 +80,15 @@ def scene_windows(
     centres = low + tf.transpose(draws[3:5]) * (high - low) + shifts
     centres = tf.clip_by_value(centres, lowest, highest)
 
-    _, height, width, channels = batch["image"].shape
+    _, height, width, _ = batch["image"].shape
     rows = _axis_weights(height, size[0], centres[:, 1:], sides[:, 1:])
     columns = _axis_weights(width, size[1], centres[:, :1], sides[:, :1])
     beside, below = tf.unstack(-centres / sides, axis=1)
     if settings.mirror:
         columns = tf.where(mirror[:, None, None] < 0.5, columns[:, ::-1], columns)
         beside = tf.where(mirror < 0.5, -beside, beside)
-    # Rows first, for which the large record needs no transposing.
-    lines = rows @ tf.reshape(tf.cast(batch["image"], tf.float32), (-1, height, width * channels))
-    lines = tf.transpose(tf.reshape(lines, (-1, size[0], width, channels)), (0, 1, 3, 2))
-    lines = tf.matmul(tf.reshape(lines, (-1, size[0] * channels, width)), columns, transpose_b=True)
-    images = tf.transpose(tf.reshape(lines, (-1, size[0], channels, size[1])), (0, 1, 3, 2))
+    pixels = tf.cast(batch["image"], tf.float32)
+    images = resample(pixels, rows[:, None], columns[:, None], size, ops)
     middles = tf.stack([beside, below], axis=1) + 0.5
     return {
         "image": tf.clip_by_value(images, 0, 255),
@@ -100,10 +98,9 @@ def scene_windows(
 
 
 def _axis_weights(stored: int, length: int, centres: Any, sides: Any) -> tf.Tensor:
-    """Each output pixel's share of each stored pixel, (n, length, stored)."""
+    """The weights (n, length, stored) that cut windows out of the warped records along one axis."""
     distances = centres + sides * tf.linspace(-0.5, 0.5, length + 1)
     edges = (tf.asinh(distances / _SHARP) / _STEEPNESS + 1) * stored / 2
     middles = (edges[:, 1:, None] + edges[:, :-1, None]) / 2 - 0.5
     reaches = tf.maximum(edges[:, 1:, None] - edges[:, :-1, None], 1)
-    weights = keys_kernel((tf.range(stored, dtype=tf.float32) - middles) / reaches, ops)
-    return weights / tf.reduce_sum(weights, -1, keepdims=True)
+    return cubic_weights((tf.range(stored, dtype=tf.float32) - middles) / reaches, ops)

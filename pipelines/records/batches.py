@@ -21,7 +21,7 @@ _BLOCK_BYTES = 2**20
 
 
 def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Run a pipeline as written. Tuning slows its start and end, and may grow its buffers."""
+    """Turn off autotuning, which slows a pipeline's start and end and may grow its buffers."""
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
@@ -132,7 +132,7 @@ class TrainingBatches:
 
 
 def _read_all(records: RecordSet, batch_size: int) -> Batch:
-    """The fields that are numbers."""
+    """Read the images and the numeric fields of all records into memory."""
     kinds = {name: RECORDED[name] for name in records.fields if RECORDED[name].dtype != "string"}
     arrays = {name: np.empty((records.count, *k.shape), k.dtype) for name, k in kinds.items()}
     arrays["image"] = np.empty((records.count, *records.image_shape), np.uint8)

@@ -82,7 +82,7 @@ class PreparedData:
 
     @cached_property
     def shuffled_train(self) -> pd.DataFrame:
-        """The records' order, which mixes batches well even when they are streamed."""
+        """The training rows in the records' order: shuffled, so that streamed batches mix well."""
         rows = self._splits.rows("train")
         random = np.random.default_rng(self._settings.split_seed)
         if not self.source.has_boxes:
@@ -123,7 +123,7 @@ class PreparedData:
         return rows
 
     def rows_to_score(self, split: Selection, protocol: str) -> pd.DataFrame:
-        """`rows`, of which there must be some."""
+        """As `rows`, but raises an error if there are none."""
         if (rows := self.rows(split, protocol)).empty:
             raise UserError(f"No {split} object suits {protocol}. Use --protocol seven-scales.")
         return rows
@@ -143,7 +143,7 @@ class PreparedData:
     def shown(
         self, split: Selection, protocol: str, chosen: np.ndarray, count: int, *, original: bool
     ) -> Iterator[list[Sequence[np.ndarray]]]:
-        """For every `count` of the protocol's rows, the images of those `chosen`, by scale.
+        """The `chosen` images of each batch of `count` of the protocol's rows, as a list by scale.
 
         They have the input size, unless they are to keep their `original` pixels.
         """
@@ -163,14 +163,14 @@ class PreparedData:
         )
 
     def build(self, protocols: Sequence[str]) -> None:
-        """Build now what a training would build as it goes."""
+        """Build all the records that a training would build on demand."""
         _ = self.train, self.validation
         for protocol in self.protocols(protocols):
             if len(self.rows("test", protocol)):
                 self.scaled("test", protocol)
 
     def protocols(self, asked: Sequence[str]) -> list[str]:
-        """What to score: with boxes, also the control of `scenes` and every object's close-up."""
+        """The protocols to score: those asked for, the control of `scenes`, and any required."""
         names = [*map(self._check, asked or [self.source.unit.default_protocol])]
         control = [CONTROL] * ("scenes" in names)
         return list(dict.fromkeys([*names, *control, *self.source.unit.always_scored]))
@@ -239,7 +239,7 @@ class PreparedData:
         return tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
 
     def _stored_shape(self, rows: pd.DataFrame) -> Shape:
-        """The input shape with as much of the headroom as the median image has pixels for."""
+        """The input shape times the headroom, but no larger than the median image."""
         height, width, channels = self.shape
         if self.source.has_boxes:
             sides = MARGIN * longer_sides(rows)

@@ -1,6 +1,6 @@
 """Test images that lie off centre, on the background of another.
 
-Everything follows from the images' content, so every model and every run sees the same scenes.
+The images' digests fix backdrops and positions, so every model and run sees the same scenes.
 """
 
 import numpy as np
@@ -8,10 +8,10 @@ import pandas as pd
 
 
 def backdrop_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """For each row, the next in the order of the digests that is of another class, if any is."""
+    """For each row, the next row of another class, if there is one, in the order of the digests."""
     order = np.lexsort((rows["label"].to_numpy(), rows["digest"].to_numpy(str)))
     labels = np.tile(rows["label"].to_numpy()[order], 2)
-    # Where the class changes. The second lap lets the last rows find one among the first.
+    # Where the class changes. The labels are repeated so that the search wraps around.
     changes = np.append(np.flatnonzero(np.diff(labels)) + 1, len(labels) - 1)
     following = changes[np.searchsorted(changes, np.arange(len(rows)), side="right")]
     return rows.iloc[order[following % len(rows)][np.argsort(order)]]

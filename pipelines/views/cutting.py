@@ -1,4 +1,4 @@
-"""The pieces of boxed photos as a source of their own, which decodes each photo once."""
+"""Windows cut from photos around their boxes, by transforms from dict to dict."""
 
 import threading
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.augment.surroundings import surroundings
+from pipelines.examples import Batch
 from pipelines.settings import Shape
 from pipelines.sources.source import Source
 from pipelines.views import scenes
@@ -16,18 +17,42 @@ from pipelines.views.protocols import View
 _GREY = 128
 
 
+def crop(example: Batch) -> Batch:
+    """Copy the `window` out of the `image`, and move the `box` with it."""
+    left, top, right, bottom = example["window"]
+    image = example["image"][top:bottom, left:right].copy()
+    return example | {"image": image, "box": example["box"] - (left, top, left, top)}
+
+
+def paint_out(example: Batch) -> Batch:
+    """Fill the `box` with grey, in place."""
+    left, top = np.floor(example["box"][:2]).clip(min=0).astype(int)
+    right, bottom = np.ceil(example["box"][2:]).astype(int)
+    example["image"][top:bottom, left:right] = _GREY
+    return example
+
+
+_TRANSFORMS = {"painted-out": (crop, paint_out), "surroundings": (surroundings,)}
+
+
 def windows_of(rows: pd.DataFrame, view: View) -> np.ndarray:
-    """The part of each photo that a view starts from."""
+    """The part of each photo that a view starts from. Without a box, that is all of it."""
+    if "box" not in rows:
+        return np.pad(rows[["width", "height"]].to_numpy(int), ((0, 0), (2, 0)))
     return scenes.windows(rows, view.zoom) if view.is_scene else scenes.close_ups(rows)
 
 
-def pieces(source: Source, rows: pd.DataFrame, views: Sequence[View], shape: Shape) -> Source:
-    """An example for each row and view, in that order. Each may be loaded once."""
+def cut(
+    source: Source, rows: pd.DataFrame, shape: Shape, views: Sequence[View] = (View(),)
+) -> Source:
+    """A source of each row's window for each view, in that order. Load each of them only once."""
+    if not source.has_boxes:
+        return replace(source, examples=rows)
     windows = np.stack([windows_of(rows, view) for view in views], axis=1).reshape(-1, 4)
     sizes, boxes = (windows[:, 2:] - windows[:, :2])[:, ::-1], scenes.boxes_of(rows)
     if views[0].fill == "surroundings":
         sizes[:] = shape[:2]
-    # A photo is kept from its first piece to its last, while its rows follow each other.
+    # Consecutive rows of one photo share a decoded copy, until the last of their windows is cut.
     visits = (rows["digest"] != rows["digest"].shift()).cumsum().to_numpy()
     waiting, locks = np.bincount(visits) * len(views), [threading.Lock() for _ in range(64)]
     decoded: dict[int, np.ndarray] = {}
@@ -39,14 +64,9 @@ def pieces(source: Source, rows: pd.DataFrame, views: Sequence[View], shape: Sha
                 decoded[visit] = source.load(rows.index[at], channels)
             waiting[visit] -= 1
             photo = decoded[visit] if waiting[visit] else decoded.pop(visit)
-        if view.fill == "surroundings":
-            return surroundings(photo, boxes[at], shape[:2])
-        left, top, right, bottom = windows[number]
-        piece = photo[top:bottom, left:right].copy()
-        if view.fill == "painted-out":
-            start = np.floor(boxes[at, :2] - (left, top)).clip(min=0).astype(int)
-            stop = np.ceil(boxes[at, 2:] - (left, top)).astype(int)
-            piece[start[1] : stop[1], start[0] : stop[0]] = _GREY
-        return piece
+        example = {"image": photo, "box": boxes[at], "window": windows[number], "size": shape[:2]}
+        for transform in _TRANSFORMS.get(view.fill, (crop,)):
+            example = transform(example)
+        return example["image"]
 
     return replace(source, examples=pd.DataFrame(sizes, columns=["height", "width"]), load=load)

@@ -1,4 +1,4 @@
-"""The arithmetic of fitting an image to an input size. For the server too, so without Keras."""
+"""The arithmetic of fitting an image to an input size. The server uses it, so no Keras."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,11 +6,11 @@ from numpy.typing import ArrayLike
 from pipelines.settings import Fit, Shape
 
 _LARGEST_CANVAS = 8
-"""In input sizes. No closer look is at less than an eighth of the image."""
+"""In input sizes. A closer look covers at least an eighth of the image, so needs no more."""
 
 
 def canvas(size: ArrayLike, shape: Shape, fit: Fit) -> tuple[int, int]:
-    """The height and width at which a photo of this `size` is fitted with all its pixels."""
+    """The input size, enlarged until fitting a photo of this `size` to it loses no resolution."""
     factors = _reduction(size, shape, fit)
     factors = np.maximum(factors * min(_LARGEST_CANVAS / factors.max(), 1), 1)
     height, width = np.rint(factors * shape[:2]).astype(int).tolist()

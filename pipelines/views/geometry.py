@@ -19,7 +19,7 @@ _MOST_PIXELS = 2**24
 def bounded(pixels: np.ndarray) -> np.ndarray:
     """An image (H, W, c) as it is or, past 16 megapixels, averaged by a whole factor to below that.
 
-    A model that reads original pixels holds them as floats, and can show no more detail than this.
+    This bounds the memory of a model that reads original pixels.
     """
     factor = math.ceil(math.sqrt(pixels.shape[0] * pixels.shape[1] / _MOST_PIXELS))
     if factor == 1:
@@ -29,10 +29,7 @@ def bounded(pixels: np.ndarray) -> np.ndarray:
 
 
 def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:
-    """Bring uint8 (n, H, W, c) to (n, *size, c).
-
-    Images of the right size come back untouched.
-    """
+    """Bring uint8 (n, H, W, c) to (n, *size, c). Images of that size come back untouched."""
     return view_images(images, size, fit, View())
 
 

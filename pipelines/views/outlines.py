@@ -12,7 +12,7 @@ from pipelines.views.scenes import boxes_of
 
 
 def true_box(example: pd.DataFrame, view: View, shape: Shape, fit: Fit) -> np.ndarray:
-    """Of one object, in a scene or close up."""
+    """The labelled box of one object, in a scene or close up."""
     (window,), (box,) = windows_of(example, view), boxes_of(example)
     sides = window[2:] - window[:2]
     return after_fit(((box.reshape(2, 2) - window[:2]) / sides).ravel(), sides[::-1], shape, fit)
@@ -21,10 +21,8 @@ def true_box(example: pd.DataFrame, view: View, shape: Shape, fit: Fit) -> np.nd
 def found_box(
     box: ArrayLike, example: pd.DataFrame, view: View, shape: Shape, fit: Fit
 ) -> np.ndarray:
-    """From shares of what `originals` gives for one example, which has fitted most views."""
+    """From shares of the image that `originals` gave, which is already fitted in scaled views."""
     if not view.is_scene and (view.scale != 100 or view.fill == "clutter"):
         return np.asarray(box)
-    if "box" not in example:
-        return after_fit(box, example[["height", "width"]].to_numpy(int)[0], shape, fit)
     ((left, top, right, bottom),) = windows_of(example, view)
     return after_fit(box, (bottom - top, right - left), shape, fit)

@@ -16,7 +16,7 @@ ProtocolName = Literal[
 Fill = Literal["black", "mirror", "clutter", "smear", "scene", "painted-out", "surroundings"]
 
 MARGIN = 1.1
-"""The side of a window at scale 100, in its box's longer sides."""
+"""The side of a window at scale 100, divided by its box's longer side."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,9 @@ class View:
     zoom: float = 1.0
     """Factor by which that is then resized, to be centred in the input."""
     fill: Fill = "black"
-    """What surrounds an image that has become smaller than the input. With `clutter`, the
-    image also lies off centre; that takes other images, so only `render` does it. So it is with
-    the last three, which take a box: the real scene, that with the box painted out, and a training
-    record."""
+    """What surrounds an image that has become smaller than the input. `view_images` draws the
+    plain fills. `render` also draws `clutter` (off centre on another image) and those that need a
+    box: the real `scene`, the same `painted-out`, and the `surroundings` of a training record."""
 
     @property
     def is_scene(self) -> bool:

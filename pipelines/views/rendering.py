@@ -13,7 +13,7 @@ from pipelines.records.batches import untuned
 from pipelines.settings import Fit, Shape
 from pipelines.sources.source import DECODERS, Source
 from pipelines.views.clutter import backdrop_rows, scene
-from pipelines.views.cutting import pieces
+from pipelines.views.cutting import cut
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
 
@@ -29,28 +29,31 @@ def render(
     """Yield, for each of these examples, one uint8 image of `shape` per view.
 
     Each original is decoded once, or twice for clutter, and only a few are in memory at a time.
-    An example with a box stands for its close-up, unless the view takes in the scene.
+    An example with a box is shown close up, unless the view is of its scene.
     """
     size = shape[:2]
     if views[0].is_scene or views[0].fill == "surroundings":
-        cut = pieces(source, rows, views, shape)
-        with closing(_shown(cut, cut.examples, shape, fit, [(size, View())])) as shown:
+        with closing(
+            _shown(cut(source, rows, shape, views), shape, fit, [(size, View())])
+        ) as shown:
             yield from (tuple(next(shown)[0] for _ in views) for _ in range(len(rows)))
         return
+    images = cut(source, rows, shape)
     if all(view.fill != "clutter" for view in views):
-        yield from _shown(source, rows, shape, fit, [(size, view) for view in views])
+        yield from _shown(images, shape, fit, [(size, view) for view in views])
         return
     whole = [(view.zoomed(size), View(keep=view.keep)) for view in views]
+    behind = cut(source, backdrop_rows(rows), shape)
     with (
-        closing(_shown(source, rows, shape, fit, whole)) as subjects,
-        closing(_shown(source, backdrop_rows(rows), shape, fit, [(size, View())])) as backdrops,
+        closing(_shown(images, shape, fit, whole)) as subjects,
+        closing(_shown(behind, shape, fit, [(size, View())])) as backdrops,
     ):
-        for digest, images, (backdrop,) in zip(rows["digest"], subjects, backdrops, strict=True):
-            yield tuple(scene(image, backdrop, digest) for image in images)
+        for digest, scaled, (backdrop,) in zip(rows["digest"], subjects, backdrops, strict=True):
+            yield tuple(scene(image, backdrop, digest) for image in scaled)
 
 
 def _shown(
-    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
+    source: Source, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
     """Large photos are shown one at a time, so that they do not add up in memory."""
 
@@ -58,9 +61,7 @@ def _shown(
         original = tf.constant(source.load(position, shape[2])[None])
         return tuple(view_images(original, size, fit, view).numpy()[0] for size, view in views)
 
-    if "box" in rows:
-        source = pieces(source, rows, [View()], shape)
-        rows = source.examples
+    rows = source.examples
     is_large = rows["height"] * rows["width"] > _LARGE_PIXELS
     with closing(_in_parallel(source, rows[~is_large], shape, fit, views)) as others:
         for position, large in is_large.items():
@@ -102,10 +103,10 @@ def _in_parallel(
 def _chunk_bounds(rows: pd.DataFrame, output_pixels: int) -> list[int]:
     """Cut the rows into short runs of one size, each of which is resized as a batch."""
     bounds: list[int] = []
-    previous, room = None, 0
+    previous, budget = None, 0
     for number, size in enumerate(zip(rows["height"], rows["width"], strict=True)):
-        if size != previous or room <= 0:
+        if size != previous or budget <= 0:
             bounds.append(number)
-            previous, room = size, _CHUNK_PIXELS
-        room -= max(size[0] * size[1], output_pixels)
+            previous, budget = size, _CHUNK_PIXELS
+        budget -= max(size[0] * size[1], output_pixels)
     return [*bounds, len(rows)]

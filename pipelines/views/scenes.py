@@ -1,7 +1,7 @@
 """Windows of real pixels around a boxed object. Boxes and windows are left, top, right, bottom.
 
 At scale 100 a window is a square of 1.1 times the box's longer side, and at scale z it is 100 / z
-times that. Where it lies follows from the content, so every model meets the same windows.
+times that. A hash of the photo and box fixes its position, so all models get the same windows.
 """
 
 import hashlib
@@ -50,7 +50,7 @@ def close_ups(rows: pd.DataFrame) -> np.ndarray:
 
 
 def why_left_out(rows: pd.DataFrame) -> pd.Series:
-    """For each object the reason that `scenes` cannot score it, or "". Give whole photos' rows."""
+    """Why `scenes` cannot score each object, or "" if it can. Pass all of a photo's rows."""
     zooms = [view.zoom for view in PROTOCOLS["scenes"].views]
     every = np.array([windows(rows, zoom) for zoom in zooms])
     fits = ((every[..., :2] >= 0) & (every[..., 2:] <= _sizes(rows))).min(axis=(0, 2))

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras import ops
+from keras.backend import is_float_dtype
 
 from app.layers.convolution import Tensor
-from pipelines.views.bicubic import keys_pieces
+from pipelines.views.resampling import cubic_weights, resample
 
 _BLOCK = 16
-"""So many lines of the result, or a few more, read one band of the image."""
+"""The fewest output lines in a block. Each block reads only its own band of the image."""
 _SHORTEST_BANDED = 64
 """For fewer lines, copying the bands takes longer than a product with the whole image."""
 
@@ -75,20 +76,14 @@ def read_windows(
     across = ops.flip(windows[..., ::2], 2) if flip else windows[..., ::2]
     rows = _taps(height, size[0], frames[..., 1::2], windows[..., 1::2], shown[0])
     columns = _taps(width, size[1], frames[..., ::2], across, shown[1])
-    lines = ops.reshape(images, (-1, width * channels))
     if not isinstance(width, int):  # Leave out the columns that no window reads.
+        lines = ops.reshape(images, (-1, width * channels))
         first, stop = _span(columns.centres, columns.reach, width)
         first, width = _run(ops.min(first), ops.max(stop), width)
         lines = lines[:, first * channels : (first + width) * channels]
+        images = ops.reshape(lines, (-1, height, width, channels))
         columns = columns._replace(centres=columns.centres - ops.cast(first, "float32"))
-    # Rows first, for which a large image needs no transposing.
-    lines = _resampled(ops.reshape(lines, (-1, 1, height, width * channels)), rows)
-    # Transposing whole matrices is several times faster than keeping the channels innermost.
-    lines = ops.transpose(ops.reshape(lines, (-1, size[0], width * channels)), (0, 2, 1))
-    lines = ops.reshape(lines, (-1, windows.shape[1], width, channels * size[0]))
-    lines = _resampled(lines, columns)
-    lines = ops.transpose(ops.reshape(lines, (-1, size[1] * channels, size[0])), (0, 2, 1))
-    return ops.reshape(lines, (-1, *size, channels))
+    return resample(images, rows, columns, size, ops, _banded_product)
 
 
 def coverage(windows: Tensor, size: Sequence[int]) -> list[Tensor]:
@@ -110,11 +105,11 @@ def _places(length: int, ends: Tensor) -> Tensor:
 
 
 class _Taps(NamedTuple):
-    """Along one axis, what each output pixel (n, k, length) reads, in stored pixels."""
+    """Along one axis, where each output pixel (n, k, length) lies, in input pixels."""
 
     centres: Tensor
     reach: Tensor
-    """(n, k, 1). The kernel is four times as wide."""
+    """(n, k, 1): the step between output pixels, at least 1. The kernel spans four steps."""
     shown: Tensor
 
 
@@ -122,13 +117,12 @@ def _taps(stored: Tensor, length: int, frames: Tensor, windows: Tensor, shown: T
     count, places = ops.cast(stored, "float32"), _places(length, windows)
     first, side = frames[..., :1], frames[..., 1:] - frames[..., :1]
     beyond = ops.abs(first + ops.clip(places, 0, 1) * side - 0.5) - 0.5
-    # Widening the kernel by the step when shrinking is what antialiases.
     step = ops.abs(windows[..., 1:] - windows[..., :1]) * side * count / length
     centres = (first + places * side) * count
     return _Taps(centres, ops.maximum(step, 1), shown * ops.clip(1 - 1e3 * beyond, 0, 1))
 
 
-def _resampled(lines: Tensor, taps: _Taps) -> Tensor:
+def _banded_product(taps: _Taps, lines: Tensor) -> Tensor:
     """From (n, 1 or k, stored, values) to float32 (n, k, length, values). Bicubic, antialiased."""
     batch, copies, stored, values = ops.shape(lines)
     (_, count, length), reach = taps.centres.shape, taps.reach[..., None]
@@ -143,9 +137,19 @@ def _resampled(lines: Tensor, taps: _Taps) -> Tensor:
     first, band = _run(*_span(centres, reach, stored), stored)
     pixels = first + ops.arange(band, dtype="int32")
     starts = ops.reshape(ops.arange(batch * copies, dtype="int32") * stored, (-1, copies, 1, 1))
-    bands = ops.cast(ops.take(ops.reshape(lines, (-1, values)), starts + pixels, axis=0), "float32")
     weights = _weights(ops.cast(pixels, "float32")[..., None, :], centres, reach[..., None], shown)
-    return ops.reshape(ops.matmul(weights, bands), (-1, count, length, values))
+    lines = ops.reshape(lines, (-1, values))
+
+    def sliced(each: tuple[Tensor, Tensor]) -> Tensor:
+        return ops.matmul(each[1], ops.cast(lines[each[0] : each[0] + band], "float32"))
+
+    if is_float_dtype(lines.dtype):
+        products = ops.matmul(weights, ops.cast(ops.take(lines, starts + pixels, 0), "float32"))
+    else:  # TensorFlow cannot gather bytes on a GPU, so slice and convert one band at a time.
+        weights = ops.broadcast_to(weights, (batch, count, length // block, block, band))
+        each = ops.reshape(starts + first, (-1,)), ops.reshape(weights, (-1, block, band))
+        products = ops.map(sliced, each)
+    return ops.reshape(products, (-1, count, length, values))
 
 
 def _span(centres: Tensor, reach: Tensor, stored: Tensor) -> tuple[Tensor, Tensor]:
@@ -157,12 +161,12 @@ def _span(centres: Tensor, reach: Tensor, stored: Tensor) -> tuple[Tensor, Tenso
 
 
 def _run(first: Tensor, stop: Tensor, stored: Tensor) -> tuple[Tensor, Tensor]:
-    """The starts and the one length of runs of stored lines that hold each span."""
+    """Extend the spans to one length, inside the image. Returns their starts and that length."""
     length = ops.maximum(ops.max(stop - first), 1)
     return ops.minimum(first, stored - length), length
 
 
 def _weights(pixels: Tensor, centres: Tensor, reach: Tensor, shown: Tensor) -> Tensor:
-    """(..., centres, pixels): each output pixel's share of each input pixel."""
-    weights = ops.add(*keys_pieces((pixels + 0.5) / reach - centres[..., None] / reach, ops))
-    return weights * (shown / ops.maximum(ops.sum(weights, -1), 1e-2))[..., None]
+    """(..., centres, pixels). Dividing before the subtraction saves a pass over that array."""
+    distances = (pixels + 0.5) / reach - centres[..., None] / reach
+    return cubic_weights(distances, ops, shown, exact=False)

@@ -9,9 +9,9 @@ from keras import ops
 from app.layers import arguments
 from app.layers.base_conv import BaseConv, Filters
 from app.layers.convolution import Geometry, Tensor
-from app.layers.papers.interpolation import METHODS
 from app.layers.papers.pyramid import stack_axis
 from app.layers.papers.upscaling import GRADIENTS, enlarge, upscale
+from pipelines.views.resampling import METHODS
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
+from pipelines.views.resampling import cubic_weights, interpolation_matrix
 
 Weights = dict[str, np.ndarray]
 
@@ -90,9 +91,7 @@ def resized_positions(table: np.ndarray, grid: tuple[int, int], antialias: bool)
 
 def _bicubic(size: int, count: int, antialias: bool) -> np.ndarray:
     """The (count, size) matrix of PyTorch's `interpolate`, whose kernel differs by `antialias`."""
-    a, stretch = (-0.5, max(size / count, 1)) if antialias else (-0.75, 1)
-    taps = np.arange(size) if antialias else np.arange(-2, size + 2)
     centres = (np.arange(count) + 0.5) * size / count - 0.5
-    t = np.minimum(np.abs(centres[:, None] - taps) / stretch, 2)
-    kernel = np.where(t < 1, ((a + 2) * t - a - 3) * t * t + 1, a * (t - 1) * (t - 2) ** 2)
-    return kernel / kernel.sum(axis=1, keepdims=True) @ np.eye(size)[taps.clip(0, size - 1)]
+    if antialias:
+        return cubic_weights((np.arange(size) - centres[:, None]) / max(size / count, 1), np)
+    return interpolation_matrix(size, centres, "bicubic", a=-0.75)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from keras import ops
 
+from app.layers.looks.first_look import FirstLook
 from app.layers.looks.windows import read_windows
 from tests.app.layers.backend import assert_close, noise
 
@@ -60,3 +61,51 @@ def test_a_window_that_is_no_number_spoils_no_other_image(traced):
     expected = read(images, ops.array(windows))
     windows[0] = np.nan
     assert_close(traced(images, windows)[2:], expected[2:])
+
+
+@pytest.fixture(scope="module")
+def on_bytes():
+    """A first look, whose one window serves the whole batch, and two windows an image."""
+    import tensorflow as tf
+
+    def looks(images):
+        windows = ops.array(np.float32(list(WINDOWS.values())))
+        return FirstLook((64, 84), "pad")(images)[0], read(images, windows)
+
+    return tf.function(looks, input_signature=[tf.TensorSpec((None, None, None, 3), "uint8")])
+
+
+def test_every_operation_on_bytes_has_a_gpu_kernel(on_bytes):
+    import tensorflow as tf
+    from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+
+    if not tf.test.is_built_with_cuda():
+        pytest.skip("this build of TensorFlow lists no GPU kernels")
+
+    def runs_on_a_gpu(node):
+        return any(
+            kernel.device_type in ("GPU", "DEFAULT")
+            and all(node.attr[c.name].type in c.allowed_values.list.type for c in kernel.constraint)
+            for kernel in get_registered_kernels_for_op(node.op).kernel
+        )
+
+    graph, uint8 = on_bytes.get_concrete_function().graph.as_graph_def(), tf.uint8.as_datatype_enum
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    nodes = [node for node in nodes if any(each.type == uint8 for each in node.attr.values())]
+    assert "Cast" in {node.op for node in nodes}
+    assert not {node.op for node in nodes if not runs_on_a_gpu(node)}
+
+
+@pytest.mark.slow
+def test_onnx_reads_bytes_of_any_size_as_tensorflow_does(on_bytes):
+    tf2onnx, runtime = pytest.importorskip("tf2onnx"), pytest.importorskip("onnxruntime")
+    model, _ = tf2onnx.convert.from_function(on_bytes, on_bytes.input_signature, opset=18)
+    session = runtime.InferenceSession(model.SerializeToString())
+    for size in ((150, 301), (64, 84), (9, 5)):
+        images = np.random.default_rng(0).integers(0, 256, (3, *size, 3), np.uint8)
+        first = FirstLook((64, 84), "pad")(images.astype("float32"))[0]
+        assert_close(on_bytes(images)[0], first, 1e-4)
+        for found, wanted in zip(
+            session.run(None, {"images": images}), on_bytes(images), strict=True
+        ):
+            assert_close(found, wanted, 1e-3)

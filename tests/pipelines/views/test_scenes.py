@@ -71,8 +71,8 @@ def test_every_object_has_a_close_up_that_holds_it():
 @pytest.mark.parametrize("box", [(180, 130, 230, 160), (5, 200, 45, 260), (100, 60, 260, 200)])
 def test_a_training_window_is_the_photo_where_its_placement_says(box):
     picture, rows, count = photo(0, 300, 400), objects([box]), 60
-    record = surroundings(np.asarray(picture), np.array(box, float), (96, 96))
-    fields = {"image": record, "box": np.float32(box)}
+    record = surroundings({"image": np.asarray(picture), "box": np.float64(box), "size": (96, 96)})
+    fields = {"image": record["image"], "box": np.float32(box)}
     fields["photo_extent"] = np.float32(photo_extents(rows)[0])
     batch = {name: tf.stack([value] * count) for name, value in fields.items()}
     draws = tf.random.stateless_uniform((7, count), (0, 0))
