@@ -1,7 +1,5 @@
 """Random mirroring, shifting and zooming of training batches, as a function of a seed."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from pipelines.augment.jitter import Draws, jitter
@@ -17,14 +15,11 @@ def augment_batch(
     seed: tf.Tensor,
     share: tf.Tensor | None = None,
 ) -> Batch:
-    """The batch with its `image` changed at random, and the `placement` that this gave it."""
+    """The batch with its `image` changed at random, and each image's `placement`."""
     if "photo_extent" not in batch:
         images, placements = augment(batch["image"], size, settings, seed, share)
         return batch | {"image": images, "placement": placements}
-    count = tf.shape(batch["image"] if share is None else share)[0]
-    draws = tf.random.stateless_uniform((7, count), seed)
-    draws = draws if share is None else tf.boolean_mask(draws, share, axis=1)
-    return batch | scene_windows(batch, size, settings, tf.ensure_shape(draws, (7, None)))
+    return batch | scene_windows(batch, size, settings, _draws(7, batch["image"], seed, share))
 
 
 def augment(
@@ -44,18 +39,19 @@ def augment(
     if not changes and pixels.shape[1:3] == size:
         return pixels, tf.tile([[1.0, 0.0, 0.0]], (tf.shape(pixels)[0], 1))
 
-    count = tf.shape(pixels if share is None else share)[0]
-    draws = tf.random.stateless_uniform((5 + pixels.shape[3], count), seed)
-    places = tf.random.stateless_uniform((4, count), tf.random.fold_in(seed, 1))
-    if share is not None:
-        draws, places = (tf.boolean_mask(each, share, axis=1) for each in (draws, places))
+    draws = _draws(5 + pixels.shape[3], pixels, seed, share)
+    places = _draws(4, pixels, tf.random.fold_in(seed, 1), share)
     named = Draws(*tf.unstack(draws[:5]), *tf.unstack(places))
     roll = tf.random.stateless_uniform((2,), tf.random.fold_in(seed, 2), 0.25, 0.75)
     colours = 255 * tf.transpose(draws[5:])
-    result, placements = jitter(pixels, size, named, colours, roll, **moves(settings))
+    names = ("zoom", "fills", "off_centre", "unzoomed", "shift", "mirror")
+    moves = {name: getattr(settings, name) for name in names}
+    result, placements = jitter(pixels, size, named, colours, roll, **moves)
     return tf.clip_by_value(result, 0, 255), placements
 
 
-def moves(settings: Augmentation) -> dict[str, Any]:
-    names = ("zoom", "fills", "off_centre", "unzoomed", "shift", "mirror")
-    return {name: getattr(settings, name) for name in names}
+def _draws(count: int, images: tf.Tensor, seed: tf.Tensor, share: tf.Tensor | None) -> tf.Tensor:
+    """Uniform (count, images). They are drawn for the whole batch, and then masked by `share`."""
+    shape = (count, tf.shape(images if share is None else share)[0])
+    draws = tf.random.stateless_uniform(shape, seed)
+    return draws if share is None else tf.boolean_mask(draws, share, axis=1)
