@@ -15,6 +15,7 @@ from pipelines.sources.idx import holds_idx, open_idx
 from pipelines.sources.npz import open_npz
 from pipelines.sources.sample import open_sample
 from pipelines.sources.source import Source
+from pipelines.sources.tables.formats import lists_photos
 from pipelines.sources.tables.label_files import find_label_files
 from pipelines.sources.tables.opening import TABLE_SUFFIXES, open_table
 from pipelines.sources.tables.with_folder import open_with_tables
@@ -57,6 +58,8 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
         raise UserError(f"{path} does not exist. {_KINDS}")
     if path.is_dir() and holds_idx(path):
         return _arrays(open_idx(path, settings), settings)
+    if path.suffix.lower() == ".json" and path.is_file() and lists_photos(path):
+        return open_table(path, settings)
     if settings.rules.boxes and (boxes := read_boxes(path, settings)):
         return source_from_boxes(path, boxes, settings)
     if path.is_dir():

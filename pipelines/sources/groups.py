@@ -71,8 +71,11 @@ def named_groups(examples: Sequence[Example]) -> list[str]:
     return groups
 
 
-def names_a_group(heading: str) -> bool:
-    return bool(_match(heading))
+def holds_groups(heading: str, cells: Sequence[str]) -> bool:
+    """As `patient` does, or `animal` with ids. With `cat` and `dog`, that column holds classes."""
+    if not (match := _match(heading)):
+        return False
+    return bool(re.fullmatch(_ONE_MEANING, match[2]) or any(re.search(r"\d", c) for c in cells))
 
 
 def _match(heading: str) -> re.Match[str] | None:
@@ -88,7 +91,7 @@ def _candidates(examples: Sequence[Example]) -> tuple[Groups, Groups]:
     """The columns that plainly hold groups, and those that may hold categories instead."""
     plain, unclear = {}, {}
     labels = [str(example.label) for example in examples]
-    for heading, cells in other_columns(examples, names_a_group).items():
+    for heading, cells in other_columns(examples, _match).items():
         match = _match(heading)
         assert match
         noun, has_id = match[2], bool(match[1] or match[3])

@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pipelines.errors import UserError
 from pipelines.sources.tables.rows import Row, Table, read_text
+
+_HEAD_BYTES = 2**16
 
 
 def table_of(file: Path, records: Iterable[tuple[int, Mapping[str, Any]]]) -> Table:
@@ -34,7 +36,44 @@ def read_json(file: Path) -> Table:
         raise UserError(
             f'Line {wrong[0]} of {file} is not an object like {{"path": "1.jpg", "label": "cat"}}.'
         )
-    return table_of(file, records)
+    return table_of(file, ((n, row) for n, record in records for row in _annotated(record)))
+
+
+def _annotated(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The record, or a row for each annotation of a Label Studio task, as in that tool's CSV."""
+    match record:
+        case {"data": {**data}, "annotations": [*annotations]}:
+            for annotation in annotations:
+                match annotation:
+                    case {"was_cancelled": True}:
+                        pass
+                    case {"result": [*results]} if all(isinstance(r, dict) for r in results):
+                        yield data | dict(map(_choices, results))
+        case _:
+            yield record
+
+
+def _choices(result: dict[str, Any]) -> tuple[str, object]:
+    """The control's name, and its choice or whatever else it holds."""
+    match result.get("value"):
+        case {"choices": [value]} | {"choices": value}:
+            pass
+        case other:
+            value = [other]
+    return str(result.get("from_name", "choice")), value
+
+
+def lists_photos(file: Path) -> bool:
+    """Whether a JSON file is an array of records with no boxes in it, unlike COCO's object."""
+    head = head_of(file).lstrip("\ufeff \t\r\n")
+    is_array = re.match(r"\[\s*\{", head) is not None
+    return is_array and not re.search(r'"(bbox|coordinates|points|x)"\s*:', head)
+
+
+def head_of(file: Path) -> str:
+    """The file's start, with its ASCII text legible in any encoding."""
+    with file.open("rb") as stream:
+        return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
 
 
 def read_list(file: Path) -> Table:

@@ -50,7 +50,9 @@ def read_csv(file: Path, settings: DataSettings) -> Table:
     return read_table(file, lambda header: _columns_of(header, settings))
 
 
-def checked_rows(table: Table, settings: DataSettings) -> tuple[Table, list[Row]]:
+def checked_rows(
+    table: Table, settings: DataSettings, one_hot: bool = True
+) -> tuple[Table, list[Row]]:
     """The table with its columns' meanings, and its rows. It may lack labels."""
     columns = _columns_of(table.header.cells, settings)
     if table.file.name == ROBOFLOW_CLASSES and settings.label_column is None and "path" in columns:
@@ -65,7 +67,7 @@ def checked_rows(table: Table, settings: DataSettings) -> tuple[Table, list[Row]
         unusual = cells - SPLIT_WORDS.keys()
         if unusual and (unusual == cells or all(map(split_called, unusual))):
             del columns["split"]  # `own_splits` reads folds and other words.
-    if "label" not in columns and settings.label_column is None:
+    if one_hot and "label" not in columns and settings.label_column is None:
         return from_one_hot(table, rows, settings)
     return table, rows
 

@@ -12,8 +12,8 @@ from pipelines.listing import is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.columns import plain
 from pipelines.sources.locating import NoFilesError, image_root, locate
-from pipelines.sources.own_splits import file_splits, split_mentioned
-from pipelines.sources.tables.formats import read_list
+from pipelines.sources.own_splits import file_splits, split_called, split_mentioned
+from pipelines.sources.tables.formats import head_of, read_list
 from pipelines.sources.tables.headings import checked_rows, example_in
 from pipelines.sources.tables.opening import read_rows
 from pipelines.sources.tables.rows import Row, Table
@@ -21,10 +21,10 @@ from pipelines.sources.tables.rows import Row, Table
 NAMED_FOR_LABELS = re.compile(r"label|annot|truth|class|^gt$|^project-\d+-at-", re.IGNORECASE)
 BY_FOLDER = "To take the classes from the folders' names, give --label-column none."
 
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
+_STORAGE = re.compile(r"|(.*[-_ ])?(data|images?|imgs?|photos|files|masks|thumbnails)")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _MODEL_OUTPUT = re.compile("predict|submission|probability", re.IGNORECASE)
-_HEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,13 @@ def find_label_files(root: Path, files: Sequence[str], settings: DataSettings) -
     if settings.label_column == settings.group_column == settings.split_column == NONE:
         return []
     names = {file.rpartition("/")[2].lower() for file in files if is_image(file)}
+    has_classes = are_class_names({class_folder(file) for file in files if is_image(file)})
     found = {}
     for name in _candidates(files):
         try:
-            if table := _read(root / name, root, settings):
+            # Beside class folders, columns of 0 and 1 in any other table are mere attributes.
+            one_hot = not has_classes or _is_named(PurePosixPath(name).stem)
+            if table := _read(root / name, root, settings, one_hot):
                 found[name] = table
         except UserError as error:
             if settings.label_column != NONE and _may_hold_labels(root / name, names):
@@ -66,18 +69,33 @@ def _candidates(files: Sequence[str]) -> Iterator[str]:
         path = PurePosixPath(name)
         if _MODEL_OUTPUT.search(path.stem) or (name.count("/") > 2 and path.stem != "metadata"):
             continue
-        is_named = NAMED_FOR_LABELS.search(path.stem) or split_mentioned(path.stem)
-        if (suffix := path.suffix.lower()) in _TABLES or (
-            suffix in (".txt", ".json", *_SPREADSHEETS) and (is_named or path.stem == "metadata")
-        ):
+        suffix = path.suffix.lower()
+        if suffix in _TABLES or (suffix in (".txt", *_SPREADSHEETS) and _is_named(path.stem)):
             yield name
 
 
-def _read(file: Path, root: Path, settings: DataSettings) -> LabelFile | None:
+def _is_named(stem: str) -> bool:
+    """As label files and lists of a split are."""
+    return bool(NAMED_FOR_LABELS.search(stem) or split_mentioned(stem) or stem == "metadata")
+
+
+def class_folder(path: str) -> str:
+    """The folder that would be the photo's class."""
+    folders = path.split("/")[:-1]
+    return folders[len(folders) > 1 and bool(split_called(folders[0]))] if folders else ""
+
+
+def are_class_names(folders: set[str]) -> bool:
+    """Unlike `images`, or `part1` and `part2`."""
+    stems = {re.sub(r"(?<=\D)[\W_]*\d+$", "", name.lower()) for name in folders}
+    return len([stem for stem in stems if not (_STORAGE.fullmatch(stem) or split_called(stem))]) > 1
+
+
+def _read(file: Path, root: Path, settings: DataSettings, one_hot: bool) -> LabelFile | None:
     if file.suffix.lower() in _SPREADSHEETS:
         raise UserError(f"{file} seems to hold labels. Save it as 'CSV UTF-8' in its place.")
     try:
-        table, rows = read_rows(file, settings)
+        table, rows = read_rows(file, settings, one_hot)
     except UserError:
         if file.suffix.lower() not in (".txt", ".csv", ".tsv") or not _is_list(file):
             raise
@@ -107,15 +125,9 @@ def _located(file: Path, root: Path, examples: list[Example], settings: DataSett
         return locate(file, root, examples)
 
 
-def _head(file: Path) -> str:
-    """The file's start, with its ASCII text legible in any encoding."""
-    with file.open("rb") as stream:
-        return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
-
-
 def _is_list(file: Path) -> bool:
     """Whether the first line is a path, with at most one more cell."""
-    cells = re.split("[,;\t]", _head(file).strip().partition("\n")[0].strip().rstrip(",;"))
+    cells = re.split("[,;\t]", head_of(file).strip().partition("\n")[0].strip().rstrip(",;"))
     is_path = any(map(is_image, cells[0].strip('"').split())) or "/" in cells[0]
     return len(cells) <= 2 and (is_path or (len(cells) == 1 and file.suffix.lower() == ".txt"))
 
@@ -125,7 +137,10 @@ def _may_hold_labels(file: Path, photos: set[str]) -> bool:
     is_named = bool(NAMED_FOR_LABELS.search(file.stem))
     if file.suffix.lower() in (*_SPREADSHEETS, ".parquet"):
         return is_named or file.name == "metadata.parquet"
-    head = _head(file).lower()
+    head = head_of(file).lower()
+    has_labels = re.search("label|choice|class|categor", head) and not _MODEL_OUTPUT.search(head)
+    if file.suffix.lower() == ".json" and not (is_named or has_labels):
+        return False
     # Label Studio puts eight hexadecimal digits before each uploaded name.
     cells = [cell.strip() for cell in re.split(r"""[\n\r\t,;|"'/\\]|\b[0-9a-f]{8}-""", head)]
     if not photos.isdisjoint([*cells, *head.split()]):

@@ -39,15 +39,15 @@ def open_table(file: Path, settings: DataSettings) -> Source:
     return replace(_source(table, rows, settings), headings=table.headings)
 
 
-def read_rows(file: Path, settings: DataSettings) -> tuple[Table, list[Row]]:
+def read_rows(file: Path, settings: DataSettings, one_hot: bool = True) -> tuple[Table, list[Row]]:
     """In the format that the suffix names. The table has paths, but perhaps no labels."""
     if file.suffix.lower() in (".jsonl", ".json"):
-        return checked_rows(read_json(file), settings)
+        return checked_rows(read_json(file), settings, one_hot)
     if file.suffix.lower() == ".parquet":
         from pipelines.sources.tables.parquet import read_parquet
 
-        return checked_rows(read_parquet(file), settings)
-    return checked_rows(read_csv(file, settings), settings)
+        return checked_rows(read_parquet(file), settings, one_hot)
+    return checked_rows(read_csv(file, settings), settings, one_hot)
 
 
 def _source(table: Table, rows: list[Row], settings: DataSettings) -> Source:

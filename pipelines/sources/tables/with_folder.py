@@ -19,19 +19,33 @@ from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes.annotations import Annotations, source_from_boxes
 from pipelines.sources.boxes.tables import add_boxes, holds_boxes
 from pipelines.sources.choosing import source_from_chosen_files
-from pipelines.sources.columns import other_columns
+from pipelines.sources.columns import other_columns, words
 from pipelines.sources.folders import as_text, in_class_folders
-from pipelines.sources.groups import names_a_group
+from pipelines.sources.groups import holds_groups
 from pipelines.sources.own_splits import split_called, tells_splits
 from pipelines.sources.source import Source
 from pipelines.sources.spellings import tidy
 from pipelines.sources.tables.headings import example_in, labelled_examples, require_labels
 from pipelines.sources.tables.label_cells import refuse_several_labels
-from pipelines.sources.tables.label_files import BY_FOLDER, NAMED_FOR_LABELS, LabelFile
+from pipelines.sources.tables.label_files import (
+    BY_FOLDER,
+    NAMED_FOR_LABELS,
+    LabelFile,
+    are_class_names,
+    class_folder,
+)
 from pipelines.wording import counted, some
 
 Described = dict[str, list[Example]]
 """By each photo's path from the folder, its rows in all the tables."""
+
+_LIKE_LABELS = re.compile("label|class|categor|annot|object", re.IGNORECASE)
+_DESCRIPTIVE = {
+    *("author", "photographer", "credit", "license", "licence", "source", "url", "camera"),
+    *("device", "site", "location", "date", "time", "year", "width", "height", "size", "format"),
+    *("caption", "text", "description", "note", "notes", "comment", "age", "sex", "gender"),
+}
+"""Words in the headings of columns that describe a photo, and are seldom its class."""
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +77,7 @@ def open_with_tables(
         ]
     rows = [(path, row) for path, own in listed for row in _merged(own, described.get(path, []))]
     examples = [example for _, example in rows]
-    if len({example.split for example in examples}) == 1:  # `train.csv` is all there is to split
+    if {example.split for example in examples} == {"train"}:  # It is all that there is to split.
         examples = [example._replace(split="") for example in examples]
     source = source_from_chosen_files(
         as_text(root.name),
@@ -112,49 +126,42 @@ def _merged(own: Example, rows: list[Example]) -> list[Example]:
     return [own._replace(split=split) for split in splits]
 
 
-def _class_folder(path: str) -> str:
-    """The folder that would be the photo's class."""
-    folders = path.split("/")[:-1]
-    return folders[len(folders) > 1 and bool(split_called(folders[0]))] if folders else ""
-
-
 def _repeat_folders(
     labels: dict[str, list[str]], are_partial: bool, settings: DataSettings
 ) -> bool:
     """Whether the class folders give the same classes, for more photos or with better names."""
-    pairs = {(_class_folder(path), label) for path in labels for label in labels[path]}
+    pairs = {(class_folder(path), label) for path in labels for label in labels[path]}
     if all(tidy(folder).casefold() == tidy(label).casefold() for folder, label in pairs):
         return are_partial or not pairs
     are_paired = len(pairs) == len({f for f, _ in pairs}) == len({label for _, label in pairs}) > 1
-    are_numbers = all(label.isdecimal() and _is_a_name(folder) for folder, label in pairs)
+    are_numbers = all(label.isdecimal() for _, label in pairs)
+    are_paired &= are_class_names({folder for folder, _ in pairs})
     return are_paired and are_numbers and not (settings.class_names or settings.label_column)
-
-
-def _is_a_name(folder: str) -> bool:
-    """Unlike `images` or `part2`."""
-    storage = r"(part|batch|shard|chunk|folder|dir|set|data|images?|imgs?|photos|files|[\W_\d])*"
-    return not (re.fullmatch(storage, folder.lower()) or split_called(folder))
 
 
 def _check_for_labels(tables: list[LabelFile], described: Described, photos: list[str]) -> None:
     """Stop if a column with an unknown heading is more likely the label than the folders are."""
     paths = [path for path, rows in described.items() for _ in rows]
     columns = other_columns([row for rows in described.values() for row in rows])
-    folders = [_class_folder(path) for path in paths]
-    classes = {_class_folder(photo) for photo in photos}
-    has_classes = len(classes) > 1 and any(map(_is_a_name, classes))
+    folders = [class_folder(path) for path in paths]
+    has_classes = are_class_names({class_folder(photo) for photo in photos})
     like_labels = [
         cells
         for heading, cells in columns.items()
-        if len({*cells}) * 2 <= len(cells) or NAMED_FOR_LABELS.search(heading) or not has_classes
-        if len({*cells}) > 1 and not (names_a_group(heading) or tells_splits(heading, cells))
+        if 1 < len({*cells}) <= len(cells) / 2 or _LIKE_LABELS.search(heading)
+        if not (holds_groups(heading, cells) or tells_splits(heading, cells))
+        if _DESCRIPTIVE.isdisjoint(words(heading))
     ]
     for cells in like_labels:
         if len({*zip(cells, folders, strict=True)}) == len({*cells}) == len({*folders}):
             return
-    for each in tables if like_labels else ():
-        is_named = NAMED_FOR_LABELS.search(each.table.file.stem)
-        if len(each.table.header.cells) > 1 and (is_named or not has_classes):
+    has_folders = len({class_folder(photo) for photo in photos}) > 1
+    for each in tables if like_labels or not has_folders else ():
+        stem, header = each.table.file.stem, each.table.header.cells
+        is_hugging_faces = stem == "metadata" and "file_name" in header
+        if len(header) > 1 and (
+            NAMED_FOR_LABELS.search(stem) or is_hugging_faces or not has_classes
+        ):
             try:
                 require_labels(each.table)
             except UserError as error:
@@ -167,7 +174,7 @@ def _check_unlisted(
     """Kaggle's test photos have no labels. Many others without any speak against the tables."""
     classes = {label for found in labels.values() for label in found}
     held = {p for p in unlisted if split_called(p.partition("/")[0]) not in ("", "train")}
-    sorted_by_class = any(_class_folder(path) in classes for path in held)
+    sorted_by_class = any(class_folder(path) in classes for path in held)
     others = [path for path in unlisted if path not in held and path not in described]
     photos = f"{counted(len(unlisted), 'photo')} without a label in {names}"
     if sorted_by_class or len(others) > len(labels):

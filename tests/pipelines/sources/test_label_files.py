@@ -22,6 +22,13 @@ def records(paths, **keys):
     return [{"file_name": path, "label": label} | keys for path, label in labelled]
 
 
+def label_studio(record):
+    result = {"from_name": "choice", "value": {"choices": [*record["label"]]}}
+    image = f"/data/upload/1/0a1b2c3d-{record['file_name'][-5:]}"
+    annotations = [{"result": [result]}, {"result": [], "was_cancelled": True}]
+    return {"id": 7, "data": {"image": image}, "annotations": annotations}
+
+
 @pytest.fixture
 def read(tmp_path, save_photo):
     """Save the photos and files, and give `number:label:split:group` for each example."""
@@ -51,6 +58,7 @@ def read(tmp_path, save_photo):
         ("metadata.csv", lambda photos: table("file_name,label", photos)),
         ("metadata.jsonl", lambda photos: "\n".join(map(json.dumps, records(photos, note=None)))),
         ("labels.json", lambda photos: json.dumps(records(photos))),
+        ("export.json", lambda photos: json.dumps([*map(label_studio, records(photos))])),
         ("train.csv", lambda _: table("id;species", "1 2 3 4", separator=";")),
         ("meta/data.tsv", lambda photos: table("path\tclass", photos, separator="\t")),
         ("labels.txt", lambda photos: table("", photos, separator=" ")),
@@ -137,6 +145,8 @@ def test_class_folders_take_splits_and_groups_from_tables(read, files, expected)
         {"metadata.csv": table("file_name,camera", CLASSES), "budget.csv": b"\xff\xfe1,2"},
         {"out.csv": table("path,label,probability", CLASSES, "x,1 y,1 x,1 y,1")},
         {"runs/a/table.csv": table("path,label", CLASSES), "class_indices.json": '{"cat": 0}'},
+        {"quality.csv": table("file,dark,blurry", CLASSES, "1,1 0,0 1,0 0,0")},
+        {"manifest.json": json.dumps({"files": CLASSES.split()})},
         {"checked.csv": table("path,label", "cat/1.png", "cat"), "empty.csv": ""},
         {"classes.csv": "class_id,class_name\n1,cat\n2,dog", "log.csv": "epoch,lr\n1,1\n2,1"},
         {"classes.csv": "id,name\n1,cat\n2,dog", "metadata.json": '{"title": "Pets"}'},
@@ -149,11 +159,17 @@ def test_other_files_leave_class_folders_as_they_are(read, files):
 @pytest.mark.parametrize(
     ("photos", "files", "message"),
     [
-        (PARTS, {"metadata.csv": table("file_name,flower", PARTS)}, "no label column.*'flower'"),
+        (PARTS, {"metadata.csv": table("file_name,animal", PARTS)}, "no label column.*'animal'"),
         (CLASSES, {"labels.csv": table("file,flower", CLASSES)}, "no label column.*'flower'"),
         (PARTS, {"train.csv": "image_id,a,b\n1,1,0\n2,1,1\n3,0,1"}, "Line 3 .* several labels"),
         (PARTS, {"metadata.csv": "file_name,label\npart1/1.png,"}, "Line 2 .* no label"),
         (PARTS, {"_classes.csv": "filename,a,b\n1.png,1,0\n2.png,0,?"}, "Line 3 .* Write 1 or 0"),
+        (CLASSES, {"metadata.csv": table("file_name,flower", CLASSES)}, "no label column"),
+        (
+            PARTS,
+            {"export.json": json.dumps([*map(label_studio, records(PARTS, label="xy"))])},
+            "several labels, 'x', 'y'",
+        ),
         (CLASSES, {"labels.xlsx": "PK"}, "Save it as 'CSV UTF-8'"),
         (CLASSES, {"data.csv": table("path,label", CLASSES).encode("utf-16")}, "not UTF-8"),
         (CLASSES, {"labels.json": '{"cat/1.png": "x"}'}, "labels.json"),
@@ -180,6 +196,11 @@ def test_a_label_file_that_cannot_be_used_is_never_ignored(read, photos, files, 
 def test_flags_name_a_label_files_columns(read):
     files = {"metadata.csv": table("Bild,Blume", PARTS)}
     assert read(PARTS, files, path_column="Bild", label_column="Blume") == BY_TABLE
+
+
+def test_a_json_table_may_be_given_itself(read, tmp_path):
+    read(PARTS, {"export.json": json.dumps([*map(label_studio, records(PARTS))])})
+    assert open_source(DataSettings(str(tmp_path / "export.json"))).class_names == ("x", "y")
 
 
 def test_classes_that_hold_only_folders_are_reported(read, caplog):
