@@ -39,7 +39,7 @@ def read_json(file: Path) -> Table:
     return table_of(file, ((n, row) for n, record in records for row in _annotated(record)))
 
 
-def _annotated(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _annotated(record: dict[str, Any]) -> Iterator[dict[Any, Any]]:
     """The record, or a row for each annotation of a Label Studio task, as in that tool's CSV."""
     match record:
         case {"data": {**data}, "annotations": [*annotations]}:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import is_image
+from pipelines.listing import files_below, is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.columns import plain
 from pipelines.sources.locating import NoFilesError, image_root, locate
@@ -23,6 +23,7 @@ BY_FOLDER = "To take the classes from the folders' names, give --label-column no
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
 _STORAGE = re.compile(r"|(.*[-_ ])?(data|images?|imgs?|photos|files|masks|thumbnails)")
+_EXPORTED = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _MODEL_OUTPUT = re.compile("predict|submission|probability", re.IGNORECASE)
 
@@ -49,6 +50,7 @@ def find_label_files(root: Path, files: Sequence[str], settings: DataSettings) -
     has_classes = are_class_names({class_folder(file) for file in files if is_image(file)})
     found = {}
     for name in _candidates(files):
+        _refuse_empty_export(root / name, settings)
         try:
             # Beside class folders, columns of 0 and 1 in any other table are mere attributes.
             one_hot = not has_classes or _is_named(PurePosixPath(name).stem)
@@ -89,6 +91,14 @@ def are_class_names(folders: set[str]) -> bool:
     """Unlike `images`, or `part1` and `part2`."""
     stems = {re.sub(r"(?<=\D)[\W_]*\d+$", "", name.lower()) for name in folders}
     return len([stem for stem in stems if not (_STORAGE.fullmatch(stem) or split_called(stem))]) > 1
+
+
+def _refuse_empty_export(file: Path, settings: DataSettings) -> None:
+    if file.name not in _EXPORTED or settings.label_column == NONE:
+        return
+    lines = head_of(file).strip().splitlines()
+    if len(lines) <= (file.suffix == ".csv") and any(map(is_image, files_below(file.parent))):
+        raise UserError(f"{file} lists none of the photos beside it. Export it again. {BY_FOLDER}")
 
 
 def _read(file: Path, root: Path, settings: DataSettings, one_hot: bool) -> LabelFile | None:

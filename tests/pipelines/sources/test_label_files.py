@@ -170,6 +170,7 @@ def test_other_files_leave_class_folders_as_they_are(read, files):
             {"export.json": json.dumps([*map(label_studio, records(PARTS, label="xy"))])},
             "several labels, 'x', 'y'",
         ),
+        (PARTS, {"metadata.csv": "file_name,label\n"}, "lists none of the photos"),
         (CLASSES, {"labels.xlsx": "PK"}, "Save it as 'CSV UTF-8'"),
         (CLASSES, {"data.csv": table("path,label", CLASSES).encode("utf-16")}, "not UTF-8"),
         (CLASSES, {"labels.json": '{"cat/1.png": "x"}'}, "labels.json"),
