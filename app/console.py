@@ -55,12 +55,9 @@ def command(main: Callable[Arguments, None]) -> Callable[Arguments, None]:
     return run
 
 
-def parse(
-    flags: type[Flags], argv: Sequence[str] | None, *, prog: str, default: Flags | None = None
-) -> Flags:
+def parse(flags: type[Flags], argv: Sequence[str] | None, *, prog: str) -> Flags:
     """Read a dataclass from the command line. Nested fields become flags without a prefix."""
-    start: Any = tyro.MISSING_NONPROP if default is None else default
-    return tyro.cli(flags, args=argv, prog=prog, default=start, config=(tyro.conf.OmitArgPrefixes,))
+    return tyro.cli(flags, args=argv, prog=prog, config=(tyro.conf.OmitArgPrefixes,))
 
 
 def load_tensorflow() -> None:

@@ -3,25 +3,28 @@
 import argparse
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
-from app.console import Flags, parse
-from app.keywords import converted, with_keywords
+from app.console import Flags
+from app.flag_parser import names_in, parse_typed
+from app.keywords import converted, flags_of, values_of, with_values
 from app.recipes import PRESETS, preset_for
 from app.recipes.hub import fetch
 from app.recipes.lookup import NO_BACKBONE
 from app.recipes.networks import backbone_of
-from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS, SMALL_BACKBONE
+from app.recipes.rules import flag
 from app.runs import Folder, Plan
 from app.runs.warm_start import begun_from, resumes, starting_from
+from pipelines.errors import UserError
 
-# With no name of its own, a plan stays out of the titles in the help.
-UNNAMED = tyro.conf.arg(name="")
+_HELP = ("-h", "--help")
 RecipeFlag = Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")]
 BackboneFlag = Annotated[
     str | None,
@@ -34,11 +37,11 @@ BackboneFlag = Annotated[
 ]
 
 
-def parse_twice(
+def read_flags(
     flags: type[Flags], default: Plan, kind: type[Folder], argv: Sequence[str] | None
 ) -> Flags:
     """Read what gives the defaults, and then all flags. Their class starts with plan and recipe."""
-    prog = f"scaleproof {kind.command}"
+    prog, words = f"scaleproof {kind.command}", list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     parser.add_argument("--recipe")
     parser.add_argument("--backbone")
@@ -47,21 +50,51 @@ def parse_twice(
     parser.add_argument("--start-from", type=Path)
     parser.add_argument("--out", type=Path)
     parser.add_argument("--resume", action="store_true")
-    parser.add_argument("--mirror", action=argparse.BooleanOptionalAction)
-    early, _ = parser.parse_known_args(argv)
-    return parse(flags, argv, prog=prog, default=_defaults(flags, default, kind, **vars(early)))
+    defaults = _defaults(flags, default, kind, **vars(parser.parse_known_args(words)[0]))
+    known, others = flags_of(defaults), [word for word in words if word not in _HELP]
+    _refuse_other_recipes_flags(defaults, names_in(words) - known.keys())
+    typed = parse_typed(known, others, prog, flags.__doc__) if others else {}
+    if others != words:  # which flags the help offers depends on those that were typed
+        unused = with_values(defaults, typed).plan.unused_flags()
+        offered = {name: each for name, each in known.items() if name not in unused}
+        parse_typed(offered, ["--help"], prog, flags.__doc__)
+    return _with_typed(defaults, typed)
 
 
 def read_keywords(
     flags: type[Flags], default: Plan, kind: type[Folder], keywords: Mapping[str, object]
 ) -> Flags:
-    """What `parse_twice` gives for the same flags, from Python's keywords."""
+    """What `read_flags` gives for the same flags, from Python's keywords."""
     early = {
         name: converted(name, keywords[name], each.annotation)
         for name, each in inspect.signature(_defaults).parameters.items()
         if each.kind is each.KEYWORD_ONLY and keywords.get(name) is not None
     }
-    return with_keywords(_defaults(flags, default, kind, **early), keywords)
+    known = flags_of(defaults := _defaults(flags, default, kind, **early))
+    _refuse_other_recipes_flags(defaults, keywords.keys() - known.keys())
+    return _with_typed(defaults, values_of(known, keywords))
+
+
+def _refuse_other_recipes_flags(defaults: Any, unknown: Iterable[str]) -> None:
+    own = defaults.plan.recipe
+    for name in sorted(unknown):
+        if any(name in flags_of(recipe) for recipe in (*PRESETS.values(), PHOTOS)):
+            raise UserError(
+                f"{flag(name)} does not apply to the recipe {own.name} with --backbone "
+                f"{backbone_of(own.network) or NO_BACKBONE}. Leave it out, or choose another "
+                "--recipe or --backbone."
+            )
+
+
+def _with_typed(defaults: Any, typed: Mapping[str, object]) -> Any:
+    flags = with_values(defaults, typed)
+    recipe = flags.plan.recipe
+    if "mirror" in typed:
+        recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=False))
+    plan = replace(flags.plan, recipe=recipe, typed=tuple(sorted(typed)))
+    if not flags.resume:  # earlier releases accepted such flags, so a run may have begun with them
+        plan.refuse_unused_flags()
+    return replace(flags, plan=plan)
 
 
 def _defaults(
@@ -76,7 +109,6 @@ def _defaults(
     start_from: Path | None = None,
     out: Path | None = None,
     resume: bool = False,
-    mirror: bool | None = None,
 ) -> Flags:
     start_from = start_from if hasattr(flags, "start_from") else None
     if start_from and resume and not out and not start_from.exists():
@@ -87,9 +119,6 @@ def _defaults(
         plan = starting_from(start_from, data, recipe, backbone)
     elif not start_from or recipe not in (None, plan.recipe.name):
         plan = _with_recipe(plan, kind, bool(stored), recipe, backbone, data, widths)
-    if mirror is not None:
-        forced = replace(plan.recipe.augmentation, check_mirror=False)
-        plan = replace(plan, recipe=replace(plan.recipe, augmentation=forced))
     make: Any = flags
     return make(plan, plan.recipe.name)
 

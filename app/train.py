@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-from tyro.conf import AvoidSubcommands, FlagCreatePairsOff
+from tyro.conf import FlagCreatePairsOff
 
 from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
-from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
+from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
 from app.runs.first_stage import first_stage
@@ -18,11 +17,11 @@ from app.runs.first_stage import first_stage
 class Flags:
     """Train a model, measure its accuracy at each scale, and export it.
 
-    The default recipe is robust for folders, tables and boxes, and otherwise sfcnn. It decides the
-    defaults and the network's flags: see `--recipe NAME --help`.
+    The default recipe is robust for folders, tables and boxes, and otherwise sfcnn. This help has
+    the flags that apply and their defaults, so add your --data, --recipe and other flags to it.
     """
 
-    plan: Annotated[AvoidSubcommands[Plan], UNNAMED]
+    plan: Plan
     recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: BackboneFlag = None
     start_from: Path | None = None
@@ -69,7 +68,7 @@ def check(flags: Flags) -> None:
 
 
 def parse_flags(argv: Sequence[str] | None) -> Flags:
-    return parse_twice(Flags, Plan(), Run, argv)
+    return read_flags(Flags, Plan(), Run, argv)
 
 
 if __name__ == "__main__":

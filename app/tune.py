@@ -4,12 +4,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-from tyro.conf import AvoidSubcommands, FlagCreatePairsOff
+from tyro.conf import FlagCreatePairsOff
 
 from app.console import command, load_tensorflow, print_paths, print_table
-from app.flags import UNNAMED, BackboneFlag, RecipeFlag, fetch_backbone, parse_twice
+from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.recipes.rules import require
 from app.tuning.pool import Address
@@ -25,7 +24,7 @@ class Flags:
     whatever the search does not change.
     """
 
-    plan: Annotated[AvoidSubcommands[SearchPlan], UNNAMED]
+    plan: SearchPlan
     recipe: RecipeFlag = DEFAULT_RECIPE
     backbone: BackboneFlag = None
     workers: int | None = None
@@ -64,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def parse_flags(argv: Sequence[str] | None) -> Flags:
-    return parse_twice(Flags, SearchPlan(), Search, argv)
+    return read_flags(Flags, SearchPlan(), Search, argv)
 
 
 if __name__ == "__main__":

@@ -170,6 +170,7 @@ def _settle(
 
 def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
     """The fields of the plan's `Record`: its choices made, and paths that hold anywhere."""
+    plan.refuse_unused_flags(data.source.has_boxes)
     check_by(plan.by, data.source, plan.data)
     return vars(plan) | {
         "protocols": plan.protocols or (data.source.unit.default_protocol,),

@@ -5,13 +5,22 @@ import os
 import re
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from app.recipes.presets import DEFAULT_BACKBONE, DEFAULT_RECIPE, ON_BACKBONES, PRESETS, on_backbone
+from app.recipes.networks import Pretrained, trunk_of, with_trunk
+from app.recipes.presets import BY_FAMILY, DEFAULT_BACKBONE, DEFAULT_RECIPE, PRESETS
 from app.recipes.settings import Recipe
 from pipelines.errors import UserError
 
 NO_BACKBONE = "none"
+ON_BACKBONES = ("plain", "jitter", "robust")
+_FAMILIES = {
+    "dinov2": "dinov2",
+    "mobilenetv3": "mobilenetv3",
+    "transformer": "vit|deit|dino|transformer",
+}
+"""A pattern for each family's names. The first match counts."""
 
 
 def preset(name: str, backbone: str | None = None) -> Recipe:
@@ -24,7 +33,16 @@ def preset(name: str, backbone: str | None = None) -> Recipe:
         choices = " or ".join(f"--recipe {choice}" for choice in ON_BACKBONES)
         raise UserError(f"The recipe {name} takes no --backbone. Use {choices}.")
     backbone = _located(backbone)
-    return on_backbone(PRESETS[name], backbone, _family(backbone).lower())
+    robust = BY_FAMILY[_family(backbone)]
+    trunk = trunk_of(robust.network)
+    assert isinstance(trunk, Pretrained)
+    trunk = replace(trunk, backbone=backbone)
+    return replace(
+        robust,
+        name=name,
+        network=with_trunk(robust.network, trunk) if name == "robust" else trunk,
+        augmentation=(PRESETS[name] if name == "plain" else robust).augmentation,
+    )
 
 
 def preset_for(data: str | None, name: str | None = None, backbone: str | None = None) -> Recipe:
@@ -50,7 +68,12 @@ def _names_photos(data: str | None) -> bool:
 
 
 def _family(backbone: str) -> str:
-    """A preset's name says it. A local file's name says nothing, so this looks inside."""
+    text = _architecture(backbone).lower()
+    return next((name for name, pattern in _FAMILIES.items() if re.search(pattern, text)), "other")
+
+
+def _architecture(backbone: str) -> str:
+    """Text that names it: a preset's own name, or else what a local file's configuration says."""
     path = Path(backbone)
     if not path.is_absolute():
         return path.name

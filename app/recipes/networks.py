@@ -11,7 +11,7 @@ from app.recipes.pixels import PixelScaling
 from app.recipes.rules import require
 from pipelines.errors import UserError
 
-# Far past any useful network, so that a slip of the keyboard does not fill the memory.
+# Far past any useful network, so that a typo does not exhaust the memory.
 _FILTERS, _UNITS, _PYRAMID_KERNEL, _COLUMN_KERNEL = (
     {"largest": limit} for limit in (1024, 4096, 512, 31)
 )
@@ -43,8 +43,8 @@ class Sfcnn:
     gradient: Literal["signed_max", "max", "exact"] = "signed_max"
     """How a gradient passes back through the upscaling."""
     relu: bool = False
-    """Put a ReLU after the pyramid. Without it, --gradient max drives the large stacks' maps down
-    for ever."""
+    """Put a ReLU after the pyramid. Without it, --gradient max makes the large stacks' outputs
+    diverge."""
     pytorch_defaults: bool = False
     """Take pixels from -1 to 1 and PyTorch's first weights, which the published rates need."""
 
@@ -129,13 +129,13 @@ class Pretrained(PixelScaling):
     fine_tune: float = 0.25
     """Share of the backbone's layers that train, counted from its output. 0 freezes them all."""
     pooling: Literal["attention", "mean"] = "mean"
-    """How the features of all places become one vector. Attention learns where the object is."""
+    """How the feature map is pooled. Attention learns where the object is."""
     class_map: bool = False
-    """With attention, also classify each place, which finds and reads small objects."""
+    """Also classify each cell of the feature map, which helps with small objects."""
     dropout: float = 0.0
     """Share of the pooled features that is dropped in training."""
     store_features: bool = False
-    """With --fine-tune 0, compute the features once, for a few augmented views of each image."""
+    """Compute the frozen backbone's features once, for a few augmented views of each image."""
     views: int | None = field(default=None, metadata={"largest": 256})
     """How many views to store. The default is from 2 to 4, and fewer for more images."""
 
@@ -161,15 +161,15 @@ class Robust:
     architecture: Suppress[Literal["robust"]] = "robust"
     trunk: Annotated[Convnet | Pretrained, Field(discriminator="architecture")] = Convnet()
     scout: Suppress[Literal["features", "thumbnail"]] = "thumbnail"
-    """What it reads. Only a pretrained trunk has features that tell objects from their scene."""
+    """The scout's input. Only a pretrained trunk's features separate objects from background."""
     scout_widths: tuple[int, ...] = field(default=(16, 32, 64), metadata=_FILTERS)
     """Filters in each of the scout's convolutions."""
     column_zooms: tuple[float, ...] = (0.95, 1.05)
     """How much each column enlarges the scout's window. A prediction runs the network once for
     each, and on a backbone once more for the whole image. With --mirror, half are flipped."""
     scout_images: int | None = field(default=128_000, metadata={"largest": 10**8})
-    """Without a backbone, the fewest images that the scout trains on. If the epochs hold fewer, it
-    first trains alone for the rest. With None, it learns only in the epochs."""
+    """If all epochs together have fewer images than this, the scout is pretrained alone on the
+    difference. None turns that off."""
 
     def __post_init__(self) -> None:
         zooms = self.column_zooms

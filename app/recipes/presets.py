@@ -7,7 +7,6 @@ from app.recipes.networks import (
     Convnet,
     LeNet5,
     MaxoutNet,
-    Network,
     Pretrained,
     Robust,
     Sfcnn,
@@ -111,7 +110,7 @@ _JITTER = replace(
         unzoomed=0.4,
     ),
 )
-# The scout slows each step by an eighth, so fewer epochs take the same time.
+# The scout adds an eighth to each step, so 22 epochs take as long as jitter's 25.
 _ROBUST = replace(
     _JITTER,
     name="robust",
@@ -161,37 +160,58 @@ PRESETS = {
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 SMALL_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"
-ON_BACKBONES = {recipe.name: recipe for recipe in (_PLAIN, _JITTER, _ROBUST)}
-_FROZEN_SIDES = {"dinov2": 168, "mobilenetv3": 224}
-"""Input sizes, from the race in `docs/backbones.md`. Other families are fine-tuned."""
-_TRANSFORMERS = ("vit", "deit", "dino", "transformer")
 
+_FROZEN = Pretrained(
+    backbone=DEFAULT_BACKBONE,
+    fine_tune=0.0,
+    pooling="attention",
+    class_map=True,
+    dropout=0.5,
+    store_features=True,
+)
+_ON_FEATURES = Robust(
+    trunk=_FROZEN, scout="features", scout_widths=(64,), column_zooms=(1.0,), scout_images=None
+)
+PHOTOS = Recipe(
+    "robust",
+    _ON_FEATURES,
+    Sizes(smallest=16, default=168, native_up_to=0, largest=518),
+    Schedule(
+        epochs=20,
+        batch_size=32,
+        learning_rate=1e-3,
+        warmup=0.1,
+        backbone_rate=0.02,  # for --fine-tune: at the full rate, a transformer forgets
+        label_smoothing=0.1,
+    ),
+    Augmentation(
+        mirror=True,
+        check_mirror=True,
+        shift=0.0625,
+        zoom=(0.35, 1.5),
+        fills=("black", "mirror", "colour", "clutter"),
+        off_centre=0.5,
+        unzoomed=0.0,  # the first stored view is the unchanged image
+    ),
+    _PLAIN.hints,
+)
+"""The default for photos: `scaleproof train --data photos/`. See `docs/backbones.md`."""
 
-def on_backbone(recipe: Recipe, backbone: str, family: str) -> Recipe:
-    """What one of `ON_BACKBONES` stands for. `family` is any text that names the backbone's."""
-    trunk = Pretrained(
-        backbone=backbone, pooling="attention", class_map=True, dropout=0.5, store_features=True
-    )
-    sizes = Sizes(smallest=16, default=224, native_up_to=224, largest=518)
-    schedule = Schedule(
-        epochs=12, batch_size=32, learning_rate=1e-3, warmup=0.1, label_smoothing=0.1
-    )
-    moves = recipe.augmentation
-    if side := next((side for name, side in _FROZEN_SIDES.items() if name in family), None):
-        trunk, sizes = replace(trunk, fine_tune=0.0), replace(sizes, default=side, native_up_to=0)
-        schedule = replace(schedule, epochs=20)
-        # The first stored view is the image as it is.
-        moves = moves if recipe is _PLAIN else replace(moves, zoom=(0.35, 1.5), unzoomed=0.0)
-    # A transformer forgets what it knew at the rate that suits a convolutional network.
-    if any(name in family for name in _TRANSFORMERS):
-        schedule = replace(schedule, backbone_rate=0.02)
-    network: Network = trunk
-    if recipe is _ROBUST:
-        network = Robust(
-            trunk=trunk,
-            scout="features",
-            scout_widths=(64,),
-            column_zooms=(1.0,),
-            scout_images=None,
-        )
-    return replace(recipe, network=network, sizes=sizes, schedule=schedule, augmentation=moves)
+_FINE_TUNED = replace(
+    PHOTOS,
+    network=replace(_ON_FEATURES, trunk=replace(_FROZEN, fine_tune=0.25)),
+    sizes=replace(PHOTOS.sizes, default=224, native_up_to=224),
+    schedule=replace(PHOTOS.schedule, epochs=12),
+    augmentation=_JITTER.augmentation,
+)
+BY_FAMILY = {
+    "dinov2": PHOTOS,
+    "mobilenetv3": replace(
+        PHOTOS,
+        sizes=replace(PHOTOS.sizes, default=224),
+        schedule=replace(PHOTOS.schedule, backbone_rate=1.0),
+    ),
+    "transformer": _FINE_TUNED,
+    "other": replace(_FINE_TUNED, schedule=replace(_FINE_TUNED.schedule, backbone_rate=1.0)),
+}
+"""`robust` on each family of backbones."""

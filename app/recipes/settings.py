@@ -39,7 +39,7 @@ class Schedule:
     rate_drops: tuple[float, ...] | None = None
     """Shares of the run at which the rate is divided by ten. The default is a cosine decay."""
     linear_decay: tuple[float, float] | None = None
-    """Instead of either, a share of the run and the share of the rate that is left by then."""
+    """Decay linearly instead: over this share of the run, down to this share of the rate."""
     momentum_rise: tuple[float, float] | None = None
     """A share of the run, and the momentum that SGD has reached by then."""
     convolution_rate: float = 1.0
@@ -100,7 +100,7 @@ class Hints:
     bfloat16_on_cpu: bool = False
     """A step is faster in bfloat16 on a CPU that has it, and accuracy holds."""
     smallest_batch: int = 1
-    """Images on each device. Batch normalisation leaves nothing of a single one."""
+    """Images on each device. Batch normalisation needs at least two."""
     suits_photos: bool = False
     """If not, training on photos points to the stronger recipes."""
 
@@ -118,7 +118,7 @@ class Recipe:
     incremental: Incremental = None
 
     def __post_init__(self) -> None:
-        # A network's whole numbers count or measure things. Its layers check the rest.
+        # A network's integers are counts or sizes. Its layers check the other settings.
         for setting, value in settings_of(self.network):
             require(value != (), setting.name, value, "at least one value")
             numbers = value if isinstance(value, tuple) else (value,)

@@ -13,7 +13,7 @@ def _from_1(stored: Stored) -> None:
     """Releases 0.1 to 0.4 added settings under one version, and a search nested its plan."""
     if "plan" in stored:
         stored |= stored.pop("plan") | {"search": stored.pop("settings")}
-    _fill(stored, by=[])
+    _fill(stored, by=[], typed=["seed", "split_seed"])  # see `_from_3`
     data = stored["data"]
     _fill(data, path_column=None, label_column=None, group_column=None, image_root=None)
     _fill(data, classes=None, close_ups=False)
@@ -49,12 +49,15 @@ def _from_2(stored: Stored) -> None:
 
 
 def _from_3(stored: Stored) -> None:
+    # Which flags were typed is unknown. Those whose defaults have changed since count as untyped.
+    _fill(stored, typed=["seed", *stored["data"]])
     network = stored["recipe"]["network"]
     if (trunk := network.get("trunk", network))["architecture"] == "pretrained":
         _fill(trunk, class_map=False)
 
 
 def _from_4(stored: Stored) -> None:
+    _fill(stored, typed=None)
     data = stored["data"]
     data["reading_version"] = 1 if data.pop("verbatim") else 4
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)

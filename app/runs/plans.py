@@ -8,19 +8,15 @@ from typing import Annotated, Any, Literal, Self
 import tyro
 
 from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
-from app.recipes.networks import Robust, settings_of
+from app.recipes.networks import backbone_of, settings_of
 from app.recipes.rules import flag, spaced
 from app.recipes.settings import Precision
+from app.recipes.unused import unused_settings
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings, Shape
 from pipelines.views.protocols import ProtocolName
 
 _LARGEST_SEED = 2**31 - 1
-_CHANGED_DEFAULTS = {
-    "column_zooms": ((0.9, 1.0, 1.1), Robust.column_zooms),
-    "class_map": (False, True),
-}
-"""Earlier and now. The command that began a run must still resume it."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class Plan:
     """The settings of one run."""
 
     data: DataSettings = field(default_factory=DataSettings)
-    recipe: Annotated[Recipe, tyro.conf.arg(name="")] = PRESETS[DEFAULT_RECIPE]
+    recipe: Recipe = PRESETS[DEFAULT_RECIPE]
     export: ExportSettings = field(default_factory=ExportSettings)
     protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = ()
     """Sets of scaled test images to measure on. The default is scenes for data with boxes, and
@@ -69,6 +65,8 @@ class Plan:
     precision: Literal["auto"] | Precision = "auto"
     """Of the training steps. The saved model and its evaluation are always float32."""
     start_from: tyro.conf.Suppress[WarmStart | None] = None
+    typed: tyro.conf.Suppress[tuple[str, ...] | None] = field(default=None, compare=False)
+    """The flags or keywords that the user gave. With None, every setting counts as chosen."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed <= _LARGEST_SEED:
@@ -85,31 +83,44 @@ class Plan:
         recipe = self.recipe
         flags: dict[str, Any] = {"recipe": recipe.name, "protocol": self.protocols}
         flags |= {"seed": self.seed, "precision": self.precision}
+        flags["backbone"] = backbone_of(recipe.network)
         flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
         for group in (self.data, recipe.schedule, recipe.augmentation, recipe.incremental):
             flags |= dataclasses.asdict(group) if group else {}
-        del flags["data"], flags["image_root"], flags["reading_version"]
+        del flags["data"], flags["image_root"], flags["reading_version"], flags["check_mirror"]
         return flags | {"start_from": self.start_from or recipe.start_from}
 
     def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
-        """The flags that differ from those stored. Data and export may have moved."""
-        asked, held = self.deciding_flags(), stored.deciding_flags()
-        if self.precision == "auto":
-            del asked["precision"]
-        if stored.data.reading_version == 1:  # the command that began it had other defaults
-            for name in ("fit", "label_case", "near_duplicates"):
-                if asked[name] == getattr(DataSettings, name):
-                    del asked[name]
-        for name, change in _CHANGED_DEFAULTS.items():
-            if (held.get(name), asked.get(name)) == change:
-                del asked[name]
-        if not self.protocols:
-            del asked["protocol"]
-        if asked.pop("check_mirror") and asked["mirror"]:
-            del asked["mirror"]
+        """The flags that differ from those stored. Data and export may have moved.
+
+        A flag that neither command had is not compared, since its default may have changed.
+        """
+        asked = self.deciding_flags()
+        undecided = {
+            "precision": self.precision == "auto",
+            "protocol": not self.protocols,
+            "mirror": self.recipe.augmentation.check_mirror,
+        }
+        compared = {name for name in asked if not undecided.get(name)}
         if self.recipe.name != stored.recipe.name:
-            asked = {"recipe": self.recipe.name}
-        return differences(asked, held, holder)
+            compared = {"recipe"}
+        elif self.typed is not None and stored.typed is not None:
+            compared &= {"start_from", *self.typed, *stored.typed}
+        asked = {name: value for name, value in asked.items() if name in compared}
+        return differences(asked, stored.deciding_flags(), holder)
+
+    def unused_flags(self, has_boxes: bool | None = None) -> dict[str, str]:
+        """The flags that would do nothing with these settings, each with the reason."""
+        unused = () if self.export.export else ("name", "export_to")
+        reasons = dict.fromkeys(unused, "with --no-export, nothing is exported")
+        return reasons | unused_settings(self.recipe, self.data.close_ups, has_boxes)
+
+    def refuse_unused_flags(self, has_boxes: bool | None = None) -> None:
+        """Turning off what is off anyway, as with False, 0 or None, is no mistake."""
+        values = self.deciding_flags() | vars(self.export)
+        for name, reason in self.unused_flags(has_boxes).items():
+            if name in (self.typed or ()) and values.get(name):
+                raise UserError(f"{flag(name)} would do nothing: {reason}. Leave it out.")
 
 
 def differences(asked: dict[str, Any], stored: dict[str, Any], holder: str) -> list[str]:

@@ -17,7 +17,7 @@ from app import training, workflow
 from app.exporting.versions import check_target
 from app.runs import ExportSettings, Plan, Run, is_run
 from app.training.cluster import read_tf_config
-from app.tuning.algorithms import ALGORITHMS
+from app.tuning.algorithms import ALGORITHMS, RandomSearch
 from app.tuning.oracle import SearchOracle
 from app.tuning.pool import Address, WorkerPool, assign_devices
 from app.tuning.report import leaderboard, write_report
@@ -42,20 +42,16 @@ def tune(
     training.join_cluster()
     # Nothing is written until all that could be refused has been built.
     Search.check_out(plan, out, resume)
-    data = workflow.prepare_data(plan.recipe, plan.data)
+    data, space, algorithm = _set_up(plan)
     check_target(plan.export, data.class_names, data.shape[-1])
-    training.new_model(plan.recipe, data)
-    space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
-    algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
-    _ = data.validation, data.scaled("validation", data.protocols(plan.protocols)[0])
     with ExitStack() as held:
-        search, record = (resume and Search.reopen(plan, data.source, out, held)) or (
-            Search.create(plan, data.source, out, held),
-            SearchRecord(**workflow.settled(plan, data)),
-        )
+        if reopened := resume and Search.reopen(plan, data.source, out, held):
+            search, record = reopened
+            data, space, algorithm = _set_up(record)  # it may have begun with other defaults
+        else:
+            record = SearchRecord(**workflow.settled(plan, data))
+            search = Search.create(plan, data.source, out, held)
         search.write_manifest(record)
-        if record.data.rules != plan.data.rules:
-            data = workflow.prepare_data(record.recipe, record.data)
         held.enter_context(search.resumable())
         oracle = SearchOracle(record, algorithm, search.write_manifest)
         # It answers to the very end, since a worker elsewhere may be starting as the trials end.
@@ -68,6 +64,15 @@ def tune(
         if address != Address():  # with no winner to retrain, the end would come at once
             time.sleep(_FAREWELL_SECONDS)
         return _finish(oracle.record, space, data, search)
+
+
+def _set_up(plan: SearchPlan) -> tuple[PreparedData, Space, RandomSearch]:
+    data = workflow.prepare_data(plan.recipe, plan.data)
+    training.new_model(plan.recipe, data)
+    space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
+    algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
+    _ = data.validation, data.scaled("validation", data.protocols(plan.protocols)[0])
+    return data, space, algorithm
 
 
 def join(chief: Address, data: str | None, workers: int | None) -> None:
@@ -116,7 +121,7 @@ def _finish(
         epochs = record.search.final_epochs or recipe.schedule.epochs
         recipe = replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
         _log.info("Retraining trial %d as %s.", trial.number, out)
-        plan = replace(Plan.of(record), recipe=recipe, export=ExportSettings(export=False))
+        plan = replace(Plan.of(record), recipe=recipe, export=ExportSettings(False), typed=None)
         outcome = workflow.train(plan, out, resume=is_run(out))
         for sentence in outcome.headlines if outcome else ():
             _log.info("%s", sentence)

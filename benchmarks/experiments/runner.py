@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from app.runs import Run, is_run
@@ -79,7 +79,7 @@ def _checked_run(step: Step, done: Set[str]) -> Run:
     if not causes:
         # With --resume, the run's own settings would become the defaults.
         flags = [str(word) for word in step.words[1:] if word != "--resume"]
-        causes = parse_flags(flags).plan.conflicts(run.manifest())
+        causes = replace(parse_flags(flags).plan, typed=None).conflicts(run.manifest())
     if causes:
         raise UserError(f"{run.folder} is outdated: {'; '.join(causes)}. Delete it to train again.")
     return run

@@ -14,7 +14,7 @@ from app.layers.looks.second_look import second_look_of
 from app.models import Task, build_model
 from app.recipes import preset
 from app.recipes.networks import backbone_of
-from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS, SMALL_BACKBONE
 from pipelines.errors import UserError
 from tests.app.layers.backend import randomize
 from tests.app.models.publishers.checkpoints import checkpoint
@@ -48,6 +48,10 @@ def test_photos_get_robust_on_a_backbone(typed, expected, tmp_path, monkeypatch)
         (tmp_path / file).parent.mkdir(parents=True)
         (tmp_path / file).touch()
     assert chosen(train, typed) == expected
+
+
+def test_the_default_for_photos_is_its_preset():
+    assert train.parse_flags(["--data", "pets"]).plan.recipe == PHOTOS
 
 
 def test_a_search_is_still_for_the_pyramid():

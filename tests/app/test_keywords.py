@@ -33,14 +33,14 @@ def test_every_flag_is_a_keyword_with_the_same_default(recipe, capsys, monkeypat
     monkeypatch.setenv("COLUMNS", "80")  # a wider help has several columns
     flags = read(recipe=recipe)
     assert flags == train.parse_flags(["--recipe", recipe])
-    names = [name for name, _ in flags_of(flags)]
-    assert sorted(names) == sorted(flags_in_help(train.main, ["--recipe", recipe], capsys))
+    offered = flags_of(flags).keys() - flags.plan.unused_flags()
+    assert offered == flags_in_help(train.main, ["--recipe", recipe], capsys)
 
 
 def test_evaluate_takes_its_flags(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     bare = EvaluationSettings(models=(tmp_path,))
-    assert dict(flags_of(bare)).keys() - {"models"} == flags_in_help(evaluate.main, [], capsys)
+    assert flags_of(bare).keys() - {"models"} == flags_in_help(evaluate.main, [], capsys)
     typed = [str(tmp_path), "--pixel-range", "-1", "1", "--pixel-std", "2", "--per-class", "3"]
     keywords = {"pixel_range": [-1, 1], "pixel_std": 2, "per_class": 3}
     assert with_keywords(bare, keywords) == parse(EvaluationSettings, typed, prog="evaluate")
@@ -73,7 +73,9 @@ def test_evaluate_takes_its_flags(tmp_path, capsys, monkeypatch):
     ],
 )
 def test_keywords_mean_what_flags_mean(typed, keywords):
-    assert read(**keywords) == train.parse_flags(shlex.split(typed))
+    given, parsed = read(**keywords), train.parse_flags(shlex.split(typed))
+    assert given == parsed
+    assert set(given.plan.typed) - {"out"} == set(parsed.plan.typed) - {"out"}
 
 
 def test_text_stays_text_and_home_is_expanded():
@@ -94,7 +96,8 @@ def test_a_resume_takes_its_defaults_from_the_run(make_run, tmp_path):
     [
         ({"epohcs": 3}, "no keyword epohcs. Did you mean epochs?"),
         ({"no_export": True}, "Write export=False"),
-        ({"recipe": "lenet5", "factors": 2}, "no keyword factors.*With this recipe"),
+        ({"recipe": "lenet5", "factors": 2}, "--factors does not apply to the recipe lenet5"),
+        ({"data": "photos", "backbone_rate": 0.1}, "--backbone-rate would do nothing.*--fine-tune"),
         ({"check_mirror": False}, "no keyword check_mirror"),
         ({"recipe": "sfcn"}, "No recipe is named 'sfcn'"),
         ({"epochs": 0}, "--epochs must be at least 1"),

@@ -1,9 +1,11 @@
 import re
+from dataclasses import replace
 
 import pytest
 
 from app.recipes import PRESETS
 from app.train import main, parse_flags
+from pipelines.errors import UserError
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -20,12 +22,111 @@ def test_flags_change_only_their_own_settings():
     assert (plan.protocols, plan.export.name, plan.recipe.name) == (("center-crops",), "a", "sicnn")
 
 
-def test_help_groups_the_flags_under_plain_titles(capsys):
+def help_for(flags, capsys):
     with pytest.raises(SystemExit, match="0"):
-        main(["--help"])
-    titles = re.findall(r"(\S+) options\b", capsys.readouterr().out)
-    assert {"data", "schedule", "augmentation", "export"} <= set(titles)
-    assert not any("plan" in title for title in titles)
+        main([*flags.split(), "--help"])
+    return capsys.readouterr().out
+
+
+def listed(text):
+    return re.findall(r"^\W (--[\w-]+)", text, re.MULTILINE)
+
+
+def test_help_opens_with_the_common_flags_and_groups_the_others(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = help_for("--data photos", capsys)
+    common = listed(text.partition("data options")[0])
+    assert len(common) == 12
+    assert {"--data", "--recipe", "--backbone", "--epochs", "--out", "--resume"} < set(common)
+    titles = re.findall(r"(\w+) options\b", text)
+    assert titles == ["data", "network", "schedule", "augmentation", "export", "run"]
+    assert "Passes over the training images. (default: 20)" in text
+    assert "Keep only these classes." in text  # an inherited field's docstring
+
+
+@pytest.mark.parametrize(
+    ("flag", "unused_with", "reason", "used_with"),
+    [
+        ("--scout-images 64", "--data photos", "--backbone none", "--data photos --backbone none"),
+        ("--backbone-rate 0.1", "", "no --backbone", "--data photos --fine-tune 1"),
+        ("--backbone-rate 0.1", "--data photos", "frozen", "--backbone hf://timm/resnet18"),
+        ("--fills black", "", "--shift", "--shift 0.1"),
+        ("--fills black", "--zoom 1 2", "--zoom below 1", "--zoom 0.5 1"),
+        ("--off-centre 1", "--recipe plain", "--zoom", "--recipe jitter"),
+        ("--unzoomed 0.5", "", "--zoom", "--zoom 1 2"),
+        ("--scene-zoom 0.5", "--recipe jitter --close-ups", "--close-ups", "--recipe jitter"),
+        ("--close-ups", "--recipe plain", "crops", "--recipe jitter"),
+        ("--views 3", "--data photos --no-store-features", "--store-features", "--data photos"),
+        ("--store-features", "--data photos --fine-tune 1", "--fine-tune 0", "--data photos"),
+        ("--class-map", "--data a --recipe plain --pooling mean", "attention", "--data photos"),
+        ("--convolution-rate 2", "--data a --recipe plain --pooling mean", "no convolution", ""),
+        ("--gradient exact", "--factors 1", "upscaled", "--factors 2 1"),
+        ("--kernel-size 3", "--recipe sicnn-untied", "untied", "--recipe sicnn"),
+        ("--export-to here", "--no-export", "--no-export", ""),
+    ],
+)
+def test_a_flag_is_offered_only_where_it_does_something(
+    flag, unused_with, reason, used_with, capsys, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "80")
+    name = flag.split()[0]
+    assert name not in listed(help_for(unused_with, capsys))
+    with pytest.raises(UserError, match=f"{name} would do nothing: .*{reason}"):
+        parse_flags(f"{unused_with} {flag}".split())
+    assert name in listed(help_for(used_with, capsys))
+    assert name[2:].replace("-", "_") in parse_flags(f"{used_with} {flag}".split()).plan.typed
+
+
+@pytest.mark.parametrize(
+    ("flag", "needs_boxes"),
+    [("--fills black", False), ("--off-centre 1", False), ("--scout-widths 8", True)],
+)
+def test_some_flags_depend_on_whether_the_data_has_boxes(flag, needs_boxes):
+    plan = parse_flags(f"--data photos {flag}".split()).plan
+    plan.refuse_unused_flags(has_boxes=needs_boxes)
+    with pytest.raises(UserError, match="boxes"):
+        plan.refuse_unused_flags(has_boxes=not needs_boxes)
+
+
+def test_turning_off_what_is_off_anyway_is_allowed():
+    flags = "--data a --recipe plain --pooling mean --no-class-map --unzoomed 0 --views None"
+    assert not parse_flags(flags.split()).plan.recipe.network.class_map
+
+
+@pytest.mark.parametrize("flags", ["--scene-zoom 0.5 --zoom 0.5 1", "--fills black --resume"])
+def test_an_unused_flag_begins_no_run(flags, tiny_npz, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["--data", str(tiny_npz), "--out", str(tmp_path / "run"), *flags.split()])
+    assert "would do nothing" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("begun", "repeated", "conflicts"),
+    [
+        ("--no-class-map", "--class-map", ["--class-map is True, but the run has False"]),
+        ("--no-class-map", "", ["--class-map is True, but the run has False"]),
+        ("--seed=1", "", ["--seed is 0, but the run has 1"]),
+        ("", "--batch_size 32 --precision auto", []),
+        (
+            "--backbone hf://a/b",
+            "--backbone none",
+            ["--backbone is unset, but the run has hf://a/b"],
+        ),
+        ("--resume --scout-images 64", "--resume --scout-images 64", []),
+    ],
+)
+def test_a_resume_is_held_to_the_flags_of_both_commands(begun, repeated, conflicts):
+    stored, asked = (parse_flags(f"--data a {each}".split()).plan for each in (begun, repeated))
+    assert asked.conflicts(stored) == conflicts
+
+
+def test_a_default_that_has_changed_does_not_prevent_a_resume():
+    asked = parse_flags(["--seed", "1"]).plan
+    schedule = replace(asked.recipe.schedule, epochs=3)
+    stored = replace(asked, recipe=replace(asked.recipe, schedule=schedule))
+    assert asked.conflicts(stored) == []
+    assert replace(asked, typed=None).conflicts(stored) == ["--epochs is 15, but the run has 3"]
 
 
 @pytest.mark.parametrize(

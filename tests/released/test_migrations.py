@@ -1,14 +1,14 @@
 import json
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from app import train, tune
 from app.runs import Manifest
 from app.runs.migrations import migrate
-from app.train import parse_flags
 from app.tuning.trials import SearchRecord
+from tests.released.make_fixtures import SEARCH
 
 ARCHIVES = sorted(Path(__file__).parent.glob("v*.zip"))
 
@@ -37,15 +37,22 @@ def test_a_run_from_before_the_scouts_pretraining_has_none():
 
 
 def test_a_run_from_before_the_class_map_has_none_and_its_command_resumes_it():
-    settings, plan = (
-        stored(ARCHIVES[0], "runs/finished/recipe.json"),
-        parse_flags(["--data", "."]).plan,
-    )
-    today = replace(Manifest.from_json(json.dumps(settings)), **vars(plan))
-    earlier = json.loads(today.to_json()) | {"format_version": 3}
-    earlier["data"]["verbatim"] = earlier["data"].pop("reading_version") == 1
-    assert earlier["recipe"]["network"]["trunk"].pop("class_map")
-    read = Manifest.from_json(json.dumps(earlier))
-    assert not read.recipe.network.trunk.class_map
-    assert plan.conflicts(read) == []
-    assert read.conflicts(today) == ["--class-map is False, but the run has True"]
+    settings = stored(ARCHIVES[2], "runs/finished/recipe.json")
+    settings["recipe"]["network"]["trunk"]["backbone"] = "hf://a/b"
+    run = Manifest.from_json(json.dumps(settings))
+    assert not run.recipe.network.trunk.class_map
+
+    def conflicts(flags):
+        words = f"--data . --backbone hf://a/b --image-size 32 {flags}".split()
+        return train.parse_flags(words).plan.conflicts(run)
+
+    assert conflicts("") == conflicts("--no-class-map") == []
+    assert conflicts("--class-map") == ["--class-map is True, but the run has False"]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_a_stored_search_matches_the_command_that_began_it_and_no_other(archive):
+    search = SearchRecord.from_json(json.dumps(stored(archive, "runs/search/search.json")))
+    assert tune.parse_flags(SEARCH.split()).plan.conflicts(search) == []
+    other = tune.parse_flags([*SEARCH.split(), "--try-flip", "no"]).plan
+    assert other.conflicts(search, "search") == ["--try-flip is no, but the search has unset"]

@@ -58,10 +58,7 @@ def test_a_run_its_stored_export_and_a_new_export_score_as_the_run_did(version, 
         pd.testing.assert_frame_equal(rows, stored, atol=2e-4)
 
 
-REFUSED = pytest.mark.xfail(raises=SystemExit, reason="The command has other defaults today.")
-
-
-@pytest.mark.parametrize("version", [1, *(pytest.param(v, marks=REFUSED) for v in (2, 3)), 4])
+@pytest.mark.parametrize("version", RUNS)
 def test_a_killed_run_ends_as_the_unbroken_one_did(version):
     run = Path("runs/killed").rename("runs/labels-robust")  # where the repeated command looks
     seen, begun = (run / "seen.txt").read_text(), read(run, "history")
