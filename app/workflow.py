@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from app.evaluation.evaluator import score_run, stored_headlines
 from app.evaluation.scoring.classes import spelled_as_data
 from app.evaluation.scoring.columns import check_by
@@ -18,12 +16,13 @@ from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
 from app.inheritance import inherited_stage, meeting_classes, seen_before
+from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
-from app.training.calibration import calibrated
+from app.training.calibration import calibrate
 from app.training.checkpoints import stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
@@ -202,7 +201,7 @@ def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shap
 
 def _checked_model(
     manifest: Manifest, data: PreparedData, cluster: Cluster, first: Path | None
-) -> keras.Model:
+) -> ImageClassifier:
     """Build what could still be refused: the splits, the batch and the network."""
     _ = data.train, data.validation, [data.rows("test", name) for name in manifest.protocols]
     checked_batch_size(manifest.recipe, data, cluster)
@@ -235,7 +234,7 @@ def _abandoned_if_hopeless(run: Run) -> Iterator[None]:
         raise
 
 
-def _fit(model: keras.Model, manifest: Manifest, data: PreparedData, run: Run | None) -> None:
+def _fit(model: ImageClassifier, manifest: Manifest, data: PreparedData, run: Run | None) -> None:
     curves = run.folder / _CURVES if run else None
     fit(
         model,
@@ -249,9 +248,9 @@ def _fit(model: keras.Model, manifest: Manifest, data: PreparedData, run: Run | 
     )
 
 
-def _finish(run: Run, manifest: Manifest, model: keras.Model, data: PreparedData) -> Outcome:
+def _finish(run: Run, manifest: Manifest, model: ImageClassifier, data: PreparedData) -> Outcome:
     """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
-    model = calibrated(model, data)
+    calibrate(model, data)
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
         run.stamp(scratch)

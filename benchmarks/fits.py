@@ -30,7 +30,6 @@ def main() -> None:
     from sklearn.preprocessing import scale
 
     from app.inference.trained import traced
-    from app.models import features_of
     from app.training import new_model
     from app.workflow import prepare_data
     from pipelines.records.batches import ordered_batches
@@ -39,7 +38,7 @@ def main() -> None:
     recipe = replace(recipe, network=replace(recipe.network, pooling="mean"))
     for fit in get_args(Fit):
         data = prepare_data(recipe, DataSettings(flags.data, flags.image_size, fit))
-        features = features or traced(features_of(new_model(recipe, data)))
+        features = features or traced(new_model(recipe, data).reader)
         batches = [*ordered_batches(data.train, 20), *ordered_batches(data.validation, 20)]
         x = scale(np.concatenate([features(batch["image"]) for batch in batches]))
         y = np.concatenate([batch["label"] for batch in batches])

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from app.exporting.graph import write_saved_model
 from app.inference.session import ModelSession
-from app.layers import StackedFiltersConv, convolution_forms
+from app.layers import StackedFiltersConv, convolution_forms, filter_transform
 from app.layers.base_conv import BaseConv
-from app.layers.papers import filter_transform
-from app.models import Task, build_model
+from app.layers.earlier_formats import with_parts
+from app.layers.head import Head
+from app.models import ImageClassifier, Task, build_model
 from app.models.lenet5 import standardize
 from app.recipes import Schedule
 from app.recipes.lookup import preset
@@ -35,17 +36,21 @@ def describe(case: Case) -> tuple[Weights, dict[int, np.ndarray], float, list[st
     keras.utils.set_random_seed(0)
     model = _product_model(case)
     random = np.random.default_rng(0)
-    weights = {weight.path: weight.numpy() for weight in model.weights}
+    weights = {_name(weight): weight.numpy() for weight in model.weights}
     for weight in model.trainable_weights:
-        if not weights[weight.path].any():  # zeros would hide a rival's mistake
+        if not weights[_name(weight)].any():  # zeros would hide a rival's mistake
             spread = 0.1 if weight.ndim == 1 else 0.01
-            weights[weight.path] = random.normal(0, spread, weight.shape).astype("float32")
+            weights[_name(weight)] = random.normal(0, spread, weight.shape).astype("float32")
     transforms = {size: filter_transform(5, size) for size in (3, 5, 7)}
     forms = convolution_forms(model, case.batch_size, training=case.work == "train")
     return weights, transforms, 2.0 * _multiplications(model, case), forms
 
 
-def _multiplications(model: keras.Model, case: Case) -> float:
+def _name(weight: keras.Variable) -> str:
+    return weight.path.removeprefix("head/")
+
+
+def _multiplications(model: ImageClassifier, case: Case) -> float:
     """For one image, by the definition."""
     if case.network == "resnet18":
         return _RESNET18_MULTIPLICATIONS * case.size**2
@@ -56,7 +61,7 @@ def _multiplications(model: keras.Model, case: Case) -> float:
         sum(geometry.products for geometry in layer.geometries)
         if isinstance(layer, BaseConv)
         else np.prod(layer.kernel.shape)
-        for layer in model.layers
+        for layer in (*model.reader.layers, model.head.classifier)
         if layer.weights
     ]
     # Training adds each layer's two gradients; the first layer needs none for its input.
@@ -80,7 +85,7 @@ def stock(case: Case, weights: Weights) -> Contender:
     model = stock_networks.build(case)
     model.set_weights(list(weights.values()))
     if case.work == "train":
-        return _training(case, model)
+        return _training(case, with_parts(model))
     with tempfile.TemporaryDirectory() as folder:
         model.export(folder, verbose=False)
         loaded = tf.saved_model.load(folder)
@@ -105,7 +110,7 @@ def hardware() -> tuple[str, bool]:
     return found.name, "bfloat16" in found.fast_precisions
 
 
-def _product_model(case: Case) -> keras.Model:
+def _product_model(case: Case) -> ImageClassifier:
     keras.config.set_dtype_policy(Execution(case.precision, xla=False).policy)
     task = Task((case.size, case.size, 3), CLASSES, PIXEL_MEAN, PIXEL_STD, mirror=True)
     if case.network != "pyramid":
@@ -113,11 +118,11 @@ def _product_model(case: Case) -> keras.Model:
         return build_model(networks[case.network], task)
     pixels = keras.Input(task.input_shape)
     maps = StackedFiltersConv()(standardize(pixels, Sfcnn(), task))
-    logits = keras.layers.Dense(CLASSES, name="logits")(keras.layers.GlobalAveragePooling2D()(maps))
-    return keras.Model(pixels, keras.layers.Softmax()(logits))
+    reader = keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(maps))
+    return ImageClassifier(reader, Head(keras.layers.Dense(CLASSES, name="logits"), name="head"))
 
 
-def _training(case: Case, model: keras.Model) -> Contender:
+def _training(case: Case, model: ImageClassifier) -> Contender:
     images, labels = (tf.constant(array) for array in case.batch())
     probabilities = tf.function(model)(tf.cast(images, tf.float32), training=True).numpy()
     step = TrainingStep(model, Schedule(batch_size=case.batch_size))

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from keras import layers, ops
 
-from app.layers.papers import filter_transform
+from app.layers import filter_transform
 from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case
 
 

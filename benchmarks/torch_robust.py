@@ -93,7 +93,7 @@ class Trunk(nn.Module):
 class Pooling(nn.Module):
     def __init__(self, weights: Weights, grid: int) -> None:
         super().__init__()
-        name, self.grid = "second_look/pooling", grid
+        name, self.grid = "pooling", grid
         self.reduce, self.project = (_linear(weights, f"{name}/{n}") for n in ("reduce", "project"))
         kernel, bias = (torch.tensor(weights[f"{name}/conv_0/{n}"]) for n in ("kernel", "bias"))
         self.convolution = _convolution(kernel, bias, 1, 1)
@@ -111,7 +111,7 @@ class Pooling(nn.Module):
 
 
 class Likeness(nn.Module):
-    """The centres (batch, 2) and sides (batch, 1) of `boxes_by_likeness`."""
+    """The centres (batch, 2) and sides (batch, 1) of `boxes_by_cosine_similarity`."""
 
     def __init__(self, grid: int) -> None:
         super().__init__()

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-import keras
 import numpy as np
 import pandas as pd
 
@@ -16,9 +15,7 @@ from app.evaluation.scoring.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
 from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.inference.trained import traced
-from app.layers.looks.first_look import first_look_of
-from app.layers.looks.second_look import second_look_of
-from app.models import features_of
+from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
@@ -54,7 +51,7 @@ class Trained:
     name: str
     run: Run
     manifest: Manifest
-    model: keras.Model
+    model: ImageClassifier
 
 
 class Context:
@@ -128,9 +125,9 @@ class Context:
     @property
     def affordable(self) -> int | None:
         """How many images to show the models at many scales, if that is slow."""
-        if any(second_look_of(each.model) for each in self.models):
+        if any(each.model.looks_twice for each in self.models):
             return _MOST_WITH_SECOND_LOOK
-        reads_originals = any(first_look_of(each.model) for each in self.models)
+        reads_originals = any(each.model.reads_originals for each in self.models)
         return _MOST_ORIGINALS if reads_originals and self._has_originals else None
 
     @cached_property
@@ -144,8 +141,8 @@ class Context:
 
     @cached_property
     def features(self) -> Callable[[np.ndarray], np.ndarray]:
-        """What the run's last layer reads, traced once for all the studies."""
-        return traced(features_of(self.own.model))
+        """The reader's output, traced once for all the studies."""
+        return traced(self.own.model.reader)
 
     @cached_property
     def sample(self) -> np.ndarray:

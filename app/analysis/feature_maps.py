@@ -17,7 +17,7 @@ _FINAL = "final"
 
 
 def study(context: Context) -> Finding:
-    model, pixels = context.own.model, context.enlarged[:_IMAGES, 0]
+    model, pixels = context.own.model.reader, context.enlarged[:_IMAGES, 0]
     size = model.get_layer("conv_1").kernel_size
     larger = size + 2
     zoom = (larger - 1) / (size - 1)

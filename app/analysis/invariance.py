@@ -11,7 +11,7 @@ import pandas as pd
 from keras import ops
 
 from app.analysis.context import Context, Finding
-from app.layers.papers import filter_transform
+from app.layers import filter_transform
 from app.layers.papers.filter_transform import bicubic
 from app.recipes.networks import Network, Sicnn
 from app.reporting.tables import formatted, write_csv
@@ -30,11 +30,11 @@ def applies_to(network: Network, shape: Shape) -> bool:
 
 def study(context: Context) -> Finding:
     images = context.enlarged[:_IMAGES, 0].astype(np.float32)
-    size, _, channels, _ = context.own.model.get_layer("conv_1").kernel.shape
+    size, _, channels, _ = context.own.model.reader.get_layer("conv_1").kernel.shape
     random = context.random().uniform(size=(size, size, channels, _RANDOM_FILTERS))
     cases = {"uniform from 0 to 1": (images / 255, random)}
     for trained in reversed(context.models):
-        network, layer = trained.manifest.recipe.network, trained.model.get_layer
+        network, layer = trained.manifest.recipe.network, trained.model.reader.get_layer
         if applies_to(network, context.data.shape):
             inputs = ops.convert_to_numpy(layer("standardize")(images))
             cases[f"trained: {trained.name}"] = inputs, layer("conv_1").get_weights()[0]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import pandas as pd
 from keras import ops
@@ -12,10 +11,7 @@ from keras import ops
 from app.analysis.context import Context, Finding
 from app.analysis.trials import SYNTHETIC, Trial
 from app.layers.folding import convolve_channels_last
-from app.layers.looks.first_look import first_look_of
-from app.layers.looks.second_look import second_look_of
-from app.layers.looks.windows import as_boxes
-from app.layers.looks.zoom_columns import view
+from app.models import ImageClassifier
 from app.reporting.pictures import outline, show
 from app.reporting.style import INK, MUTED, SCOUT_BOX, TRUE_BOX, WIDTH, figure, series
 from app.reporting.tables import MISSING, formatted, write_csv
@@ -36,18 +32,14 @@ class Sight(NamedTuple):
     scale: float
 
 
-def sight(model: keras.Model, image: np.ndarray) -> Sight:
-    originals, first_look = ops.cast(image[None], "float32"), first_look_of(model)
-    looks, frames = first_look(originals) if first_look else (originals, None)
-    if layer := second_look_of(model):
-        _, boxes, scales, *_ = layer.scouted(layer.trunk(looks, training=False))
-        zoom = min(layer.zooms, key=lambda zoom: abs(zoom - 1))
-        seen = layer.view(originals, frames, boxes, zoom, flip=False)
-    else:
-        placements = model.get_layer("scout")(looks)
-        boxes, scales = as_boxes(placements), placements[:, 0]
-        seen = view(looks, placements, originals if first_look else None, frames)
-    look, window, box, scale = (ops.convert_to_numpy(x)[0] for x in (looks, seen, boxes, scales))
+def sight(model: ImageClassifier, image: np.ndarray) -> Sight:
+    """With the window whose zoom is nearest to 1, and not mirrored."""
+    assert model.closer_look
+    zooms = [min(model.closer_look.zooms, key=lambda zoom: abs(zoom - 1))]
+    single = model.replace(closer_look=model.closer_look.replace(zooms=zooms, mirrored=None))
+    seen = single.look(ops.cast(image[None], "float32"))
+    names = ("first_look", "windows", "boxes", "scale")
+    look, window, (box, *_), scale = (ops.convert_to_numpy(seen[name])[0] for name in names)
     look, window = (pixels.clip(0, 255).round().astype(np.uint8) for pixels in (look, window))
     return Sight(look, window, box, float(scale))
 
@@ -85,7 +77,7 @@ def _plot_sights(
     with figure(path, height=1.9 * len(strips) * WIDTH / columns) as drawing:
         grid = drawing.subplots(2 * len(strips), columns).reshape(-1, 2, columns)
         for (above, below), (protocol, rows) in zip(grid, strips, strict=True):
-            images = next(context.shown(rows, protocol.views, original=bool(first_look_of(model))))
+            images = next(context.shown(rows, protocol.views, original=model.reads_originals))
             for at, (image, shown) in enumerate(zip(images, protocol.views, strict=True)):
                 seen = sight(model, image)
                 show(above[at], seen.first_look)

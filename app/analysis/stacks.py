@@ -11,6 +11,7 @@ from app.analysis.context import Context, Finding, in_batches
 from app.evaluation.scoring.runner import Candidate, score
 from app.inference.trained import from_run, traced
 from app.layers import StackedFiltersConv
+from app.models import ImageClassifier
 from app.reporting.pictures import as_pixels, show, show_signed
 from app.reporting.plots import plot_by_scale
 from app.reporting.style import WIDTH, figure
@@ -41,7 +42,7 @@ def filters(context: Context) -> Finding:
 def maps(context: Context) -> Finding:
     pyramid, path = _pyramid(context), context.folder / "stack-maps.png"
     image = context.enlarged[:1, 0]
-    standardized = context.own.model.get_layer("standardize")(image.astype(np.float32))
+    standardized = context.own.model.reader.get_layer("standardize")(image.astype(np.float32))
     before = [ops.convert_to_numpy(each)[0] for each in pyramid.stack_maps(standardized)]
     after = np.split(ops.convert_to_numpy(pyramid(standardized))[0], len(before), axis=-1)
     rows = []
@@ -68,8 +69,8 @@ def maps(context: Context) -> Finding:
 
 
 def activity(context: Context) -> Finding:
-    model, pyramid = context.own.model, _pyramid(context)
-    outputs = traced(keras.Model(model.input, pyramid.output))
+    reader, pyramid = context.own.model.reader, _pyramid(context)
+    outputs = traced(keras.Model(reader.input, pyramid.output))
 
     def positive(images: np.ndarray) -> np.ndarray:
         return (outputs(images) > 0).mean((1, 2))
@@ -116,17 +117,17 @@ def ablation(context: Context) -> Finding:
     )
 
 
-def without_stack(model: keras.Model, stack: int) -> keras.Model:
+def without_stack(model: ImageClassifier, stack: int) -> ImageClassifier:
     """A copy in which that stack's maps are all zero."""
-    copy = keras.models.clone_model(model)
-    copy.set_weights(model.get_weights())
+    copy = keras.models.clone_model(model.reader)
+    copy.set_weights(model.reader.get_weights())
     for weight in copy.get_layer("pyramid").kernels_and_biases()[stack]:
         weight.assign(ops.zeros_like(weight))
-    return copy
+    return model.replace(reader=copy)
 
 
 def _pyramid(context: Context) -> StackedFiltersConv:
-    return context.own.model.get_layer("pyramid")
+    return context.own.model.reader.get_layer("pyramid")
 
 
 def _names(pyramid: StackedFiltersConv) -> list[str]:

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from app.evaluation.predictions import read_predictions
 from app.evaluation.report.destination import check_destination, earlier_files
 from app.evaluation.report.page import write_report
@@ -27,6 +25,7 @@ from app.inference.exports import LOCAL_DATA
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
+from app.models import ImageClassifier
 from app.runs import Manifest, Run, new_folder
 from app.runs.run import seen_by_model
 from pipelines.errors import UserError
@@ -41,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 def score_run(
-    run: Run, model: keras.Model, data: PreparedData, protocols: Sequence[str]
+    run: Run, model: ImageClassifier, data: PreparedData, protocols: Sequence[str]
 ) -> Results:
     """Score the test split, and write the run's tables and report."""
     candidates = [Candidate(from_run(run, model), data)]

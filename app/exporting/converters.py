@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -16,6 +15,7 @@ from app.inference.classifier import Forward
 from app.inference.exports import ModelCard
 from app.inference.trained import frozen
 from app.layers.backbones.transformer import TransformerBlock
+from app.models import ImageClassifier
 from pipelines.errors import UserError
 
 
@@ -27,7 +27,7 @@ class Converter:
     extra: str
     modules: tuple[str, ...]
     file_name: str
-    convert: Callable[[keras.Model, ModelCard], bytes]
+    convert: Callable[[ImageClassifier, ModelCard], bytes]
     load: Callable[[bytes], Forward]
     takes_any_size: bool = False
 
@@ -38,7 +38,7 @@ class Converter:
                 f"In the checkout: pip install -e '.[{self.extra}]'"
             )
 
-    def write(self, model: keras.Model, card: ModelCard, folder: Path) -> Forward:
+    def write(self, model: ImageClassifier, card: ModelCard, folder: Path) -> Forward:
         """Write the file, and return it as its own runtime has read it back."""
         path = folder / self.file_name
         try:
@@ -53,14 +53,14 @@ class Converter:
             ) from error
 
 
-def _function(model: keras.Model, shape: tuple[int | None, ...], name: str) -> Any:
+def _function(model: ImageClassifier, shape: tuple[int | None, ...], name: str) -> Any:
     # One form for every batch size leaves the graph without branches, which runtimes prefer.
     classify = frozen(model, batch_size=1)
     images = tf.TensorSpec(shape, tf.uint8, name=name)
     return tf.function(classify, input_signature=[images], autograph=False)
 
 
-def _to_onnx(model: keras.Model, card: ModelCard) -> bytes:
+def _to_onnx(model: ImageClassifier, card: ModelCard) -> bytes:
     from app.exporting.onnx_graph import to_onnx
 
     name = "images" if card.reads_originals else "fitted"
@@ -73,7 +73,7 @@ def _load_onnx(content: bytes) -> Forward:
     return OnnxSession(content).run
 
 
-def _to_litert(model: keras.Model, card: ModelCard) -> bytes:
+def _to_litert(model: ImageClassifier, card: ModelCard) -> bytes:
     for layer in model._flatten_layers():
         if isinstance(layer, TransformerBlock):
             layer.gelu = tf.nn.gelu  # LiteRT has no erf, but knows this spelling

@@ -5,22 +5,19 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
-from app.inference.added_look import AddedLook, with_second_look
+from app.inference.added_look import with_second_look
 from app.inference.classifier import Forward
 from app.inference.exports import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard
 from app.inference.predictor import Predictor
 from app.inference.session import LARGE_BATCH
 from app.layers.folding import multiplications
-from app.layers.looks.auxiliary import named_outputs
-from app.layers.looks.first_look import first_look_of
-from app.layers.looks.second_look import SecondLook
+from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained, trunk_of, with_trunk
@@ -103,7 +100,7 @@ def _without_paths(manifest: Manifest) -> Manifest:
     return replace(manifest, data=data, recipe=recipe, export=ExportSettings(), start_from=start)
 
 
-def _card(run: Run, model: keras.Model) -> ModelCard:
+def _card(run: Run, model: ImageClassifier) -> ModelCard:
     manifest = run.manifest()
     accuracy: dict[str, dict[str, float]] = {}
     for row in run.scales().itertuples():
@@ -115,14 +112,14 @@ def _card(run: Run, model: keras.Model) -> ModelCard:
         recipe=manifest.recipe.name,
         run_id=manifest.run_id,
         accuracy_by_scale=accuracy,
-        reads_originals=first_look_of(model) is not None,
+        reads_originals=model.reads_originals,
     )
 
 
 def _compare(
     what: str,
     exported: Forward,
-    model: keras.Model,
+    model: ImageClassifier,
     card: ModelCard,
     *,
     any_size: bool = False,
@@ -133,10 +130,10 @@ def _compare(
     batches.append(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )
-    fed, named = batches, named_outputs(model)
+    fed = batches
     if not card.reads_originals:
         fed = [np.concatenate([fit_images(batch, (height, width), card.fit) for batch in batches])]
-    answers = [named(batch.astype(np.float32), training=False) for batch in fed]
+    answers = [model.answers(tf.cast(batch, tf.float32)) for batch in fed]
     outputs = list(answers[0])
     expected = np.concatenate([np.column_stack(list(each.values())) for each in answers])
     if not np.isfinite(expected).all():
@@ -146,8 +143,7 @@ def _compare(
         )
     actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
     difference = np.abs(np.concatenate(actual) - expected).max()
-    looks_twice = any(isinstance(layer, SecondLook | AddedLook) for layer in model.layers)
-    tolerance = SECOND_LOOK_TOLERANCE if looks_twice else TOLERANCE
+    tolerance = SECOND_LOOK_TOLERANCE if model.looks_twice else TOLERANCE
     if not difference <= tolerance:
         raise UserError(
             f"The {what} differs from the Keras model by {difference:.1e} in an output, "

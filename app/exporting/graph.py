@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from app.inference.session import LARGE_BATCH
 from app.inference.trained import Traceable, frozen
 from app.layers.folding import multiplications
-from app.layers.looks.first_look import first_look_of
+from app.models import ImageClassifier
 from pipelines.settings import Fit
 from pipelines.views.geometry import fit_images
 
@@ -19,7 +18,7 @@ _FEW, _MANY = 7, 64
 _SMALL_JOB = 150_000_000
 
 
-def _for_any_batch(model: keras.Model) -> Traceable:
+def _for_any_batch(model: ImageClassifier) -> Traceable:
     """Our convolutions have one fastest form for a few images and another for many: keep both."""
     if not (work := multiplications(model)):
         return frozen(model, _MANY)
@@ -36,11 +35,14 @@ def _out_of_line(branch: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], An
 
 
 def write_saved_model(
-    model: keras.Model, folder: Path, class_names: Sequence[str] | None = None, fit: Fit = "crop"
+    model: ImageClassifier,
+    folder: Path,
+    class_names: Sequence[str] | None = None,
+    fit: Fit = "crop",
 ) -> None:
     """Write a SavedModel whose `serving_default` takes uint8 images of any height and width."""
-    _, height, width, channels = model.input_shape
-    names = class_names or [str(label) for label in range(model.output_shape[-1])]
+    height, width, channels = model.look_shape
+    names = class_names or [str(label) for label in range(model.head.classifier.units)]
     classify = _for_any_batch(model)
     fit_to_input = _out_of_line(lambda images: fit_images(images, (height, width), fit))
 
@@ -59,7 +61,7 @@ def write_saved_model(
         count = tf.shape(images)[0]
         images = tf.pad(images, tf.maximum(1 - count, 0) * tf.constant([*[[0, 1]] * 3, [0, 0]]))
         images.set_shape((None, None, None, channels))
-        answers = classify(images if first_look_of(model) else fitted(images))
+        answers = classify(images if model.reads_originals else fitted(images))
         outputs = {name: values[:count] for name, values in answers.items()}
         likeliest = tf.argmax(outputs["probabilities"], axis=-1)
         return outputs | {"label": tf.gather(tf.constant(list(names)), likeliest)}

@@ -4,7 +4,7 @@ import ast
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import tensorflow as tf
 from app.inference.classifier import Outputs
 from app.inference.conversion import keras_2_advice
 from app.inference.onnx_files import OnnxSession
-from app.layers.looks.first_look import first_look_of
+from app.layers.earlier_formats import has_parts, with_parts
 from app.models.loading import is_from_keras_2, load_keras
 from pipelines.errors import UserError
 from pipelines.wording import first_line
@@ -38,6 +38,12 @@ class Graph:
 
 def keras_graph(path: Path) -> Graph:
     model = load_keras(path, keras_2_advice(path) if is_from_keras_2(path) else _AS_SAVED_MODEL)
+    if has_parts(model):  # a copy of a run's model.keras
+        own = with_parts(model)
+        spec = tf.TensorSpec((None, *own.look_shape))
+        stated = {"fit": own.first_look.fit} if own.first_look else {}
+        answers = _traced(own.answers, spec)
+        return Graph(answers, spec, own.count_params(), stated, own.reads_originals)
     inputs = getattr(model, "inputs", None) or []
     _check_one_input(path, len(inputs))
 
@@ -52,11 +58,7 @@ def keras_graph(path: Path) -> Graph:
         return dict(zip(names, keras.tree.flatten(outputs), strict=True))
 
     spec = tf.TensorSpec(inputs[0].shape, inputs[0].dtype)
-    graph = Graph(_traced(call, spec), spec, model.count_params())
-    if look := first_look_of(model):  # a copy of a run's `robust` model
-        fitted = tf.TensorSpec(look.output[0].shape, spec.dtype)
-        return replace(graph, input=fitted, stated={"fit": look.fit}, reads_originals=True)
-    return graph
+    return Graph(_traced(call, spec), spec, model.count_params())
 
 
 def saved_model_graph(folder: Path) -> Graph:

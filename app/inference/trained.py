@@ -11,41 +11,36 @@ import tensorflow as tf
 
 from app.inference.classifier import Classifier, batch_size_for, use_full_precision
 from app.layers.folding import convolve_channels_last, for_inference
-from app.layers.looks.auxiliary import named_outputs
-from app.layers.looks.first_look import first_look_of, input_shape_of
+from app.layers.image_classifier import ImageClassifier
 from app.models.loading import load_trained
 from app.runs import Run
-from pipelines.settings import Fit, Shape
+from pipelines.settings import Fit
 
 Traceable = Callable[[tf.Tensor], Any]
+Method = Callable[[Any, tf.Tensor], Any]
+"""What to compute, from a model and its images."""
 
 _MOST_CONSTANTS = 2**24
 """TensorFlow copies a graph's constants many times over. More would take seconds, to save less."""
 
 
 def frozen(
-    model: keras.Model, batch_size: int, *, named: bool = True, constant: bool = True
+    model: keras.Model, batch_size: int, method: Method | None = None, *, constant: bool = True
 ) -> Traceable:
-    """The model as a function of uint8 images, to be traced.
+    """A function of uint8 images, to be traced. By default it gives an export's outputs.
 
     With `constant` weights, TensorFlow can fold batch normalisation and lay out each filter
     once, at load time, which it cannot do with variables.
     """
     model = for_inference(model, batch_size)
-    model = named_outputs(model) if named else model
-    if first_look_of(model):  # Only the pixels that a window reads need to become floats.
-        photos = keras.Input(model.input_shape[1:], dtype="uint8")
-        model = keras.models.clone_model(model, photos, clone_function=lambda layer: layer)
     convolve_channels_last(model)
-    trainable, others = (
-        [variable.numpy() if constant else variable.value for variable in variables]
-        for variables in (model.trainable_variables, model.non_trainable_variables)
-    )
+    values = [(each, each.numpy() if constant else each.value) for each in model.variables]
 
     def forward(images: tf.Tensor) -> Any:
-        pixels = tf.cast(images, model.inputs[0].dtype)
-        with _without_xla():
-            return model.stateless_call(trainable, others, pixels, training=False)[0]
+        with _without_xla(), keras.StatelessScope(values):
+            if isinstance(model, ImageClassifier):
+                return (method or ImageClassifier.answers)(model, images)
+            return model(tf.cast(images, "float32"), training=False)
 
     return forward
 
@@ -65,35 +60,33 @@ def _without_xla() -> Iterator[None]:
         tf.config.run_functions_eagerly(before)
 
 
-def traced(model: keras.Model, *, named: bool = False) -> Callable[[np.ndarray], Any]:
-    """The model with today's weights, traced once for every batch size."""
+def traced(model: keras.Model, method: Method | None = None) -> Callable[[np.ndarray], Any]:
+    """`frozen` with today's weights, traced once for every batch size."""
     use_full_precision()
-    size, constant = batch_size_for(input_shape_of(model)), model.count_params() <= _MOST_CONSTANTS
-    function = frozen(model, size, named=named, constant=constant)
+    shape = model.look_shape if isinstance(model, ImageClassifier) else model.input_shape[1:]
+    constant = model.count_params() <= _MOST_CONSTANTS
+    function = frozen(model, batch_size_for(shape), method, constant=constant)
     signature = [tf.TensorSpec(model.input_shape, tf.uint8)]
     forward = tf.function(function, input_signature=signature, autograph=False)
     forward = forward.get_concrete_function()  # now, since tracing is not safe among threads
     return lambda images: tf.nest.map_structure(lambda each: each.numpy(), forward(images))
 
 
-def from_run(run: Run, model: keras.Model | None = None) -> Classifier:
+def from_run(
+    run: Run, model: ImageClassifier | None = None, method: Method | None = None
+) -> Classifier:
     """The run's stored model, or another of the same inputs and classes."""
-    manifest = run.manifest()
-    model = model or load_trained(run.trained_model_path())
-    facts = (manifest.class_names, manifest.input_shape, manifest.data.fit)
-    return replace(from_model(run.name, model, *facts), run=run)
+    manifest, model = run.manifest(), model or load_trained(run.trained_model_path())
+    classifier = from_model(run.name, model, manifest.class_names, manifest.data.fit, method)
+    return replace(classifier, run=run)
 
 
 def from_model(
     name: str,
-    model: keras.Model,
+    model: ImageClassifier,
     class_names: tuple[str, ...],
-    shape: Shape,
     fit: Fit,
-    *,
-    named: bool = True,
+    method: Method | None = None,
 ) -> Classifier:
-    """If not `named`, the model must give its outputs by name itself."""
-    facts = (class_names, shape, fit, model.count_params())
-    reads_originals = first_look_of(model) is not None
-    return Classifier(name, traced(model, named=named), *facts, reads_originals=reads_originals)
+    facts = (class_names, model.look_shape, fit, model.count_params())
+    return Classifier(name, traced(model, method), *facts, reads_originals=model.reads_originals)

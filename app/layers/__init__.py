@@ -1,16 +1,10 @@
 """Keras layers for scale. They run on TensorFlow, JAX and PyTorch, with channels last."""
 
-# Saved models name these modules' layers too.
-from app.layers.backbones import (
-    normalized_conv,  # noqa: F401
-    transformer,  # noqa: F401
-)
+# Importing these registers the layers that saved models name.
+from app.layers import earlier_formats  # noqa: F401
+from app.layers.backbones import normalized_conv, transformer  # noqa: F401
 from app.layers.fast_conv import FastConv
 from app.layers.folding import convolution_forms, for_inference
-from app.layers.looks import (
-    first_look,  # noqa: F401
-    second_look,  # noqa: F401
-)
 from app.layers.looks.random_placement import RandomPlacement
 from app.layers.looks.scout import Scout
 from app.layers.looks.zoom_columns import ZoomColumns

@@ -8,6 +8,7 @@ from keras import ops
 
 from app.layers.base_conv import USUAL_BATCH, BaseConv
 from app.layers.convolution import Tensor
+from app.layers.image_classifier import ImageClassifier
 
 
 def convolution_forms(
@@ -35,6 +36,8 @@ def for_inference(model: keras.Model, batch_size: int = USUAL_BATCH) -> keras.Mo
     """
     if not any(_convolutions(model)):
         return model
+    if isinstance(model, ImageClassifier):
+        return model.replace(reader=for_inference(model.reader, batch_size))
 
     def clone(layer: keras.Layer) -> keras.Layer:
         swap = batch_size == 1 and type(layer) is keras.layers.MaxPooling2D
@@ -60,7 +63,7 @@ def convolve_channels_last(model: keras.Model) -> None:
 
 
 class _PairwiseMaximum(keras.layers.MaxPooling2D):
-    """Pools 2x2 elementwise, which for one image is done before a pooling kernel has started."""
+    """2x2 pooling as elementwise maxima, which for one image is faster than the pooling kernel."""
 
     def call(self, inputs: Tensor) -> Tensor:
         _, height, width, channels = inputs.shape

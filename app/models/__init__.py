@@ -1,41 +1,69 @@
-"""Functions from settings to a functional `keras.Model`.
+"""From a network's settings to an untrained `ImageClassifier`.
 
-Every model takes pixels from 0 to 255, has a layer named `logits`, and returns float32
-probabilities.
+A network's `architecture` names the file in this package that builds its reader.
 """
+
+import importlib
+from typing import Any
 
 import keras
 
-from app.layers import for_inference
-from app.layers.looks.attention_pooling import BothClassifiers
-from app.models import architectures
+from app.layers import Scout, for_inference
+from app.layers.head import Head
+from app.layers.image_classifier import ImageClassifier
+from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers
+from app.layers.looks.closer_look import columns, second_looks
+from app.layers.looks.feature_scouts import AttentionPeak, BoxScout
+from app.layers.looks.first_look import FirstLook
+from app.models import pretrained
 from app.models.task import Task
-from app.recipes.networks import Network, Robust
+from app.recipes.networks import Network, Pretrained, Robust, trunk_of
 from pipelines.errors import UserError
+from pipelines.views.protocols import MARGIN
 
-__all__ = ["Task", "build_model", "features_of", "for_inference", "logits_of"]
+__all__ = ["ImageClassifier", "Task", "build_model", "for_inference"]
 
 
-def build_model(network: Network, task: Task) -> keras.Model:
-    """Build the network under Keras's current dtype policy and seed."""
-    size = (None, None) if isinstance(network, Robust) else task.input_shape[:2]
-    pixels = keras.Input((*size, task.input_shape[2]), name="images")
+def build_model(network: Network, task: Task) -> ImageClassifier:
+    """Build it under Keras's current dtype policy and seed.
+
+    Layers draw their seeds as they are made, so the order here decides the first weights.
+    """
+    trunk, pixels = trunk_of(network), keras.Input(task.input_shape, name="images")
+    module = importlib.import_module(f"app.models.{trunk.architecture}")
     try:
-        features = architectures.features(pixels, network, task)
+        if isinstance(trunk, Pretrained):
+            reader, pooling = pretrained.reader_and_pooling(pixels, trunk, task)
+        else:
+            features = module.features(pixels, trunk, task)
+            reader, pooling = keras.Model(pixels, features, name="reader"), None
+        looks = _looks(network, reader, pooling, task) if isinstance(network, Robust) else {}
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
-    options = architectures.classifier_options(network)
-    kind = BothClassifiers if isinstance(features, tuple) else keras.layers.Dense
-    logits = kind(task.classes, name="logits", **options)(*keras.tree.flatten(features))
-    probabilities = keras.layers.Softmax(dtype="float32", name="probabilities")(logits)
-    return keras.Model(pixels, probabilities, name=network.architecture)
+    hidden = pretrained.hidden_layers(trunk) if isinstance(trunk, Pretrained) else []
+    kind = BothClassifiers if pooling and pooling.classes else keras.layers.Dense
+    classifier = kind(task.classes, name="logits", **module.classifier_options(trunk))
+    head = Head(classifier, pooling, hidden, name="head")
+    return ImageClassifier(reader, head, **looks, name=network.architecture)
 
 
-def features_of(model: keras.Model) -> keras.Model:
-    """The model up to what its `logits` layer reads, with the same weights."""
-    return keras.Model(model.input, keras.tree.flatten(model.get_layer("logits").input)[0])
-
-
-def logits_of(model: keras.Model) -> keras.Model:
-    """The model up to its `logits` layer, with the same weights."""
-    return keras.Model(model.input, model.get_layer("logits").output)
+def _looks(
+    network: Robust, reader: keras.Model, pooling: AttentionPooling | None, task: Task
+) -> dict[str, Any]:
+    """The parts with which `robust` finds the object and reads it from the original pixels."""
+    parts = {"first_look": FirstLook(task.input_shape[:2], task.fit, name="first_look")}
+    if network.scout == "thumbnail":
+        closer_look = columns(network.column_zooms, task.mirror, task.shift)
+        (locator := Scout(network.scout_widths, name="scout"))(reader.input)
+        return parts | {"locator": locator, "closer_look": closer_look, "closer_share": 1.0}
+    assert pooling
+    locator = AttentionPeak(pooling.grid, name="peak")
+    if task.has_boxes:
+        (locator := BoxScout(pooling.grid, network.scout_widths, name="scout"))(reader.output)
+    return parts | {
+        "locator": locator,
+        "closer_look": second_looks(network.column_zooms, task.mirror),
+        # A class map aims wrong more often than a scout that has learned from boxes.
+        "closer_share": 1 / 3 if pooling.classes and not task.has_boxes else 1 / 2,
+        "scale_line": (1 / MARGIN, 1.0),
+    }

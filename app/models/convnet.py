@@ -14,7 +14,7 @@ from app.recipes.networks import Convnet
 
 # Larger inputs are halved until they fit, so the last stage sees the whole object at any size.
 _LARGEST_SIDE_OF_STAGES = 48
-# Maxima of normalised maps are large, and would make each of the classifier's steps too long.
+# Maxima of normalised maps are large. Scaling them down slows the classifier's learning.
 _FEATURE_GAIN = 0.25
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 import h5py
 import keras
 
+from app.layers.earlier_formats import with_parts
+from app.layers.image_classifier import ImageClassifier
 from pipelines.errors import UserError
 from pipelines.wording import first_line
 
@@ -150,6 +152,6 @@ def _cause(error: Exception) -> str:
     return first_line(error)
 
 
-def load_trained(path: Path) -> keras.Model:
+def load_trained(path: Path) -> ImageClassifier:
     """A run's own `model.keras`."""
-    return load_keras(path, "Restore the file, or train again.")
+    return with_parts(load_keras(path, "Restore the file, or train again."))

@@ -7,59 +7,47 @@ import keras
 
 from app.layers.backbones.transformer import TransformerBlock
 from app.layers.looks.attention_pooling import AttentionPooling, Tokens
-from app.models.architectures import Features
 from app.models.backbones import Backbone, load_backbone
 from app.models.task import Task
 from app.recipes.networks import Pretrained
 
 _LUMA = [[0.299], [0.587], [0.114]]
 _EARLIER_DEPTH = 0.75
-# Attention pooling gives so many features that the classifier's steps would be too long.
+# Attention pooling gives many features. Scaling them down slows the classifier's learning.
 _FEATURE_GAIN = 0.3
 
 
-def features(pixels: keras.KerasTensor, network: Pretrained, task: Task) -> Features:
-    if network.pooling == "mean":
-        backbone = load_backbone(network, task.input_shape[:2])
-        return _standardized(_pooled(_applied(backbone.model, backbone, pixels, network)), network)
-    cells, grid = tokens(pixels, network, task)
-    return classifier_inputs(attention_pooling(grid, network, task)(cells)[0], network, task)
-
-
-def tokens(
+def reader_and_pooling(
     pixels: keras.KerasTensor, network: Pretrained, task: Task
-) -> tuple[keras.KerasTensor, tuple[int, int]]:
-    """The backbone's features of each place, and the rows and columns of those places."""
+) -> tuple[keras.Model, AttentionPooling | None]:
+    """For attention, the reader returns the tokens of all places. Otherwise, their mean."""
     backbone = load_backbone(network, task.input_shape[:2])
+    if network.pooling == "mean":
+        mean = _pooled(_applied(backbone.model, backbone, pixels, network))
+        return keras.Model(pixels, mean, name="reader"), None
     x = _applied(_by_place(backbone.model), backbone, pixels, network)
     side = math.isqrt(x.shape[1]) if x.ndim == 3 else 1
     grid = x.shape[1:3] if x.ndim == 4 else backbone.grid or (side, side)
-    return Tokens(name="tokens")(x), grid
+    reader = keras.Model(pixels, Tokens(name="tokens")(x), name="reader")
+    pooling = AttentionPooling(grid, classes=task.classes * network.has_class_map, name="pooling")
+    pooling(reader.output)
+    return reader, pooling
 
 
-def attention_pooling(grid: tuple[int, int], network: Pretrained, task: Task) -> AttentionPooling:
-    return AttentionPooling(grid, classes=task.classes * network.has_class_map, name="pooling")
-
-
-def classifier_inputs(pooled: keras.KerasTensor, network: Pretrained, task: Task) -> Features:
-    if not network.has_class_map:
-        return _standardized(pooled, network)
-    pooled, mapped = keras.ops.split(pooled, [pooled.shape[1] - task.classes], axis=1)
-    return _standardized(pooled, network), mapped
-
-
-def _standardized(pooled: keras.KerasTensor, network: Pretrained) -> keras.KerasTensor:
-    """Features of any backbone get one magnitude, so one learning rate suits them all."""
-    x = keras.layers.BatchNormalization(
-        momentum=0.8, center=False, scale=False, name="standardize"
-    )(pooled)
+def hidden_layers(network: Pretrained) -> list[keras.Layer]:
+    """They standardise the pooled features, so that one learning rate suits every backbone."""
+    layers = [
+        keras.layers.BatchNormalization(momentum=0.8, center=False, scale=False, name="standardize")
+    ]
     if network.dropout:
-        x = keras.layers.Dropout(network.dropout, name="feature_dropout")(x)
-    return x if network.pooling == "mean" else keras.layers.Rescaling(_FEATURE_GAIN, name="gain")(x)
+        layers.append(keras.layers.Dropout(network.dropout, name="feature_dropout"))
+    if network.pooling == "attention":
+        layers.append(keras.layers.Rescaling(_FEATURE_GAIN, name="gain"))
+    return layers
 
 
 def _by_place(model: keras.Model) -> keras.Model:
-    """Without a last global pooling. A transformer's earlier tokens, which are more local, join."""
+    """Drop a last global pooling. For a transformer, append earlier, more local tokens."""
     output, last = model.outputs[0], model.layers[-1]
     blocks = [layer for layer in model.layers if isinstance(layer, TransformerBlock)]
     if isinstance(last, keras.layers.GlobalAveragePooling2D | keras.layers.GlobalMaxPooling2D):
@@ -90,7 +78,7 @@ def _applied(
 
 
 def classifier_options(network: Pretrained) -> dict[str, Any]:
-    """A random classifier would send noise back into the backbone."""
+    """From zero, because a random classifier's gradients would disturb the backbone."""
     return {"kernel_initializer": "zeros"}
 
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from app.layers import FastConv, ResponseNormalization, TiedColumnsConv
+from app.layers.image_classifier import ImageClassifier
 from app.models.task import Task
 from app.recipes.networks import Sicnn
 
@@ -30,24 +31,24 @@ def classifier_options(network: Sicnn) -> dict[str, Any]:
     return _first_weights(network, _DEVIATION)
 
 
-def grow(model: keras.Model, single: keras.Model, network: Sicnn) -> None:
+def grow(model: ImageClassifier, single: ImageClassifier, network: Sicnn) -> None:
     """Give `model` the filters and the classifier of its canonical column, trained as `single`.
 
     The classifier starts at zero for the other columns, so both models give the same answers.
     """
-    _copy_filters(single, model)
-    kernel, bias = single.get_layer("logits").get_weights()
+    _copy_filters(single.reader, model.reader)
+    kernel, bias = single.head.classifier.get_weights()
     kernels = np.zeros((len(network.columns), *kernel.shape), kernel.dtype)
     kernels[_canonical(network)] = kernel
-    model.get_layer("logits").set_weights([np.concatenate(kernels), bias])
+    model.head.classifier.set_weights([np.concatenate(kernels), bias])
 
 
-def shrink(model: keras.Model, single: keras.Model, network: Sicnn) -> None:
+def shrink(model: ImageClassifier, single: ImageClassifier, network: Sicnn) -> None:
     """Give `single` the weights of `model`'s canonical column: the inverse of `grow`."""
-    _copy_filters(model, single)
-    kernel, bias = model.get_layer("logits").get_weights()
+    _copy_filters(model.reader, single.reader)
+    kernel, bias = model.head.classifier.get_weights()
     own = np.split(kernel, len(network.columns))[_canonical(network)]
-    single.get_layer("logits").set_weights([own, bias])
+    single.head.classifier.set_weights([own, bias])
 
 
 def _copy_filters(source: keras.Model, target: keras.Model) -> None:

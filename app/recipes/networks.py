@@ -170,6 +170,8 @@ class Robust:
     scout_images: int | None = field(default=128_000, metadata={"largest": 10**8})
     """If all epochs together have fewer images than this, the scout is pretrained alone on the
     difference. None turns that off."""
+    train_on_second_looks: Suppress[bool] = True
+    """On a backbone and without boxes, a third of the later samples are its own second looks."""
 
     def __post_init__(self) -> None:
         zooms = self.column_zooms

@@ -1,7 +1,7 @@
 """What a recipe is made of."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tyro.conf import Suppress
@@ -136,6 +136,20 @@ class Recipe:
         """The schedule's, and any that follow for the classifier alone."""
         epochs = self.schedule.epochs
         return sum(self.incremental.stages(epochs)) if self.incremental else epochs
+
+    @property
+    def refitting(self) -> Schedule | None:
+        """The schedule of the epochs for the classifier alone, if any follow."""
+        if not isinstance(later := self.incremental, Refitting):
+            return None
+        return replace(
+            self.schedule,
+            epochs=later.classifier_epochs,
+            optimizer=later.classifier_optimizer,
+            momentum_rise=None,
+            learning_rate=later.classifier_learning_rate,
+            weight_decay=later.classifier_weight_decay,
+        )
 
     @property
     def start_from(self) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import keras
 
 from app.layers import Whitening
-from app.models import Task, build_model
+from app.models import ImageClassifier, Task, build_model
 from app.models.sicnn import grow
 from app.recipes import Recipe
 from app.recipes.networks import Sicnn, backbone_of
@@ -31,10 +31,10 @@ def decided(recipe: Recipe, data: PreparedData) -> Recipe:
     return replace(recipe, augmentation=replace(moves, mirror=mirror, check_mirror=False))
 
 
-def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
+def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> ImageClassifier:
     """The recipe's untrained network, in float32 and on one device."""
     model = build(recipe, data, seed)
-    for layer in model.layers:
+    for layer in model.reader.layers:
         if isinstance(layer, Whitening):
             _log.info("Computing the whitening matrix.")
             batches = data.fitted_train(_WHITENING_BATCH).take(_WHITENING_BATCHES)
@@ -46,7 +46,9 @@ def new_model(recipe: Recipe, data: PreparedData, seed: int = 0) -> keras.Model:
     return model
 
 
-def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32") -> keras.Model:
+def build(
+    recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32"
+) -> ImageClassifier:
     """The network with random weights, under one of Keras's dtype policies."""
     moves = decided(recipe, data).augmentation
     task = Task(data.shape, len(data.class_names), mirror=moves.mirror, shift=moves.shift)
@@ -59,8 +61,8 @@ def build(recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32"
 
 
 def working_copy(
-    model: keras.Model, recipe: Recipe, data: PreparedData, seed: int, policy: str
-) -> keras.Model:
+    model: ImageClassifier, recipe: Recipe, data: PreparedData, seed: int, policy: str
+) -> ImageClassifier:
     """The same model under another dtype policy, or in the current distribution scope."""
     copy = build(recipe, data, seed, policy)
     copy_values(model.variables, copy.variables)
@@ -68,15 +70,15 @@ def working_copy(
     return copy
 
 
-def copy_statistics(source: keras.Model, target: keras.Model, recipe: Recipe) -> None:
+def copy_statistics(source: ImageClassifier, target: ImageClassifier, recipe: Recipe) -> None:
     """Standardise pixels as `source` does. Those constants are in a layer's config, not weights."""
     if not backbone_of(recipe.network):
         for old, new in zip(standardizing(source), standardizing(target), strict=True):
             new.scale, new.offset = old.scale, old.offset
 
 
-def standardizing(model: keras.Model) -> list[keras.layers.Rescaling]:
-    layers = (each for each in model._flatten_layers() if isinstance(each, keras.layers.Rescaling))
+def standardizing(model: ImageClassifier) -> list[keras.layers.Rescaling]:
+    layers = (each for each in model.reader.layers if isinstance(each, keras.layers.Rescaling))
     return [layer for layer in layers if layer.input.ndim == 4]
 
 

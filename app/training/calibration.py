@@ -4,33 +4,33 @@ import itertools
 import math
 from collections.abc import Iterator
 
-import keras
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
-from app.layers.looks.second_look import second_look_of
+from app.layers.convolution import Tensor
+from app.models import ImageClassifier
 from pipelines.records.prepared import PreparedData
 from pipelines.views.protocols import PROTOCOLS
 
 _MOST_LOGITS, _FEWEST_IMAGES, _FEWEST_OF_A_SCALE = 2**24, 600, 10
 _MOST_WORK = 10**10
-"""Images times parameters. One number needs no more images than a large network can spare."""
+"""Images times parameters: a large network is calibrated on fewer images."""
 
 
-def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
-    """The same weights, with the temperature that suits the validation images before the softmax.
+def calibrate(model: ImageClassifier, data: PreparedData) -> None:
+    """Fit the head's temperature, and a second look's `scale`, to the validation images.
 
-    Objects with boxes count at every scale of their real scenes too. A second look's `scale` is
-    calibrated on the same answers.
+    Objects with boxes count at every scale of their real scenes too.
     """
-    second_look = second_look_of(model)
-    outputs = {"logits": model.get_layer("logits").output}
-    outputs |= second_look.named(second_look.output) if second_look else {}
-    facts = (data.class_names, data.shape, data.fit)
-    classifier = from_model("", keras.Model(model.input, outputs), *facts, named=False)
+
+    def outputs(model: ImageClassifier, images: Tensor) -> dict[str, Tensor]:
+        seen = model.look(images)
+        return {name: seen[name] for name in seen.keys() & {"logits", "scale"}}
+
+    classifier = from_model("", model, data.class_names, data.fit, outputs)
     protocols = data.source.unit.real_protocols
     rows = {name: data.rows("validation", name) for name in protocols}
     images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
@@ -38,19 +38,15 @@ def calibrated(model: keras.Model, data: PreparedData) -> keras.Model:
     stride = math.ceil(images / max(most, _FEWEST_IMAGES))
     answers = (_answers(classifier, data, name, stride) for name in rows if len(rows[name]))
     scored = joined(itertools.chain(*answers))
-    if second_look and not second_look.scout:  # no box has said what scale 1 is
-        usual = np.median(scored["scale"][: math.ceil(len(rows["unscaled"]) / stride)])
-        second_look.usual_side.assign(second_look.usual_side * usual)
-    elif second_look:
-        power, usual = scale_line(scored["scale"] ** (1 / second_look.scale_power), scored["truth"])
-        second_look.usual_side.assign(second_look.usual_side * usual)
-        second_look.scale_power = power
-    logits, labels = scored["logits"], scored["label"]
-    sharpen = keras.layers.Rescaling(1 / temperature(logits, labels), name="temperature")
-    softmax = keras.layers.Softmax(dtype="float32", name="probabilities")
-    return keras.Model(
-        model.input, softmax(sharpen(model.get_layer("logits").output)), name=model.name
-    )
+    model.head.temperature *= temperature(scored["logits"], scored["label"])
+    if model.locator and model.looks_twice:
+        unit, power = model.scale_line
+        sides = scored["scale"] ** (1 / power)
+        if model.locator.target:
+            power, usual = scale_line(sides, scored["truth"])
+        else:  # without boxes, scale 1 is that of the median validation image
+            usual = float(np.median(sides[: math.ceil(len(rows["unscaled"]) / stride)]))
+        model.scale_line = (unit * usual, power)
 
 
 def _answers(
@@ -83,13 +79,13 @@ def scale_line(read: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     if len(scales) < 3:
         return 1.0, 1.0
     medians = np.log([np.median(read[truth == each]) for each in scales])
-    # A scout that has learned little reads all sizes alike, and must not have its noise magnified.
+    # The slope is bounded, since inverting a flat one would magnify a weak scout's noise.
     slope = np.clip(np.polyfit(np.log(scales), medians, 1)[0], 2 / 3, 1)
     return float(1 / slope), float(np.exp(np.mean(medians - slope * np.log(scales))))
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The likeliest, given one more label that is unknown: a few right answers prove little."""
+    """Maximum likelihood, with label smoothing of 1 / (n + 1) against overconfidence."""
     doubt = 1 / (len(labels) + 1)
 
     def loss(log_temperature: float) -> float:

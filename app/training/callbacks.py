@@ -3,12 +3,10 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import keras
 
 from app.recipes import Recipe
-from app.recipes.incremental import Refitting
 from app.training.schedules import learning_rates
 from pipelines.errors import UserError
 
@@ -76,11 +74,9 @@ class Callbacks:
         if float(self._shown.learning_rate) != self._rate:
             raise UserError(f"A callback changed model.optimizer.learning_rate. {_RATE}")
         self._shown.iterations.assign(epoch * self._steps + steps_taken)
-        schedule, later = self._recipe.schedule, self._recipe.incremental
-        if isinstance(later, Refitting) and epoch >= schedule.epochs:
-            epoch -= schedule.epochs
-            rate = later.classifier_learning_rate
-            schedule = replace(schedule, epochs=later.classifier_epochs, learning_rate=rate)
+        schedule = self._recipe.schedule
+        if self._recipe.refitting and epoch >= schedule.epochs:
+            epoch, schedule = epoch - schedule.epochs, self._recipe.refitting
         self._rate = float(learning_rates(schedule, epoch, self._steps)[max(steps_taken - 1, 0)])
         self._shown.learning_rate = self._rate
 

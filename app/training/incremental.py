@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import keras
 import numpy as np
 
+from app.models import ImageClassifier
 from app.models.sicnn import grow, shrink
 from app.recipes import Recipe
-from app.recipes.incremental import Refitting
 from app.recipes.networks import Sicnn
 from app.training.building import build, copy_statistics
-from app.training.classifier import ClassifierTrainer
 from app.training.cluster import Cluster
 from app.training.devices import Execution
 from app.training.trainer import Trainer
-from app.training.variables import restore, values_of
+from app.training.variables import Variables, restore, values_of
 from pipelines.records.prepared import PreparedData
 
 _log = logging.getLogger(__name__)
@@ -28,7 +26,7 @@ class IncrementalTrainer:
 
     def __init__(
         self,
-        model: keras.Model,
+        model: ImageClassifier,
         recipe: Recipe,
         data: PreparedData,
         seed: int,
@@ -62,18 +60,25 @@ class IncrementalTrainer:
         """Between the stages only the weights count, so any trained column can stand there."""
         if self._epoch + 1 == self._alone:
             return values_of(self._single.variables)
-        return self._stage().state()
+        return [*values_of(self._frozen()), *self._stage().state()]
 
     def restore(self, state: Sequence[np.ndarray], epochs_done: int) -> None:
         self._epoch = epochs_done - 1
         if epochs_done == self._alone:
             restore(self._single.variables, state)
         else:
-            self._stage().restore(state, epochs_done)
+            restore(frozen := self._frozen(), state[: len(frozen)])
+            self._stage().restore(state[len(frozen) :], epochs_done)
         if epochs_done <= self._alone:
             grow(self._model, self._single, self._network)
 
-    def _stage(self) -> Trainer | ClassifierTrainer:
+    def _frozen(self) -> Variables:
+        """What a stage that trains only the classifier leaves out of its own state."""
+        return (
+            self._model.variables if self._recipe.refitting and self._epoch >= self._alone else []
+        )
+
+    def _stage(self) -> Trainer:
         return self._first if self._epoch < self._alone else self._second
 
     @cached_property
@@ -81,8 +86,6 @@ class IncrementalTrainer:
         return Trainer(self._single, self._single_recipe, *self._context)
 
     @cached_property
-    def _second(self) -> Trainer | ClassifierTrainer:
+    def _second(self) -> Trainer:
         vars(self).pop("_first", None)  # it holds a copy of the training images
-        if isinstance(self._recipe.incremental, Refitting):
-            return ClassifierTrainer(self._model, self._recipe, *self._context[:3])
-        return Trainer(self._model, self._recipe, *self._context)
+        return Trainer(self._model, self._recipe, *self._context, self._recipe.refitting)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from app.layers import convolution_forms
+from app.models import ImageClassifier
 from app.recipes import Recipe
 from app.recipes.networks import stores_features
 from app.recipes.settings import Precision
@@ -26,7 +27,6 @@ from app.training.cluster import Cluster, join_cluster
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
 from app.training.errors import DivergedError, out_of_memory_explained
 from app.training.events import write_events
-from app.training.head import HeadTrainer
 from app.training.incremental import IncrementalTrainer
 from app.training.trainer import Trainer, checked_batch_size
 from pipelines.records.prepared import PreparedData
@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 @reading_records()
 def fit(
-    model: keras.Model,
+    model: ImageClassifier,
     recipe: Recipe,
     data: PreparedData,
     *,
@@ -75,10 +75,11 @@ def fit(
     epochs = recipe.total_epochs
     if stop_epoch is None or stop_epoch >= recipe.schedule.epochs:
         stop_epoch = epochs
+    kind = IncrementalTrainer if recipe.incremental else Trainer
     hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, data.train.count)
 
     with out_of_memory_explained(), cluster.watching_peers(), hooks.attached(model, stop_epoch):
-        trainer = _trainer_for(recipe)(model, recipe, data, seed, execution, cluster)
+        trainer = kind(model, recipe, data, seed, execution, cluster)
         _announce(model, recipe, data, hardware, execution, cluster)
         history: History = []
         model.stop_training = False
@@ -98,7 +99,7 @@ def fit(
             started = time.monotonic()
             hooks.on_epoch_begin(epoch)
             logs = trainer.train_epoch(epoch)
-            started += logs.pop("pretraining", 0.0)  # no later epoch repeats it
+            started += logs.pop("preparation")  # no later epoch repeats it
             _check_finite([logs["loss"]], epoch, recipe, execution)
             with cluster.together():
                 if cluster.is_chief:
@@ -115,12 +116,6 @@ def fit(
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
     return history
-
-
-def _trainer_for(recipe: Recipe) -> type[Trainer | IncrementalTrainer | HeadTrainer]:
-    if stores_features(recipe.network):
-        return HeadTrainer
-    return IncrementalTrainer if recipe.incremental else Trainer
 
 
 def _row(epoch: int, logs: dict[str, float]) -> dict[str, float]:
@@ -152,7 +147,7 @@ def _write_history(history: History, path: Path | None, tensorboard_folder: Path
 
 
 def _announce(
-    model: keras.Model,
+    model: ImageClassifier,
     recipe: Recipe,
     data: PreparedData,
     hardware: Hardware,
@@ -164,12 +159,14 @@ def _announce(
         f"Training {recipe.name} ({model.count_params():,} parameters) on {data.train.count:,} "
         f"images of {shape} in {len(data.class_names)} classes."
     )
-    choices = [execution.precision, "XLA" if execution.xla else "no XLA"]
+    is_stored = stores_features(recipe.network)
+    choices = [execution.precision, "XLA" if execution.xla and not is_stored else "no XLA"]
     on_each_device = checked_batch_size(recipe, data, cluster) // cluster.replicas
     if forms := convolution_forms(model, on_each_device):
         choices.append(f"convolutions {', '.join(forms)}")
     if cluster.replicas > 1:
-        choices.insert(0, f"{cluster.replicas} replicas under {type(cluster.strategy).__name__}")
+        replicas = f"{cluster.replicas} replicas under {type(cluster.strategy).__name__}"
+        choices.insert(0, "one replica, since features are stored" if is_stored else replicas)
     _log.info("Device: %s; %s.", hardware.name, "; ".join(choices))
     if execution.precision not in ("float32", *hardware.fast_precisions):
         _log.warning("This device emulates %s, which is slower than float32.", execution.precision)

@@ -140,10 +140,12 @@ class Sgd:
             )
 
 
-def optimizer_for(model: keras.Model, schedule: Schedule) -> AdamW | Muon | Sgd:
+def optimizer_for(
+    model: keras.Model, weights: Sequence[keras.Variable], schedule: Schedule
+) -> AdamW | Muon | Sgd:
     if schedule.optimizer == "muon":
-        return Muon(model.trainable_variables, schedule, filter_groups(model))
-    return (AdamW if schedule.optimizer == "adamw" else Sgd)(model.trainable_variables, schedule)
+        return Muon(weights, schedule, filter_groups(model))
+    return (AdamW if schedule.optimizer == "adamw" else Sgd)(weights, schedule)
 
 
 class LossScale:

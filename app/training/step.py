@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from app.layers.base_conv import BaseConv
-from app.layers.looks.auxiliary import auxiliaries
+from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training.fine_tuning import fast_frozen_normalization
 from app.training.optimizers import Gradients, LossScale, Sgd, optimizer_for
+from app.training.variables import checkpointed
 from pipelines.examples import Batch
 
 
@@ -39,45 +40,42 @@ class TrainingStep:
         step = TrainingStep(model, Schedule(batch_size=128))
         loss, accuracy = step.one({"image": images, "label": labels}, tf.constant(1e-3))
 
-    `schedule.batch_size` must be the true size of a batch over all workers.
+    `schedule.batch_size` must be the true size of a batch over all workers. With `on_features`,
+    a batch's `image` is the reader's output, and the reader does not train.
     """
 
     def __init__(
         self,
-        model: keras.Model,
+        model: ImageClassifier,
         schedule: Schedule,
         *,
         xla: bool = False,
         class_weights: np.ndarray | None = None,
+        on_features: bool = False,
     ) -> None:
         self._strategy = tf.distribute.get_strategy()
-        self._auxiliaries = {layer.target: layer for layer in auxiliaries(model) if layer.target}
-        self.fields = ("image", "label", *self._auxiliaries)
-        outputs = {target: layer.output for target, layer in self._auxiliaries.items()}
-        self._network = keras.Model(
-            model.input, outputs | {"label": model.get_layer("logits").output}
-        )
-        self._weights = self._network.trainable_variables
+        self._look = model.from_features if on_features else model.look
+        self._locator = model.locator if model.locator and model.locator.target else None
+        self.fields = ("image", "label", *([self._locator.target] if self._locator else []))
+        self._trained = model.head if on_features else model
+        variables = checkpointed(model, on_features)
+        learning = set(map(id, model.trainable_variables))
+        self._weights = [each for each in variables if id(each) in learning]
         self._of_convolutions = {
             id(weight)
             for layer in model._flatten_layers()
             if isinstance(layer, BaseConv | keras.layers.Conv2D | keras.layers.DepthwiseConv2D)
             for weight in layer.weights
         }
-        self._of_backbone = {
-            id(weight)
-            for layer in model._flatten_layers()
-            if layer.name == "backbone"
-            for weight in layer.weights
-        }
+        self._of_backbone = set(map(id, model.reader.weights))
         self._schedule = schedule
         self._class_weights = class_weights
-        self._optimizer = optimizer_for(self._network, schedule)
-        in_float16 = model.get_layer("logits").compute_dtype == "float16"
+        self._optimizer = optimizer_for(model, self._weights, schedule)
+        in_float16 = model.head.classifier.compute_dtype == "float16"
         self._loss_scale = LossScale() if in_float16 else None
         self._xla = xla
         self.variables: list[keras.Variable | tf.Variable] = [
-            *model.variables,
+            *variables,
             *self._optimizer.variables,
             *(self._loss_scale.variables if self._loss_scale else ()),
         ]
@@ -93,7 +91,7 @@ class TrainingStep:
         """Return the classifier's loss and accuracy on the global batch."""
         replicas = len(self._strategy.experimental_local_results(self._weights[0].value))
         shares = {name: self._share_out(batch[name], replicas) for name in self.fields}
-        with fast_frozen_normalization(self._network, xla=self._xla):
+        with fast_frozen_normalization(self._trained, xla=self._xla):
             scores = self._strategy.run(self._on_replica, (shares, rate))
         return self._strategy.experimental_local_results(scores)[0]
 
@@ -140,20 +138,20 @@ class TrainingStep:
         # TensorFlow would also watch the weights that Keras has frozen.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            images = tf.cast(batch["image"], self._network.input.dtype)
-            outputs = self._network(images, training=True)
+            outputs = self._look(batch["image"], training=True)
             total, right = summed_scores(
-                outputs["label"],
+                outputs["logits"],
                 batch["label"],
                 self._schedule.label_smoothing,
                 self._class_weights,
             )
             loss = total / batch_size
-            for penalty in self._network.losses:
+            for penalty in self._trained.losses:
                 loss += tf.nn.scale_regularization_loss(tf.cast(penalty, tf.float32))
             objective = loss
-            for target, layer in self._auxiliaries.items():
-                objective += tf.reduce_sum(layer.error(outputs[target], batch[target])) / batch_size
+            if locator := self._locator:
+                errors = locator.error(outputs["estimates"], batch[self.fields[-1]])
+                objective += tf.reduce_sum(errors) / batch_size
             if self._loss_scale:
                 objective *= self._loss_scale.factor
         gradients = tape.gradient(objective, weights, unconnected_gradients="zero")

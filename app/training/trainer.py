@@ -1,27 +1,31 @@
 """One model on its devices, trained an epoch at a time."""
 
-import dataclasses
+import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from app.layers.looks.scout import scout_of
+from app.layers import Scout
+from app.models import ImageClassifier
 from app.recipes import Recipe, Schedule
-from app.recipes.networks import Robust
+from app.recipes.networks import Robust, backbone_of, stores_features
 from app.training.building import working_copy
 from app.training.cluster import Cluster
 from app.training.devices import Execution
+from app.training.pixels import Pixels
 from app.training.pretraining import pretrained_scout
+from app.training.rows import Rows
 from app.training.schedules import learning_rates, momentum
-from app.training.step import TrainingStep
-from app.training.validation import validator
-from app.training.variables import copy_values, restore, values_of
+from app.training.second_looks import ONE_IN, second_look_batches
+from app.training.step import TrainingStep, summed_scores
+from app.training.stored_features import StoredFeatures
+from app.training.variables import checkpointed, copy_values, restore, values_of
 from pipelines.errors import UserError
 from pipelines.progress import track
-from pipelines.records.batches import TrainingBatches
 from pipelines.records.prepared import PreparedData
 
 # Python sees progress and Ctrl-C only between calls of the compiled loop.
@@ -32,10 +36,6 @@ def balanced_weights(class_counts: Sequence[int]) -> np.ndarray:
     """Weights under which every class adds equally to the loss. The mean image weighs 1."""
     counts = np.asarray(class_counts)
     return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
-
-
-def class_weights(schedule: Schedule, data: PreparedData) -> np.ndarray | None:
-    return balanced_weights(data.train.class_counts) if schedule.class_weights else None
 
 
 def checked_batch_size(recipe: Recipe, data: PreparedData, cluster: Cluster) -> int:
@@ -50,112 +50,153 @@ def checked_batch_size(recipe: Recipe, data: PreparedData, cluster: Cluster) -> 
     return size
 
 
-def epoch_logs(totals: np.ndarray, steps: int, batch_size: int, seconds: float) -> dict[str, float]:
-    """From the sums of the steps' losses and accuracies."""
-    return {
-        "loss": float(totals[0] / steps),
-        "accuracy": float(totals[1] / steps),
-        "seconds": seconds,
-        "images_per_second": steps * batch_size / seconds,
-    }
-
-
 class Trainer:
     """Trains `model`, which stays a plain float32 model that anyone can save or evaluate.
 
     Mixed precision and replicas need a network built for them. Then a second copy takes the
     steps, and `model` receives its weights after each epoch.
+
+    If the reader is frozen, the rest trains on its stored features, on one device and without
+    XLA. `refitting` is a schedule that follows the recipe's epochs, and freezes the reader.
     """
 
     def __init__(
         self,
-        model: keras.Model,
+        model: ImageClassifier,
         recipe: Recipe,
         data: PreparedData,
         seed: int,
         execution: Execution,
         cluster: Cluster,
+        refitting: Schedule | None = None,
     ) -> None:
-        batch_size = checked_batch_size(recipe, data, cluster)
-        self._schedule = dataclasses.replace(recipe.schedule, batch_size=batch_size)
+        size = checked_batch_size(recipe, data, cluster)
+        self._schedule = schedule = replace(refitting or recipe.schedule, batch_size=size)
+        self._first_epoch = recipe.schedule.epochs if refitting else 0
+        self._on_features = bool(refitting) or stores_features(recipe.network)
+        if self._on_features:
+            execution, cluster = (
+                replace(execution, xla=False),
+                Cluster(tf.distribute.get_strategy()),
+            )
         self._model = self._working = model
-        self._recipe, self._data, self._seed = recipe, data, seed
-        self._cluster = cluster
+        self._recipe, self._data, self._seed, self._cluster = recipe, data, seed, cluster
         self._steps_per_call = 1
-        self.validate = validator(model, data.validation, recipe.schedule.batch_size)
+        self._boxes: list[np.ndarray] = []
+        """Where the second looks were aimed, from which a resumed run cuts the same ones."""
+        weights = balanced_weights(data.train.class_counts) if schedule.class_weights else None
         with cluster.strategy.scope():
             if execution.precision != "float32" or cluster.replicas > 1:
                 self._working = working_copy(model, recipe, data, seed, execution.policy)
             self._step = TrainingStep(
                 self._working,
-                self._schedule,
+                schedule if backbone_of(recipe.network) else replace(schedule, backbone_rate=1.0),
                 xla=execution.xla,
-                class_weights=class_weights(self._schedule, data),
+                class_weights=weights,
+                on_features=self._on_features,
             )
-        self._batches = TrainingBatches(
-            data.train,
-            batch_size,
-            data.shape[:2],
-            seed,
-            recipe.augmentation,
-            fields=self._step.fields,
+        self._inputs = (
+            StoredFeatures(self._working.reader, recipe, data, size, seed)
+            if self._on_features
+            else Pixels(self._step.fields, cluster, recipe, data, size, seed)
         )
-        # Compile now, by taking no steps, so that the first epoch's speed is that of its steps.
-        batches = iter(self._batches.epoch(0, cluster.worker, cluster.workers))
-        totals = tf.zeros(2, tf.float64)
-        self._take_steps = self._step.many.get_concrete_function(
-            batches, tf.TensorSpec([None]), totals
-        )
-        self._take_steps(batches, tf.zeros(0), totals)
+        signature = [tf.TensorSpec((None, *self._inputs.shape))]
+        self._look = tf.function(self._looked, input_signature=signature, autograph=False)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """Train on every batch of an epoch, counted from 0, or until the loss is not finite."""
-        steps, batch_size = self._batches.steps_per_epoch, self._schedule.batch_size
-        rates = learning_rates(self._schedule, epoch, steps)
-        self._step.set_momentum(momentum(self._schedule, epoch))
-        totals = tf.zeros(2, tf.float64)
-        pretraining = self._pretrain_scout() if epoch == 0 else 0.0
+        steps, size = self._inputs.steps, self._schedule.batch_size
+        rates = learning_rates(self._schedule, epoch - self._first_epoch, steps)
+        self._step.set_momentum(momentum(self._schedule, epoch - self._first_epoch))
+        began, totals = time.perf_counter(), tf.zeros(2, tf.float64)
+        if epoch == 0:
+            self._pretrain_scout()
+        second_looks = self._second_looks if self._takes_second_looks(epoch) else None
+        dataset = self._inputs.epoch(epoch, second_looks)
+        preparation = time.perf_counter() - began
+        # Compile by taking no steps, so that the epoch's speed is that of its steps.
+        batches = iter(dataset)
+        take_steps = self._step.many.get_concrete_function(batches, tf.TensorSpec([None]), totals)
+        take_steps(batches, tf.zeros(0), totals)
         started = time.perf_counter()
-        batches = iter(self._batches.epoch(epoch, self._cluster.worker, self._cluster.workers))
-        title = f"Epoch {epoch + 1}/{self._recipe.total_epochs}"
-        with track(title, steps * batch_size) as advance:
+        with track(f"Epoch {epoch + 1}/{self._recipe.total_epochs}", steps * size) as advance:
             while len(rates) and np.isfinite(totals[0]):
                 now, rates = np.split(rates, [self._steps_per_call])
                 called = time.perf_counter()
-                totals = self._take_steps(batches, tf.constant(now), totals)
+                totals = take_steps(batches, tf.constant(now), totals)
                 totals.numpy()  # a GPU finishes its work before it is timed
                 fitting = int(_SECONDS_PER_CALL * len(now) / (time.perf_counter() - called))
                 # Workers pair up their exchanges by loop iteration, so their loops must match.
                 self._steps_per_call = self._cluster.agree(max(fitting, 1))
-                advance(len(now) * batch_size)
+                advance(len(now) * size)
         seconds = time.perf_counter() - started
         self._publish()
-        logs = epoch_logs(totals.numpy(), steps, batch_size, seconds)
-        return logs | {"seconds": seconds + pretraining, "pretraining": pretraining}
+        loss, accuracy = (totals.numpy() / steps).tolist()
+        return {
+            "loss": loss,
+            "accuracy": accuracy,
+            "seconds": seconds + preparation,
+            "images_per_second": steps * size / seconds,
+            "preparation": preparation,
+        }
+
+    def validate(self) -> dict[str, float]:
+        """On stored features, by the first look alone: a second would run the backbone again."""
+        scores = [
+            summed_scores(self._look(tf.cast(batch["image"], "float32"))["logits"], batch["label"])
+            for batch in self._inputs.validation()
+        ]
+        loss, accuracy = (np.sum(scores, axis=0) / self._data.validation.count).tolist()
+        return {"val_loss": loss, "val_accuracy": accuracy}
 
     def state(self) -> list[np.ndarray]:
-        return values_of(self._step.variables)
+        return [*values_of(self._step.variables), *self._boxes]
 
     def restore(self, state: Sequence[np.ndarray], epochs_done: int) -> None:
-        restore(self._step.variables, state)
+        if self._model.looks_twice and state[0].ndim == 0:
+            state = state[1:]  # up to format 4, the unit of `scale` was a variable
+        count = len(self._step.variables)
+        restore(self._step.variables, state[: max(count, len(state) - 1)])
+        self._boxes = [boxes for boxes in state[count:] if boxes.any()]
         self._publish()
 
-    def _pretrain_scout(self) -> float:
-        """Train it alone if the epochs are too short for it, and return the seconds spent."""
-        started = time.perf_counter()
-        network, scout = self._recipe.network, scout_of(self._working)
-        if not (isinstance(network, Robust) and network.scout_images and scout):
-            return 0.0
-        in_epoch = self._batches.steps_per_epoch * self._schedule.batch_size
-        if (lacking := network.scout_images - self._schedule.epochs * in_epoch) > 0:
+    def _looked(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        seen = (self._model.from_features if self._on_features else self._model.look)(inputs)
+        return {name: seen[name] for name in seen.keys() & {"logits", "boxes"}}
+
+    def _takes_second_looks(self, epoch: int) -> bool:
+        network, locator = self._recipe.network, self._model.locator
+        if not (isinstance(network, Robust) and network.train_on_second_looks and locator):
+            return False
+        return not locator.target and epoch >= math.ceil(self._schedule.epochs / ONE_IN)
+
+    @cached_property
+    def _second_looks(self) -> Rows:
+        inputs, data = self._inputs, self._data
+        if not self._boxes:
+            seen = (self._look(tf.cast(each["image"], "float32")) for each in inputs.unaugmented())
+            boxes = np.concatenate([each["boxes"][:, 0] for each in seen])
+            self._boxes = [np.array(self._cluster.agree(boxes.tolist()), np.float32)]
+        batches = second_look_batches(self._model, data, self._boxes[0], self._seed)
+        return Rows.temporary(
+            inputs.shape, data.train.count, batches, inputs.encode, "Second looks"
+        )
+
+    def _pretrain_scout(self) -> None:
+        """Train it alone first, if the epochs are too short for it."""
+        network, scout = self._recipe.network, self._working.locator
+        if not (isinstance(network, Robust) and network.scout_images and isinstance(scout, Scout)):
+            return
+        in_epochs = self._schedule.epochs * self._inputs.steps * self._schedule.batch_size
+        if (lacking := network.scout_images - in_epochs) > 0:
             values = pretrained_scout(
                 scout, self._data, self._recipe.augmentation, lacking, self._seed
             )
             # GPUs round differently, and every worker must start from the same weights.
             agreed = self._cluster.agree([value.tolist() for value in values])
             restore(scout.variables, [np.array(value, np.float32) for value in agreed])
-        return time.perf_counter() - started
 
     def _publish(self) -> None:
         if self._working is not self._model:
-            copy_values(self._working.variables, self._model.variables)
+            models = (self._working, self._model)
+            copy_values(*(checkpointed(model, self._on_features) for model in models))

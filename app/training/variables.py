@@ -6,9 +6,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.models import ImageClassifier
 from pipelines.errors import UserError
 
 Variables = Sequence[keras.Variable | tf.Variable]
+
+
+def checkpointed(model: ImageClassifier, on_features: bool) -> list[keras.Variable]:
+    """The variables that training changes, in the order of every release's checkpoints."""
+    locator = model.locator.variables if model.locator else []
+    if on_features:
+        return [*model.head.variables, *locator]
+    if not model.looks_twice:
+        return model.variables
+    pooled = len(model.head.pooling.variables) if model.head.pooling else 0
+    head = model.head.variables
+    return [*model.reader.variables, *head[:pooled], *locator, *head[pooled:]]
 
 
 def values_of(variables: Variables) -> list[np.ndarray]:

@@ -23,7 +23,7 @@ def run_entry(name: str, recipe: str, seed: int, train: Path, test: Path, runs: 
     from app.evaluation.scoring.selection import Images
     from app.inference.trained import from_model
     from app.training import fit, new_model
-    from app.training.calibration import calibrated
+    from app.training.calibration import calibrate
     from app.workflow import prepare_data
 
     track, folder = TRACKS[name], folder_of(runs, name, recipe, seed)
@@ -39,11 +39,12 @@ def run_entry(name: str, recipe: str, seed: int, train: Path, test: Path, runs: 
     tested = data if train == test else prepare_data(plan.recipe, settings)
     protocols = ["scenes" if tested.source.has_boxes else "unscaled"]
     if (name, seed) == ("coco", 0):  # once, with the control and for the calibration error
-        model, protocols = calibrated(model, data), tested.protocols(protocols)
+        calibrate(model, data)
+        protocols = tested.protocols(protocols)
     elif recipe == "robust" and data.in_scenes:  # for its scale
-        model = calibrated(model, data)
+        calibrate(model, data)
     by = () if tested.source.has_boxes else ("distance",)
-    candidate = Candidate(from_model(recipe, model, data.class_names, data.shape, data.fit), tested)
+    candidate = Candidate(from_model(recipe, model, data.class_names, data.fit), tested)
     columns = example_columns(tested.source, settings, by)
     results = score([candidate], Images("test", tested.rows("test")), protocols, columns=columns)
     folder.mkdir(exist_ok=True)

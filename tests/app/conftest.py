@@ -12,6 +12,7 @@ from app.exporting.exporter import export_run
 from app.recipes import PRESETS
 from app.runs import Manifest, Run
 from pipelines.settings import DataSettings
+from tests.parts import as_classifier
 
 CLASSES = ("=1+1", "<b>bold</b>", "röd, 花", "007")
 
@@ -38,14 +39,14 @@ def make_run():
             data=DataSettings(fit=fit),
             fingerprint="none",
             class_names=tuple(classes),
-            input_shape=model.input_shape[1:],
+            input_shape=getattr(model, "reader", model).input_shape[1:],
             protocols=("seven-scales",),
             seed=seed,
             published=False,
         )
         run = Run(folder)
         run.begin(manifest, {"aa": "", "bb": ""})
-        model.save(run.model_path)
+        as_classifier(model).save(run.model_path)
         return run
 
     return make

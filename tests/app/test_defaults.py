@@ -6,11 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+from app.layers.looks.second_look import second_look_of
 
 from app import train, tune
 from app.exporting.converters import CONVERTERS
 from app.inference.exports import ModelCard
-from app.layers.looks.second_look import second_look_of
 from app.models import Task, build_model
 from app.recipes import preset
 from app.recipes.networks import backbone_of

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from app.layers.looks.second_look import second_look_of
 from PIL import Image
 
 from app import train
@@ -17,7 +18,6 @@ from app.exporting.exporter import export_run
 from app.inference.loading import load_classifier
 from app.inference.predictor import Predictor
 from app.inference.settings import ForeignSettings
-from app.layers.looks.second_look import second_look_of
 from app.models.backbones import load_backbone
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import keras
 import numpy as np
 import pandas as pd
 
@@ -18,6 +17,7 @@ from app.evaluation.results import Results
 from app.evaluation.scoring.selection import Images
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
+from app.models import ImageClassifier
 from pipelines.progress import track
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
@@ -78,10 +78,10 @@ def score(
 
 
 @reading_records()
-def mean_accuracy(model: keras.Model, data: PreparedData, protocol: str) -> float:
+def mean_accuracy(model: ImageClassifier, data: PreparedData, protocol: str) -> float:
     """Accuracy over all the scaled copies of the validation split."""
     images = Images("validation", data.rows("validation"))
-    classifier = from_model("", model, data.class_names, data.shape, data.fit)
+    classifier = from_model("", model, data.class_names, data.fit)
     answers, _ = _predict([Candidate(classifier, data)], images, protocol, [""])
     return float(is_correct(answers).mean())
 

@@ -78,11 +78,11 @@ class TokenNormalization(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable(package="scaleproof")
 class TransformerBlock(keras.layers.Layer):
-    """Self-attention, then a perceptron, each after a normalisation and beside a shortcut.
+    """Pre-norm self-attention and MLP, with residuals.
 
     Args:
         heads: Attention heads, which share the tokens' width.
-        hidden: Units of the perceptron.
+        hidden: Units of the MLP.
         epsilon: Added to the variance in the normalisations.
     """
 
@@ -128,8 +128,8 @@ class TransformerBlock(keras.layers.Layer):
 class _Linear(keras.layers.Layer):
     """A dense layer. Its `gain` is LayerScale (Touvron et al., 2021).
 
-    The gain multiplies the weights, which an export does once. It is stored apart from them: some
-    gains are tiny, and an optimizer's first step would swamp the weights that they had scaled.
+    An export folds the gain into the weights. Training keeps them apart, because weights scaled by
+    a tiny gain would be far smaller than the optimizer's steps.
     """
 
     def __init__(self, units: int, gain: bool = False, **kwargs: Any) -> None:

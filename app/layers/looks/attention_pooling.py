@@ -17,16 +17,20 @@ _CLASS_MAP_DROPOUT = 0.5
 class Tokens(keras.layers.Layer):
     """From a map, a row of tokens or a vector to (batch, tokens, width), of mean square 1.
 
-    Features of any backbone so get one magnitude, and one learning rate suits them all.
+    The normalisation lets one learning rate suit every backbone.
     """
 
     def call(self, features: Tensor) -> Tensor:
-        tokens = ops.reshape(features, (-1, *self.compute_output_shape(features.shape)[1:]))
-        squares = ops.mean(ops.square(ops.cast(tokens, "float32")), axis=(1, 2), keepdims=True)
-        return tokens * ops.cast(ops.rsqrt(squares + 1e-12), tokens.dtype)
+        return as_tokens(features)
 
     def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
         return shape[0], math.prod(shape[1:-1]), shape[-1]
+
+
+def as_tokens(features: Tensor) -> Tensor:
+    tokens = ops.reshape(features, (-1, math.prod(features.shape[1:-1]), features.shape[-1]))
+    squares = ops.mean(ops.square(ops.cast(tokens, "float32")), axis=(1, 2), keepdims=True)
+    return tokens * ops.cast(ops.rsqrt(squares + 1e-12), tokens.dtype)
 
 
 class CellNetwork(keras.layers.Layer):
@@ -80,8 +84,8 @@ class AttentionPooling(CellNetwork):
     the whole image: a transformer's class token, or else the plain mean.
 
     With `classes`, a class map gives each cell logits too, and their log-sum-exp follows those
-    features (Pinheiro and Collobert 2015). A few cells can carry that, however much else is in
-    view. The attention that is returned then also favours the cells with most evidence of a class.
+    features (Pinheiro and Collobert 2015), so that a few cells can decide the class.
+    The attention that is returned then also favours the cells with most evidence of a class.
     """
 
     outputs = 1
@@ -129,8 +133,8 @@ class AttentionPooling(CellNetwork):
 class BothClassifiers(keras.layers.Dense):
     """The mean of a dense layer's logits and a class map's.
 
-    In training each image gets one of the two, at random. Trained on their sum, the map could leave
-    the work to the class token, which a scene around a small object misleads.
+    In training each image gets one of the two, at random, so that each learns to classify alone.
+    Otherwise the class token would dominate, and it is misled by the scene around a small object.
     """
 
     def __init__(self, units: int, **kwargs: Any) -> None:

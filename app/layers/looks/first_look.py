@@ -59,14 +59,3 @@ class FirstLook(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"size": self.size, "fit": self.fit}
-
-
-def first_look_of(model: keras.Model) -> FirstLook | None:
-    """If the model has one, it wants its images as they are."""
-    return next((layer for layer in model.layers if isinstance(layer, FirstLook)), None)
-
-
-def input_shape_of(model: keras.Model) -> tuple[int, int, int]:
-    """The height, width and channels at which the model looks."""
-    look = first_look_of(model)
-    return (look.output[0] if look else model.inputs[0]).shape[1:]

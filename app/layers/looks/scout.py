@@ -8,17 +8,17 @@ from keras import ops
 
 from app.layers import arguments
 from app.layers.convolution import Tensor
-from app.layers.looks.auxiliary import Auxiliary
+from app.layers.looks.locator import Locator, Look, one_box
 from app.layers.looks.windows import as_boxes
 
 _THUMBNAIL = 32
 _DENSE_UNITS = 128
-# Placements vary by fractions of 1, so steps that suit a classifier would be too long for them.
+# Scales down the outputs, so that the classifier's learning rate also suits the placements.
 _OUTPUT_GAIN = 0.25
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
-class Scout(Auxiliary):
+class Scout(Locator):
     """Estimates each image's placement, float32 (batch, 3), for `ZoomColumns`.
 
     A placement is the object's scale, then how far it lies below and to the right of the centre,
@@ -88,13 +88,14 @@ class Scout(Auxiliary):
     def error(placements: Tensor, truth: Tensor) -> Tensor:
         """For each image, how far off the scale and the centre are, in sizes of the object.
 
-        Absolute errors make it settle on one reading of an ambiguous image, not between two.
+        An L1 loss picks one answer for an ambiguous image, where L2 would average two.
         """
         of_scale = ops.abs(ops.log(placements[:, 0] / truth[:, 0]))
         return of_scale + ops.sum(ops.abs(placements[:, 1:] - truth[:, 1:]), axis=1) / truth[:, 0]
 
-    def named(self, outputs: Tensor) -> dict[str, Tensor]:
-        return {"scale": outputs[:, 0], "box": as_boxes(outputs)}
+    def locate(self, look: Look, training: bool = False) -> dict[str, Tensor]:
+        placements = self(look.pixels, training=training)
+        return one_box(as_boxes(placements)) | {"estimates": placements}
 
     def compute_output_shape(self, images_shape: Sequence[Any]) -> tuple[Any, ...]:
         return images_shape[0], 3
@@ -114,8 +115,3 @@ def thumbnail_size(shape: Sequence[int]) -> tuple[int, int]:
 
 def _block(shape: Sequence[int]) -> tuple[int, int]:
     return max(shape[0] // _THUMBNAIL, 1), max(shape[1] // _THUMBNAIL, 1)
-
-
-def scout_of(model: keras.Model) -> Scout | None:
-    """The scout that looks at the model's own input, if it has one."""
-    return next((layer for layer in model.layers if isinstance(layer, Scout)), None)

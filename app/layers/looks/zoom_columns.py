@@ -1,19 +1,20 @@
 """Tied columns for any classifier: the image is rescaled, where SiCNN rescales the filters."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 from keras import ops
 
 from app.layers import arguments
+from app.layers.composite import Composite
 from app.layers.convolution import Tensor
-from app.layers.looks.windows import around, coverage, read_windows, whole_frame, whole_images
+from app.layers.looks.closer_look import columns
+from app.layers.looks.windows import as_boxes, whole_frame, whole_images
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
-class ZoomColumns(keras.layers.Layer):
+class ZoomColumns(Composite, keras.layers.Layer):
     """Shows a classifier each object at its usual size, in columns whose outputs are averaged.
 
     Each column reads the window that a placement marks, zoomed a little further in or out. In
@@ -58,10 +59,8 @@ class ZoomColumns(keras.layers.Layer):
         if not self.trainable:
             classifier.trainable = False
         self.zooms = arguments.factors("zooms", zooms)
-        self.flip = flip
-        self.shift = arguments.share("shift", shift)
-        self.seed = seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.flip, self.shift, self.seed = flip, arguments.share("shift", shift), seed
+        self.closer_look = columns(self.zooms, flip, self.shift, seed)
         self.data_format = arguments.data_format(data_format)
 
     def build(self, images_shape: Sequence[Any]) -> None:
@@ -80,71 +79,17 @@ class ZoomColumns(keras.layers.Layer):
         images = ops.cast(images, "float32")
         if placements is None:
             placements = whole_images(images)
-        placements = ops.stop_gradient(ops.cast(placements, "float32"))
-        seen = partial(view, images, originals=originals, frames=frames)
+        boxes = as_boxes(ops.cast(placements, "float32"))[:, None]
+        if originals is None:
+            originals, frames = images, whole_frame()
+        windows = self.closer_look(images, frames, originals, boxes, training=training)
+        outputs = self.classifier(windows, training=training)
         if training:
-            return self.classifier(self._drawn_views(seen, placements), training=True)
-        views = seen(placements, zooms=self.zooms, flip=self.flip)
-        outputs = self.classifier(views, training=False)
+            return outputs
         return ops.mean(ops.reshape(outputs, (-1, len(self.zooms), *outputs.shape[1:])), axis=1)
-
-    def _drawn_views(self, seen: Callable[[Tensor], Tensor], placements: Tensor) -> Tensor:
-        draws = keras.random.uniform((ops.shape(placements)[0], 3), seed=self.seed_generator)
-        column = ops.cast(draws[:, :1] * len(self.zooms), "int32") % len(self.zooms)
-        scale = placements[:, :1] / ops.take(ops.array(self.zooms, "float32"), column)
-        centre = placements[:, 1:] + (2 * draws[:, 1:] - 1) * self.shift * scale
-        views = seen(ops.concatenate([scale, centre], axis=1))
-        if not self.flip:
-            return views
-        return ops.where(column[:, :, None, None] % 2 > 0, ops.flip(views, axis=2), views)
 
     def compute_output_spec(self, images: Tensor, *args: Any, **kwargs: Any) -> keras.KerasTensor:
         return self.classifier.compute_output_spec(keras.KerasTensor(images.shape))
 
     def compute_output_shape(self, images_shape: Sequence[Any]) -> tuple[Any, ...]:
         return self.compute_output_spec(keras.KerasTensor(images_shape)).shape
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "classifier": keras.saving.serialize_keras_object(self.classifier),
-            "zooms": self.zooms,
-            "flip": self.flip,
-            "shift": self.shift,
-            "seed": self.seed,
-            "data_format": self.data_format,
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        classifier = keras.saving.deserialize_keras_object(config["classifier"])
-        return cls(**config | {"classifier": classifier})
-
-
-def view(
-    images: Tensor,
-    placements: Tensor,
-    originals: Tensor | None = None,
-    frames: Tensor | None = None,
-    zooms: Sequence[float] = (1.0,),
-    flip: bool = False,
-) -> Tensor:
-    """Each image's window at each zoom, image by image. `flip` mirrors every second zoom.
-
-    Where a window overhangs, it shows the image's mean colour, which suits any pixel range.
-    """
-    _, height, width, channels = images.shape
-    sides = [[(-1 if flip and at % 2 else 1) / zoom, 1 / zoom] for at, zoom in enumerate(zooms)]
-    centres = ops.flip(placements[:, None, 1:], 2) + 0.5
-    windows = around(centres, placements[:, None, :1] * ops.array(sides, "float32"))
-    size = (height, width)
-    rows, columns = shown = coverage(windows, size)
-    if originals is None:
-        originals, frames = images, whole_frame()
-    seen = read_windows(originals, frames, windows, size, shown)
-    # As products of whole rows: broadcasting along three channels is several times slower.
-    lines = ops.mean(ops.reshape(images, (-1, height, width * channels)), axis=1)
-    mean = ops.mean(ops.reshape(lines, (-1, 1, 1, width, channels)), axis=3, keepdims=True)
-    across = ops.stack([ops.ones_like(columns), columns], axis=2)[..., None] * mean
-    down = ops.reshape(ops.stack([ops.ones_like(rows), -rows], axis=3), (-1, height, 2))
-    fill = ops.matmul(down, ops.reshape(across, (-1, 2, width * channels)))
-    return seen + ops.reshape(fill, (-1, *size, channels))

@@ -9,9 +9,8 @@ import keras
 
 from app.layers import RandomPlacement, Scout, ZoomColumns
 from app.layers.backbones.transformer import PatchTokens
+from app.layers.earlier_formats import has_parts, with_parts
 from app.layers.looks.attention_pooling import AttentionPooling, Tokens
-from app.layers.looks.first_look import FirstLook
-from app.layers.looks.second_look import SecondLook
 from app.models.backbones.heads import without_head
 from app.models.backbones.hub import load_preset
 from app.models.backbones.kerashub import as_plain_model
@@ -47,8 +46,9 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
         model, stated = as_plain_model(load_keras(Path(network.backbone), _ADVICE)), None
     else:
         model, stated = load_preset(network.backbone, size)
-    _check_takes_images(model, network.backbone)
     grid = _grid(model)
+    model = with_parts(model).reader if has_parts(model) else model
+    _check_takes_images(model, network.backbone)
     model = _without_looks(model)
 
     features = without_head(model) if network.is_file else model.outputs[0]
@@ -84,14 +84,14 @@ def _grid(model: keras.Model) -> tuple[int, int] | None:
 
 
 def _without_looks(model: keras.Model) -> keras.Model:
-    """Of a run's model, the network alone. Scout, pooling and flips suit only their own data."""
-    in_front = keras.layers.InputLayer | FirstLook | RandomPlacement | Scout
+    """The network alone, since a scout, attention and mirroring suit only their own data."""
+    in_front = keras.layers.InputLayer | RandomPlacement | Scout
     first = next((layer for layer in model.layers if not isinstance(layer, in_front)), None)
     if isinstance(first, ZoomColumns) and getattr(first.classifier, "inputs", None):
         return first.classifier
     if tokens := next((layer for layer in model.layers if isinstance(layer, Tokens)), None):
         return keras.Model(model.inputs[0], tokens.output)
-    return first.trunk if isinstance(first, SecondLook) else model
+    return model
 
 
 def _check_takes_images(model: keras.Model, name: str) -> None:

@@ -9,6 +9,7 @@ from app.runs import Manifest, Run
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from tests.parts import as_classifier
 
 CHANNEL = {"red": 0, "green": 1, "blue": 2}
 
@@ -51,7 +52,7 @@ def make_run(colour_model):
             published=source.is_published,
         )
         run.begin(manifest, prepared.seen())
-        model.save(run.model_path)
+        as_classifier(model).save(run.model_path)
         run.history_path.write_text(
             "epoch,loss,accuracy,val_loss,val_accuracy,seconds,images_per_second\n"
             "1,0.9,0.5,0.8,0.6,2,100\n2,0.4,0.9,0.5,0.8,2,100\n"

@@ -10,12 +10,12 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from app.layers.looks.auxiliary import Auxiliary
 from PIL import ExifTags, Image
 
 import scaleproof
 from app import predict
 from app.exporting.exporter import export_run
-from app.layers.looks.auxiliary import Auxiliary
 from app.runs import Run
 from scaleproof import UserError
 

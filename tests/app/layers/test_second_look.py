@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from app.layers.looks.second_look import SecondLook
 from keras import ops
 from PIL import Image
 from scipy.special import logsumexp
@@ -11,7 +12,6 @@ from app.layers import ZoomColumns
 from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers, Tokens
 from app.layers.looks.feature_scouts import BoxScout, boxes_by_likeness, cell_centres
 from app.layers.looks.first_look import FirstLook
-from app.layers.looks.second_look import SecondLook
 from tests.app.layers.backend import assert_close, noise, randomize
 
 PHOTO = noise(0, 1, 60, 100, 1)

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.layers import TiedColumnsConv
-from app.layers.papers import filter_transform
+from app.layers import TiedColumnsConv, filter_transform
 from tests.app.layers import references
 from tests.app.layers.backend import assert_close, layer_gradients, noise, randomize
 

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from app.layers.looks.second_look import second_look_of
 from PIL import Image
 
 from app import workflow
 from app.evaluation.scoring.selection import choose_images
 from app.exporting.exporter import _without_paths
-from app.layers.looks.second_look import second_look_of
 from app.models import logits_of
 from app.models.loading import load_trained
 from app.recipes.lookup import preset

@@ -1,0 +1,155 @@
+"""The one model class: a locator, a reader and a head."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import keras
+from keras import ops
+
+from app.layers.composite import Composite
+from app.layers.convolution import Tensor
+from app.layers.head import Head
+from app.layers.looks.closer_look import CloserLook
+from app.layers.looks.first_look import FirstLook
+from app.layers.looks.locator import Locator, Look
+from app.layers.looks.windows import whole_frame, within
+
+Outputs = dict[str, Tensor]
+
+
+@keras.saving.register_keras_serializable(package="scaleproof")
+class ImageClassifier(Composite, keras.Model):
+    """From pixels (batch, height, width, channels), 0 to 255, to float32 probabilities.
+
+        photo -> locator -> K boxes -> windows of the original pixels -> reader -> head
+
+    Without a locator it is `head(reader(images))`:
+
+    >>> reader = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten()])
+    >>> model = ImageClassifier(reader, Head(keras.layers.Dense(10)))
+    >>> tuple(model(keras.ops.ones((2, 8, 8, 3))).shape)
+    (2, 10)
+
+    Args:
+        reader: One network for every look, from pixels at its input size to features.
+        head: From one look's features to logits.
+        first_look: Fits images of any size to the reader. Without it, they must fit already.
+        locator: Finds the boxes.
+        closer_look: Cuts their windows.
+        closer_share: The windows' part in the mean over the looks. With 1, the first look is not
+            read. With less, training reads only the first look.
+        average: What that mean is taken of.
+        scale_line: The unit and the power in `scale = (the box's longer side / unit) ** power`.
+    """
+
+    def __init__(
+        self,
+        reader: keras.Model,
+        head: Head,
+        first_look: FirstLook | None = None,
+        locator: Locator | None = None,
+        closer_look: CloserLook | None = None,
+        closer_share: float = 0.0,
+        average: Literal["logits", "probabilities"] = "logits",
+        scale_line: Sequence[float] = (1.0, 1.0),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs | {"autocast": False})
+        self.first_look, self.locator, self.closer_look = first_look, locator, closer_look
+        self.reader, self.head = reader, head
+        self.closer_share, self.average = closer_share, average
+        self.scale_line = tuple(scale_line)
+        if not head.built:
+            head.build(reader.output_shape)
+        self.built = True
+
+    @property
+    def look_shape(self) -> tuple[int, int, int]:
+        """The height, width and channels of what the reader gets."""
+        return self.reader.input_shape[1:]
+
+    @property
+    def reads_originals(self) -> bool:
+        """It takes images of any size, which should not be shrunk first."""
+        return self.first_look is not None
+
+    @property
+    def looks_twice(self) -> bool:
+        return 0 < self.closer_share < 1
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        *size, channels = self.look_shape
+        return (None, *((None, None) if self.reads_originals else size), channels)
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        return ops.softmax(self.look(images, training)["logits"])
+
+    def answers(self, images: Tensor) -> Outputs:
+        """The outputs of an export: `probabilities` and, with a locator, `scale` and `box`."""
+        seen = self.look(images)
+        outputs = {"probabilities": ops.softmax(seen["logits"])}
+        if self.locator:
+            outputs["scale"] = seen["scale"]
+        if self.locator and self.reads_originals:  # otherwise the caller has fitted the image
+            outputs["box"] = ops.clip(within(seen["frames"], seen["boxes"][:, 0]), 0.0, 1.0)
+        return outputs
+
+    def look(self, images: Tensor, training: bool = False, boxes: Tensor | None = None) -> Outputs:
+        """Every step's result, by name. A traced graph computes only those that are used.
+
+        These are `first_look`, `frames` and `logits`. A locator adds what it returns, `scale`, the
+        `windows`, and `look_logits` (batch, looks, classes), which begin with any first look's.
+        Given `boxes` replace the locator's.
+        """
+        if self.first_look:
+            return self.look_from(*self.first_look(images), images, training, boxes)
+        return self.look_from(ops.cast(images, "float32"), whole_frame(), images, training, boxes)
+
+    def look_from(
+        self,
+        looks: Tensor,
+        frames: Tensor,
+        originals: Tensor,
+        training: bool = False,
+        boxes: Tensor | None = None,
+    ) -> Outputs:
+        """`look`, after the first look has been fitted."""
+        seen = {"first_look": looks, "frames": frames}
+        if self.closer_share < 1:
+            seen |= self.from_features(self.reader(looks, training=training), training)
+        elif self.locator:
+            seen |= self.locator.locate(Look(pixels=looks), training)
+        if not self.closer_look or (training and self.looks_twice):
+            return seen
+        if boxes is not None:
+            seen["boxes"] = boxes
+        best, (unit, power) = seen["boxes"][:, 0], self.scale_line
+        seen["scale"] = ops.power(ops.max(best[:, 2:] - best[:, :2], axis=1) / unit, power)
+        seen["windows"] = self.closer_look(
+            looks, frames, originals, seen["boxes"], training=training
+        )
+        features = self.reader(seen["windows"], training=training)
+        closer = self.head(features, training=training)["logits"]
+        count = seen["boxes"].shape[1] * (1 if training else len(self.closer_look.zooms))
+        each = ops.reshape(closer, (-1, count, closer.shape[-1]))
+        shares = [self.closer_share / count] * count
+        if self.looks_twice:
+            each = ops.concatenate([seen["logits"][:, None], each], axis=1)
+            shares.insert(0, 1 - self.closer_share)
+        return seen | {"look_logits": each, "logits": self._mean(each, shares)}
+
+    def from_features(self, features: Tensor, training: bool = False) -> Outputs:
+        """The head's and the locator's results, from the reader's output for the first look."""
+        read = self.head(features, training=training)
+        look = Look(features=features, attention=read.get("attention"))
+        return read | (self.locator.locate(look, training) if self.locator else {})
+
+    def _mean(self, logits: Tensor, shares: Sequence[float]) -> Tensor:
+        weights = ops.array(shares, "float32")[:, None]
+        if self.average == "logits":
+            return ops.sum(logits * weights, axis=1)
+        return ops.logsumexp(ops.log_softmax(logits) + ops.log(weights), axis=1)
+
+    def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
+        return shape[0], self.head.classifier.units
