@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from app.console import command, parse, print_table
 from pipelines.settings import DataSettings
@@ -40,6 +40,7 @@ CHANGES: dict[str, Change] = {
     "3% cut off": lambda image, random: cut(image, random, 0.03),
     "8% cut off": lambda image, random: cut(image, random, 0.08),
     "Turned by 3 degrees": lambda image, _: image.rotate(3, Image.Resampling.BILINEAR),
+    "Mirrored, quality 75": lambda image, _: recompressed(ImageOps.mirror(image), 75),
 }
 
 

@@ -38,3 +38,5 @@ class Rules:
     """Tables within a folder give its photos' labels, splits and groups."""
     single_labels = _Since(5)
     """A list of one label is that label, and photos with several labels are refused."""
+    flipped_copies = _Since(5)
+    """Copies that are flipped horizontally or vertically are near duplicates too."""

@@ -1,4 +1,4 @@
-"""What a run of format 1 (releases up to 0.4) lacks: it knew nothing of near duplicates.
+"""What earlier runs lack. Those of format 1 (releases up to 0.4) knew no near duplicates.
 
 `migrations.py` updates a stored run's settings, and `pipelines/rules.py` says how its data is read.
 """
@@ -16,7 +16,14 @@ def bars_near_copies(data: DataSettings) -> bool:
 
 
 def may_split_near_copies(run: Run) -> bool:
-    return not run.manifest().data.rules.near_duplicates
+    """Before format 5, flipped copies were not found."""
+    data = run.manifest().data
+    return bars_near_copies(data) and not data.rules.flipped_copies
+
+
+def has_mirror_check(run: Run) -> bool:
+    """Before format 5, a run mirrored digits and signs, unless that merged two classes."""
+    return run.manifest().data.reading_version >= 5
 
 
 def seen_with_signatures(run: Run) -> dict[str, str]:
@@ -24,7 +31,7 @@ def seen_with_signatures(run: Run) -> dict[str, str]:
     from pipelines.sources import open_source  # too slow for `--help`
 
     seen, manifest = run.seen(), run.manifest()
-    if may_split_near_copies(run) and not manifest.published and not any(seen.values()):
+    if not (manifest.data.rules.near_duplicates or manifest.published or any(seen.values())):
         with suppress(UserError):
             if (source := open_source(manifest.data)).has_signatures:
                 texts = zip(source.examples["digest"], source.kinship.abridged, strict=True)

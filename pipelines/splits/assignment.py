@@ -15,7 +15,7 @@ import pandas as pd
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLITS, Source, Split
-from pipelines.splits.families import families_of
+from pipelines.splits.families import Kinship, families_of, kinship
 from pipelines.wording import counted, some
 
 _log = logging.getLogger(__name__)
@@ -43,11 +43,17 @@ class Splits:
         return examples[examples["split"] == split]
 
     @cached_property
+    def kinship(self) -> Kinship:
+        if self._settings.rules.flipped_copies:
+            return self._source.kinship
+        return kinship(self._source.examples, flipped=False)
+
+    @cached_property
     def examples(self) -> pd.DataFrame:
         """Every example, with the number of its `family`."""
         source, near = self._source, None
         if self._settings.near_duplicates and source.has_signatures:
-            near = source.kinship.near
+            near = self.kinship.near
         return source.examples.assign(family=families_of(source.examples, near))
 
     @cached_property
@@ -55,7 +61,7 @@ class Splits:
         """The different images of each `scene` that has several, the largest scene first."""
         if not (self._settings.near_duplicates and self._source.has_signatures):
             return pd.DataFrame()
-        images = self._source.examples.assign(scene=self._source.kinship.near)
+        images = self._source.examples.assign(scene=self.kinship.near)
         images = images.drop_duplicates("digest")
         sizes = images.groupby("scene")["scene"].transform("size")
         return images.assign(size=sizes)[sizes > 1].sort_values(

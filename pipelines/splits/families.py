@@ -36,7 +36,7 @@ class Kinship:
     resembles_seen: np.ndarray
 
 
-def kinship(examples: pd.DataFrame, seen: Seen | None = None) -> Kinship:
+def kinship(examples: pd.DataFrame, seen: Seen | None = None, *, flipped: bool = True) -> Kinship:
     """The near duplicates among examples that have signatures, and between them and `seen`."""
     contents, digests = pd.factorize(examples["digest"])
     distinct = examples.drop_duplicates("digest")
@@ -47,13 +47,14 @@ def kinship(examples: pd.DataFrame, seen: Seen | None = None) -> Kinship:
     labels[: len(distinct)] = 0 if "box" in examples else distinct["label"]
     places = _places(distinct["source"])
     elsewhere = places.max() + _GAP_BETWEEN_FOLDERS * np.arange(1, len(absent) + 1)
-    families, staged = near_families(found, labels, np.concatenate([places, elsewhere]))
+    places = np.concatenate([places, elsewhere])
+    families, staged = near_families(found, labels, places, flipped=flipped)
     if staged.any() and not seen:
         _log.info(
             f"{staged.sum():,} images share one scene, as from a fixed camera, so only the closest "
             "count as copies. If they are recordings, name those with --group-pattern."
         )
-    found["flat"][staged] = 100  # so that a later image of that stage is judged as strictly
+    found["flat"][staged] = 100  # so that later images from that camera are judged as strictly
     own, others = np.split(families, [len(distinct)])
     texts = np.array(abridged(found[: len(distinct)]), object)[contents].tolist()
     near = joined(own[contents], _named_alike(examples))

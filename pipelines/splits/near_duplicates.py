@@ -3,7 +3,7 @@
 Two images are linked if their hashes are much nearer to each other than to the crowd of their
 look-alikes. So digits and products on white, which all resemble each other, stay apart, while
 the same distance links two photos of a garden. Distances count the bits in which two hashes differ,
-at the best of a few shifts; strangers lie beyond 90.
+at the best of a few shifts and flips; strangers lie beyond 90.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pipelines.splits.signatures import HASHED, hashes, moved_hashes
+from pipelines.splits.signatures import FLIPS, HASHED, hashes, moved_hashes
 
 _STRANGERS = 105
 _CROWD = 4
@@ -22,6 +22,8 @@ _FLAT, _ALWAYS, _SHARE = (12, 36), (42, 0), (0.72, 0.42)
 _SHARE_OF_WIDER = 0.3
 _NEXT, _SEQUENCE = 3, 40
 """Files this close in a folder may be consecutive frames, and may belong to one video."""
+_COARSE = 10
+"""The side of the hash's low-frequency corner, which finds the candidates and their flips."""
 _TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 12, 512, 2, 4096
 
 
@@ -32,7 +34,7 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def near_families(
-    found: np.ndarray, labels: np.ndarray, places: np.ndarray
+    found: np.ndarray, labels: np.ndarray, places: np.ndarray, *, flipped: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each image's family, and whether it shares its whole scene with much of the data.
 
@@ -40,9 +42,11 @@ def near_families(
         found: The `SIGNATURE` of each distinct image.
         labels: Its class, or -1.
         places: Its position among the files, with a wide gap between folders.
+        flipped: Whether to also find copies that are flipped horizontally or vertically.
     """
-    neighbours = _candidates(found, places)
-    distances = _distances(found, neighbours)
+    flips = FLIPS if flipped else FLIPS[:1]
+    neighbours = _candidates(found, places, flips)
+    distances = _distances(found, neighbours, flips)
     first, rank = np.nonzero(distances < _STRANGERS)
     edges = np.array([first, neighbours[first, rank], distances[first, rank]], np.int32)
     edges = edges[:, np.argsort(edges[2].astype(np.uint8), kind="stable")]
@@ -120,22 +124,27 @@ def _on_one_stage(
     return np.isin(families, [*dominant[classes > 1], *still])
 
 
-def _candidates(found: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _candidates(found: np.ndarray, places: np.ndarray, flips: np.ndarray) -> np.ndarray:
     """(n, k): the images with the nearest coarse hashes, and the files on either side.
 
     Large sets are cut into leaves by random projections, and compared only within a leaf.
     """
     count = len(found)
-    bits = np.unpackbits(hashes(found), axis=1).reshape(count, HASHED, HASHED)[:, :10, :10]
-    signs = 2 * bits.reshape(count, -1).astype(np.float32) - 1
+    bits = np.unpackbits(hashes(found), axis=1).reshape(count, HASHED, HASHED)
+    signs = 2 * bits[:, :_COARSE, :_COARSE].reshape(count, -1).astype(np.float32) - 1
+    flips = flips[:, :_COARSE, :_COARSE].reshape(len(flips), -1)
     random, everyone = np.random.default_rng(0), np.arange(count)
     if count <= _ALL_PAIRS_UP_TO:
-        columns = [_nearest(signs, places, _TREES * _PER_TREE // 2, afar) for afar in (False, True)]
+        likeness, wanted = _likeness(signs, flips), _TREES * _PER_TREE // 2
+        columns = [_nearest(likeness.copy(), places, wanted, afar) for afar in (False, True)]
     else:
         columns = [np.empty((count, _PER_TREE), np.int32) for _ in range(_TREES)]
         for tree, column in enumerate(columns):
-            for leaf in _leaves(signs, everyone, random):
-                column[leaf] = leaf[_nearest(signs[leaf], places[leaf], _PER_TREE, tree % 2 == 1)]
+            # Half of the trees find flipped copies, by splitting on the terms that no flip changes.
+            tried = flips[:1] if tree < _TREES // 2 else flips
+            for leaf in _leaves(signs[:, (tried > 0).all(0)], everyone, random):
+                likeness = _likeness(signs[leaf], tried)
+                column[leaf] = leaf[_nearest(likeness, places[leaf], _PER_TREE, tree % 2 == 1)]
     in_order = np.argsort(places, kind="stable")
     steps = np.r_[-_NEXT:0, 1 : _NEXT + 1]
     columns.append(in_order[(np.argsort(in_order)[:, None] + steps).clip(0, count - 1)])
@@ -153,11 +162,19 @@ def _leaves(signs: np.ndarray, rows: np.ndarray, random: np.random.Generator) ->
     return [leaf for half in halves for leaf in _leaves(signs, half, random)]
 
 
-def _nearest(signs: np.ndarray, places: np.ndarray, wanted: int, afar: bool) -> np.ndarray:
+def _likeness(signs: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    """(n, n): the coarse hashes' dot products, each pair at its best flip."""
+    likeness = signs @ signs.T
+    for flip in flips[1:]:
+        np.maximum(likeness, (signs * flip) @ signs.T, out=likeness)
+    return likeness
+
+
+def _nearest(likeness: np.ndarray, places: np.ndarray, wanted: int, afar: bool) -> np.ndarray:
     """With `afar` they are from outside an image's own sequence, which would hide its crowd."""
-    likeness, rows, columns = signs @ signs.T, np.arange(len(signs)), []
+    rows, columns = np.arange(len(likeness)), []
     if afar:
-        likeness[np.abs(places[:, None] - places) <= _SEQUENCE] -= signs.shape[1]
+        likeness[np.abs(places[:, None] - places) <= _SEQUENCE] -= _COARSE**2
     best = rows
     for _ in range(wanted):
         likeness[rows, best] = -np.inf
@@ -165,19 +182,30 @@ def _nearest(signs: np.ndarray, places: np.ndarray, wanted: int, afar: bool) -> 
     return np.column_stack(columns)
 
 
-def _distances(found: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    stored, distances = hashes(found).view(np.uint64), np.full(neighbours.shape, HASHED**2, "u2")
-    everyone = np.arange(len(found))
+def _distances(found: np.ndarray, neighbours: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    stored = np.stack([hashes(found, flip) for flip in flips]).view(np.uint64)
+    best_flips = _best_flips(stored, neighbours)
+    everyone, distances = np.arange(len(found)), np.full(neighbours.shape, HASHED**2, "u2")
     # A plain image must match more closely, so it is also moved by half steps.
     for chosen, step in ((everyone, 1.0), (everyone[found["flat"] > _FLAT[0]], 0.45)):
         for start in range(0, len(chosen), 256):
             rows = chosen[start : start + 256]
-            moved, theirs = (
-                moved_hashes(found[rows], step).view(np.uint64),
-                stored[neighbours[rows]],
-            )
+            moved = moved_hashes(found[rows], step).view(np.uint64)
+            theirs = stored[best_flips[rows], neighbours[rows]]
             differing = np.zeros((*theirs.shape[:2], moved.shape[1]), np.uint16)
-            for word in range(stored.shape[1]):
+            for word in range(stored.shape[-1]):
                 differing += np.bitwise_count(moved[:, None, :, word] ^ theirs[:, :, None, word])
             distances[rows] = np.minimum(distances[rows], differing.min(-1))
     return np.where(neighbours == everyone[:, None], HASHED**2, distances)
+
+
+def _best_flips(stored: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """(n, k): the flip that brings each neighbour's coarse hash nearest. `stored` is by flip."""
+    is_coarse = np.arange(HASHED) < _COARSE
+    mask = np.packbits(np.outer(is_coarse, is_coarse)).view(np.uint64)
+    differing = np.zeros((len(stored), *neighbours.shape), np.uint8)
+    for word in np.flatnonzero(mask):
+        coarse = stored[..., word] & mask[word]
+        for flip, theirs in enumerate(coarse):
+            differing[flip] += np.bitwise_count(coarse[0, :, None] ^ theirs[neighbours])
+    return differing.argmin(0).astype(np.uint8)

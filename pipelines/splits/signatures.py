@@ -19,6 +19,11 @@ HASH_BYTES = HASHED**2 // 8
 SIGNATURE = np.dtype([("spectrum", "i1", (TERMS, TERMS)), ("flat", "u1")])
 """`flat` is the percentage of the thumbnail that has no detail."""
 
+_PARITIES = (np.ones(HASHED, np.int8), np.resize(np.int8([1, -1]), HASHED))
+FLIPS = np.array([np.outer(down, across) for down in _PARITIES for across in _PARITIES])
+"""(4, HASHED, HASHED): the factors for the spectrum of an image as it is, flipped horizontally,
+vertically and both ways. A flip negates the odd terms along its axis."""
+
 _ZOOMS, _SHIFTS = (-0.06, 0.0, 0.06), (-0.035, 0.0, 0.035)
 
 
@@ -68,9 +73,10 @@ def from_abridged(texts: Sequence[str]) -> np.ndarray:
     return found
 
 
-def hashes(found: np.ndarray) -> np.ndarray:
+def hashes(found: np.ndarray, flip: np.ndarray = FLIPS[0]) -> np.ndarray:
     """uint8 (n, HASH_BYTES) from `SIGNATURE`s."""
-    return np.packbits(found["spectrum"][:, :HASHED, :HASHED].reshape(-1, HASHED**2) > 0, axis=1)
+    terms = found["spectrum"][:, :HASHED, :HASHED] * flip
+    return np.packbits(terms.reshape(-1, HASHED**2) > 0, axis=1)
 
 
 def moved_hashes(found: np.ndarray, step: float = 1.0) -> np.ndarray:

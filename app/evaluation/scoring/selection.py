@@ -56,7 +56,7 @@ def choose_images(
         )
     if split == "test" and (copies := _kept_copies(runs, data.source, listing[chosen])):
         notes.append(
-            "A run from before version 0.5 keeps its own split, which has near copies of "
+            "A run from an earlier release keeps its own split, which has near copies of "
             f"{counted(copies, 'test image')} in training. Train it again for an honest score."
         )
     labels = listing["label"].to_numpy()

@@ -2,7 +2,7 @@ import logging
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks.near_duplicates import CHANGES, arrow, families, noise_frame, recompressed, track
 from pipelines.errors import UserError
@@ -47,6 +47,26 @@ def test_copies_are_found_in_a_set_too_large_to_compare_in_full(monkeypatch):
     found = families([*photos, *(CHANGES["30% brighter"](each, None) for each in photos)])
     assert np.mean(found[:300] == found[300:]) >= 0.99
     assert len(set(found[:300])) == 300
+
+
+@pytest.mark.parametrize("all_pairs_up_to", [0, 4096])
+def test_flipped_copies_join_their_originals(all_pairs_up_to, monkeypatch):
+    monkeypatch.setattr(near_duplicates, "_ALL_PAIRS_UP_TO", all_pairs_up_to)
+    monkeypatch.setattr(near_duplicates, "_LEAF", 40)
+    photos = [photo(seed, 48, 48) for seed in range(150)]
+    flips = [ImageOps.mirror, ImageOps.flip, lambda image: image.rotate(180)] * 50
+    copies = [recompressed(flip(each), 80) for flip, each in zip(flips, photos, strict=True)]
+    found = families([*photos, *copies])
+    assert np.mean(found[:150] == found[150:]) >= 0.99
+    assert len(set(found[:150])) == 150
+
+
+def test_mirrored_copies_share_a_split_but_a_stored_run_keeps_its_own(tmp_path):
+    save_classes(tmp_path, lambda seed: [photo(seed), ImageOps.mirror(photo(seed))], count=10)
+    assert [len(originals(each)) for each in splits_of(tmp_path).values()] == [14, 2, 4]
+    earlier = splits_of(tmp_path, reading_version=4)
+    assert earlier == splits_of(tmp_path, near_duplicates=False)
+    assert originals(earlier["train"]) & originals(earlier["test"])
 
 
 def test_many_copies_of_a_product_on_white_are_one_family():
