@@ -10,7 +10,7 @@ from app.evaluation.scoring.selection import related
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained, trunk_of
 from app.runs import Manifest, Plan, Run, warm_start
-from app.runs.earlier import bars_near_copies
+from app.runs.earlier import bars_near_copies, has_mirror_check
 from app.runs.first_stage import first_stage
 from app.runs.run import seen_by_model
 from app.training.checkpoints import Checkpoint, stored_checkpoint
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def meeting_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) -> Plan:
-    """Say what becomes of the earlier run's classes. Only new ones can speak against mirroring."""
+    """Say what becomes of the earlier run's classes, and check mirroring only for new ones."""
     known = spelled_as_data(earlier, names)
     new = [name for name in names if name not in known]
     kept = f"{len(names) - len(new):,} of its {len(known):,} classes"
@@ -32,6 +32,7 @@ def meeting_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) ->
         _log.info("Dropping the classes that this data lacks: %s.", some(dropped, 20))
     if new:
         _log.info("New classes: %s.", some(new, 20))
+    if new or not (plan.start_from and has_mirror_check(Run(Path(plan.start_from.folder)))):
         return plan
     moves = replace(plan.recipe.augmentation, check_mirror=False)
     return replace(plan, recipe=replace(plan.recipe, augmentation=moves))

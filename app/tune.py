@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tyro.conf import FlagCreatePairsOff
 
-from app.console import command, load_tensorflow, print_paths, print_table
+from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
 from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.recipes.rules import require
@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not is_chief:
         join(address, flags.plan.data.data, flags.workers)
         return
-    tables, paths = tune(flags.plan, flags.out, flags.resume, flags.workers, address)
+    headlines, tables, paths = tune(flags.plan, flags.out, flags.resume, flags.workers, address)
+    print_headlines(headlines)
     for title, table in tables.items():
         print_table(table, title)
     print_paths(paths)

@@ -178,6 +178,7 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
         "export": plan.export.absolute(),
         "precision": choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
         "fingerprint": data.source.fingerprint,
+        "border_finding": data.border_finding,
     }
 
 

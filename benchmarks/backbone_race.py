@@ -21,7 +21,7 @@ from benchmarks.scene_race.tracks import COCO_CLASSES
 
 _RESNET, _EFFICIENTNET = "hf://timm/resnet18.a1_in1k", "hf://timm/efficientnet_b0.ra_in1k"
 _FLAGS = "--recipe jitter --fine-tune 0 --epochs 20 --zoom 0.35 1.5 --unzoomed 0 --views 3"
-_FLAGS += " --no-class-map"  # so that the two poolings differ in nothing else
+_FLAGS += " --mirror --no-class-map"  # without the map, the two poolings differ in nothing else
 _DATA_FLAGS = {"flowers": ["--validation-fraction", "0.4"], "coco": ["--classes", *COCO_CLASSES]}
 ENTRIES = {
     "flowers": [

@@ -104,7 +104,7 @@ class Augmentation:
 
     mirror: bool = False
     """Mirror half of the training images. Without either flag, a recipe that mirrors does so only
-    if that keeps the classes apart."""
+    if no class can be told from its mirror images."""
     shift: float = 0.0
     """Move each training image by up to this share of its size."""
     zoom: tuple[float, float] = (1.0, 1.0)

@@ -52,6 +52,7 @@ def score_run(
     stored = run.manifest()
     columns = example_columns(data.source, stored.data, stored.by)
     results = replace(score(candidates, images, protocols, columns=columns), by_columns=stored.by)
+    results = replace(results, border_findings=_border_findings([run]))
     results.write(run.folder, named=False)
     write_report(run.folder, candidates, images, results, notes)
     return results
@@ -59,10 +60,15 @@ def score_run(
 
 def stored_headlines(run: Run) -> list[str]:
     """What a finished run said first, if its table can still be read."""
+    findings = _border_findings([run])
     with suppress(OSError, ValueError, KeyError, IndexError):
         answers = read_predictions(run.folder).assign(model=run.name)
-        return Results(answers, by_columns=run.manifest().by).headlines
-    return []
+        return [*findings, *Results(answers, by_columns=run.manifest().by).headlines]
+    return [*findings]
+
+
+def _border_findings(runs: Sequence[Run]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (run.manifest().border_finding for run in runs))))
 
 
 @reading_records()
@@ -101,6 +107,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
         _log.info("%s", note)
     columns = example_columns(source, data_settings, by)
     results = replace(score(candidates, images, protocols, settings.vote, columns), by_columns=by)
+    results = replace(results, border_findings=_border_findings(runs))
     for advice in (each for own in candidates for each in pixel_advice(own, images, results)):
         notes.append(advice)
         _log.warning("%s", advice)

@@ -24,6 +24,8 @@ class Results:
     """By model and protocol, for `comparison.summary_table`."""
     by_columns: tuple[str, ...] = ()
     """What `--by` named."""
+    border_findings: tuple[str, ...] = ()
+    """Those of the scored runs, which come before every other headline."""
 
     @property
     def models(self) -> list[str]:
@@ -97,7 +99,8 @@ class Results:
             learned = {model: each for model, each in own.items() if model not in self.guesswork}
             findings += sentences(learned, named=len(own) > 1)
         first = self.answers(self.predictions["protocol"].iloc[0])
-        return [*self.guesswork.values(), *verdicts(first, self.unscaled), *findings]
+        doubts = [*self.border_findings, *self.guesswork.values()]
+        return [*doubts, *verdicts(first, self.unscaled), *findings]
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""

@@ -35,6 +35,8 @@ class Record(Plan):
     """A plan as it is stored, with the fingerprint of the data that it began on."""
 
     fingerprint: str
+    border_finding: str | None = None
+    """Said before any score, if the training images' border gives their class away."""
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

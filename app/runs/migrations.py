@@ -65,6 +65,7 @@ def _from_4(stored: Stored) -> None:
         _fill(network, train_on_second_looks=not is_fine_tuned)
     data["reading_version"] = 1 if data.pop("verbatim") else 4
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
+    _fill(stored, border_finding=None)
 
 
 _STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

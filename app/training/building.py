@@ -27,7 +27,7 @@ def decided(recipe: Recipe, data: PreparedData) -> Recipe:
     moves = recipe.augmentation
     if not moves.check_mirror:
         return recipe
-    mirror = moves.mirror and data.mirrored_classes is None
+    mirror = moves.mirror and data.may_mirror
     return replace(recipe, augmentation=replace(moves, mirror=mirror, check_mirror=False))
 
 

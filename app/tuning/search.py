@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import psutil
@@ -31,10 +32,18 @@ _POLL_SECONDS, _FAREWELL_SECONDS = 0.2, 3.0
 _log = logging.getLogger(__name__)
 
 
+class Summary(NamedTuple):
+    """What the terminal shows at the end."""
+
+    headlines: list[str]
+    tables: dict[str, pd.DataFrame]
+    paths: dict[str, Path | None]
+
+
 def tune(
     plan: SearchPlan, out: Path | None, resume: bool, workers: int | None, address: Address
-) -> tuple[dict[str, pd.DataFrame], dict[str, Path | None]]:
-    """Take a search from wherever it stands to its report. Returns tables and paths to show."""
+) -> Summary:
+    """Take a search from wherever it stands to its report."""
     if read_tf_config(os.environ.get("TF_CONFIG") or "{}")[1] > 1:
         raise UserError("KerasTuner's variables spread a search over machines. Unset TF_CONFIG.")
     if plan.recipe.incremental and plan.search.algorithm == "hyperband":
@@ -111,9 +120,7 @@ def _run_trials(
     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
 
-def _finish(
-    record: SearchRecord, space: Space, data: PreparedData, search: Search
-) -> tuple[dict[str, pd.DataFrame], dict[str, Path | None]]:
+def _finish(record: SearchRecord, space: Space, data: PreparedData, search: Search) -> Summary:
     """Only now are test records written. Each step can be repeated, and the report ends it."""
 
     def retrain(trial: Trial, name: str) -> Run:
@@ -141,4 +148,5 @@ def _finish(
         except (training.DivergedError, training.OutOfMemoryError) as error:
             _log.warning("The winner goes without a comparison. %s", error)
     paths = {"Trials": trials, "Report": search.report_path, "Run": run.folder, "Export": export}
-    return write_report(search, record, space, data, best, runs), paths
+    headlines = [record.border_finding] if record.border_finding else []
+    return Summary(headlines, write_report(search, record, space, data, best, runs), paths)

@@ -29,9 +29,9 @@ class Track:
 
 TRACKS: dict[DataName, Track] = {
     "cifar10": Track(
-        "CIFAR-10", "seven-scales seven-scales-mirror seven-scales-clutter center-crops"
+        "CIFAR-10", "seven-scales seven-scales-mirror seven-scales-clutter center-crops", "--mirror"
     ),
-    "fashion": Track("Fashion-MNIST", "seven-scales", epochs=(16, 14)),
+    "fashion": Track("Fashion-MNIST", "seven-scales", "--mirror", epochs=(16, 14)),
     "mnist-scale": Track(
         "MNIST-scale",
         "unscaled",

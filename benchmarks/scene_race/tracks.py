@@ -35,7 +35,7 @@ class Track:
 
     def flags_of(self, recipe: str, seed: int) -> str:
         own = self.jitter_flags if recipe == "jitter" else ""
-        return " ".join(f"--recipe {recipe} {self.flags} {own} --seed {seed}".split())
+        return " ".join(f"--recipe {recipe} --mirror {self.flags} {own} --seed {seed}".split())
 
 
 _SCRATCH = "--backbone none --image-size 64 --epochs 60 --batch-size 32"

@@ -1,85 +1,152 @@
-"""Whether a mirror keeps the classes apart, judged from the training images.
+"""Whether training may mirror the images, judged from the class names and the training images.
 
-A quick classifier, a ridge regression on a small random network's features, is cross-validated
-twice: on the images as they are, and unable to tell an image from its reflection, as training with
-a mirror leaves a model. Two classes that only the second confuses are each other's reflections.
+An image's asymmetry is its descriptor minus that of its mirror image, as a unit vector. In a class
+that faces both ways, the asymmetries of two images are unrelated, so their mean cosine is 0. In
+digits, text or a sign with an arrow, they agree.
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import tensorflow as tf
+from numpy.typing import ArrayLike
 
-_SIDE, _MOST_IMAGES, _FEWEST_A_CLASS, _FOLDS = 32, 3000, 12, 5
+from pipelines.thumbnails import SIDE, blurred, pooled, thumbnails
+
 _SIDES = re.compile(r"left|right|(?:anti|counter)?.?clockwise|\bc?cw\b|east|west", re.IGNORECASE)
+_SIDE_WORD = re.compile(r"(?:keep|turn)?(?:left|right)(?:hand\w*|wards?|turn)?|\w*clockwise")
+_ORIENTATIONS = 6
+_OFFSETS = [
+    (step * down, step * across)
+    for step in (1, 2)
+    for down, across in ((0, 1), (1, 0), (1, 1), (1, -1), (1, 2), (1, -2), (2, 1), (2, -1))
+] + [(0, 4), (4, 0), (4, 4), (4, -4)]
 
 
-def mirrored_classes(
-    examples: pd.DataFrame, batches: Iterator[tf.Tensor], class_names: Sequence[str]
-) -> tuple[str, str] | None:
-    """Two classes that a mirror would merge, if any. `batches` holds the examples' images."""
-    # Where the difference is too subtle for the quick classifier, the names may still give it away.
-    by_stem: dict[str, str] = {}
-    for name in class_names:
-        if (other := by_stem.setdefault(_SIDES.sub("/", name), name)) != name:
-            return other, name
-    quota = max(_MOST_IMAGES // len(class_names), _FEWEST_A_CLASS)
-    chosen = (examples.groupby("label").cumcount() < quota).to_numpy()
-    own, mirrored = _features(batches, chosen)
-    labels = examples["label"].to_numpy()[chosen]
-    folds = pd.factorize(examples["family"][chosen])[0] % _FOLDS
-    as_they_are, blind = (_confusions(each, labels, folds) for each in (own, (own + mirrored) / 2))
-    sizes = np.bincount(labels)
-    for pair, count in (blind - as_they_are).most_common():
-        is_clear = count >= 2.5 * np.sqrt(blind[pair] + as_they_are[pair])
-        if is_clear and count >= 0.25 * sizes[list(pair)].min():
-            return class_names[pair[0]], class_names[pair[1]]
+class _Limits(NamedTuple):
+    cosine: float
+    """The least mean cosine that counts. Lighting and camera angle alone stay below it."""
+    noise: float
+    """How far the mean cosine of a few symmetric photos strays from 0, in relative terms."""
+
+
+_LIMITS = (_Limits(0.11, 1.0), _Limits(0.11, 1.8), _Limits(0.5, 4.5))
+"""For each of `_asymmetries`."""
+
+
+def reason_not_to_mirror(
+    images: Sequence[np.ndarray] | np.ndarray,
+    labels: ArrayLike,
+    families: ArrayLike,
+    class_names: Sequence[str],
+) -> str | None:
+    """A clause that says why mirroring would teach something false, or None if it would not.
+
+    Args:
+        images: Training images in random order, each uint8 (height, width, 1 or 3), of any size.
+        labels: Each image's index in `class_names`.
+        families: The same value for images of one photo, scene or group, which count once.
+        class_names: The names, which can state a direction that is too small to see.
+    """
+    if reason := _named_direction(class_names):
+        return reason
+    small, numbers = thumbnails(images, labels, families)
+    present, numbers = np.unique(numbers, return_inverse=True)
+    if len(small) == len(present):  # no class has two images to compare
+        return None
+    batches = (_asymmetries(small[start : start + 32]) for start in range(0, len(small), 32))
+    names = [class_names[label] for label in present]
+    for parts, limits in zip(zip(*batches, strict=True), _LIMITS, strict=True):
+        if reason := next(_findings(np.concatenate(parts), numbers, names, limits), None):
+            return reason
     return None
 
 
-def _features(batches: Iterator[tf.Tensor], chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the chosen images, and of their reflections."""
-    random = np.random.default_rng(0)
-    first, second = (
-        random.normal(size=shape).astype(np.float32) for shape in ((5, 5, 3, 48), (3, 3, 48, 128))
-    )
-    first, second = first - first.mean((0, 1)), second - second.mean((0, 1, 2))
-
-    def describe(x: tf.Tensor) -> tf.Tensor:
-        x = tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(x, first, 1, "VALID")), 2, 2, "VALID")
-        y = tf.nn.relu(tf.nn.conv2d(x, second, 1, "VALID"))
-        # Pooled over the whole image for objects that move, and in parts for those that do not.
-        parts = [tf.reduce_max(y, (1, 2)), tf.nn.avg_pool2d(y, 6, 6, "VALID")]
-        parts.append(tf.reduce_max(x, (1, 2)))
-        return tf.concat([tf.reshape(part, (len(x), -1)) for part in parts], axis=1) ** 0.5
-
-    found, start, last = [], 0, np.flatnonzero(chosen)[-1]
-    while start <= last:
-        images = next(batches)
-        wanted, start = chosen[start : start + len(images)], start + len(images)
-        if wanted.any():
-            x = tf.image.resize(images[wanted], (_SIDE, _SIDE), antialias=True)
-            x = tf.image.per_image_standardization(tf.tile(x, (1, 1, 1, 3 // x.shape[-1])))
-            found.append((describe(x), describe(x[:, :, ::-1])))
-    own, mirrored = (np.concatenate(each) for each in zip(*found, strict=True))
-    return own, mirrored
+def _named_direction(class_names: Sequence[str]) -> str | None:
+    by_stem: dict[str, str] = {}
+    for name in class_names:
+        if (other := by_stem.setdefault(_SIDES.sub("/", name), name)) != name:
+            return f"that would confuse {other!r} with {name!r}"
+    for name in class_names:
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+        if any(_SIDE_WORD.fullmatch(word.lower()) for word in words):
+            return f"the class name {name!r} states a direction"
+    return None
 
 
-def _confusions(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Counter:
-    """How often each pair of classes is mistaken, in either direction, on held-out families."""
-    x = (features - features.mean(0)) / (features.std(0) + 1e-3) / np.sqrt(features.shape[1])
-    x = x.astype(np.float64)
-    # Every class weighs the same, so that a rare one is not simply never named.
-    weights = (len(labels) / np.bincount(labels)[labels] / (labels.max() + 1))[:, None]
-    predicted = labels.copy()
-    for fold in np.unique(folds):
-        rest = folds != fold
-        weighted, sums = x[rest] * weights[rest], np.zeros((labels.max() + 1, x.shape[1]))
-        np.add.at(sums, labels[rest], weighted)
-        solved = np.linalg.solve(weighted.T @ x[rest] + 0.1 * np.eye(x.shape[1]), sums.T)
-        predicted[~rest] = (x[~rest] @ solved).argmax(1)
-    pairs = np.sort(np.column_stack([labels, predicted])[labels != predicted], axis=1)
-    return Counter(map(tuple, pairs.tolist()))
+def _findings(
+    asymmetries: np.ndarray, labels: np.ndarray, names: Sequence[str], limits: _Limits
+) -> Iterator[str]:
+    sizes, members = np.bincount(labels), np.eye(len(names), dtype=np.float32)[labels].T
+    sums = members @ asymmetries
+    between = sums @ sums.T
+    within = (between.diagonal() - members @ np.square(asymmetries).sum(1)) / 2
+    pairs = np.maximum(sizes * (sizes - 1) / 2, 1)
+
+    def is_clear(cosines: np.ndarray, count: np.ndarray, least: float, tests: int) -> np.ndarray:
+        """Whether a sum of `count` cosines is both large and beyond chance in so many tests."""
+        chance = limits.noise * (0.36 + 0.085 * np.log(tests)) * np.sqrt(count)
+        return cosines > np.hypot(least * count, chance)
+
+    # Two classes that mirror each other have opposite asymmetries. Mirroring would merge them, so
+    # a weaker asymmetry counts.
+    agreement, crossed = within / pairs, np.outer(sizes, sizes)
+    are_opposite = -between / crossed > 0.8 * np.maximum.outer(agreement, agreement)
+    merged = are_opposite & is_clear(-between, crossed, limits.cosine / 4, len(names) ** 2)
+    for first, second in np.argwhere(merged):
+        yield f"that would confuse {names[first]!r} with {names[second]!r}"
+    if (told := is_clear(within, pairs, limits.cosine, len(names))).any():
+        clearest = names[np.argmax(told * agreement)]
+        yield f"the images of {clearest!r} can be told from their mirror images"
+    # Classes that are too small to judge alone may still be judged together.
+    if is_clear(within.sum(), pairs[sizes > 1].sum(), 0.7 * limits.cosine, 1):
+        yield "the images can be told from their mirror images"
+
+
+def _asymmetries(images: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Rows of length up to 1, for shapes, for strokes alone as in text, and for colours."""
+    found = []
+    for own, mirrored in zip(_descriptors(images), _descriptors(images[..., ::-1]), strict=True):
+        difference = (own - mirrored).reshape(len(images), -1)
+        # The floor keeps the rounding errors of a symmetric image from counting.
+        floor = 0.01 * np.square(own).reshape(len(images), -1).sum(1) + 1e-3
+        found.append(difference / np.sqrt(np.square(difference).sum(1) + floor)[:, None])
+    layout, slants, strokes, colours = found
+    return np.hstack([layout, slants, strokes]) / np.float32(np.sqrt(3)), strokes, colours
+
+
+def _descriptors(images: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Histograms of oriented gradients, two parts of their co-occurrences, and coarse colours.
+
+    Co-occurrences do not depend on where the object is. Their part that a half turn leaves alone
+    measures slant. The part that it negates tells E from its mirror image, even on a tilted page.
+    """
+    pixels = images.astype(np.float32)
+    edges = _oriented_edges(pixels.mean(1))
+    side = edges.shape[-1]
+    taper = np.sin(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side)
+    centre = np.outer(taper, taper)  # the background counts less
+    detail = (edges - blurred(edges, 2.0)) * np.sqrt(centre)
+    spread = np.sqrt(np.square(detail).mean((2, 3), keepdims=True))
+    detail /= spread + 0.2 * spread.mean(1, keepdims=True) + 1e-6
+    # With zeros after each row, a two-dimensional offset is a single one along the flat map.
+    flat = np.pad(detail, ((0, 0), (0, 0), (0, 0), (0, 4))).reshape(*edges.shape[:2], -1)
+    steps = {down * (side + 4) + across for down, across in _OFFSETS}
+    together = np.stack([flat[..., :-step] @ flat[..., step:].mT for step in sorted(steps)], 1)
+    colours = pooled(pixels, SIDE // 4) - 128
+    return pooled(edges * centre, 4), together + together.mT, together - together.mT, colours
+
+
+def _oriented_edges(grey: np.ndarray) -> np.ndarray:
+    """(n, _ORIENTATIONS, SIDE / 2, SIDE / 2), whatever the edges' contrast and polarity."""
+    down, across = np.gradient(grey, axis=(1, 2))
+    length = np.sqrt(down**2 + across**2) + 1e-3
+    # With the gradient's angle doubled, opposite directions coincide.
+    doubled = np.stack([(across**2 - down**2) / length, 2 * across * down / length, length], 1)
+    angles = 2 * np.pi * np.arange(_ORIENTATIONS) / _ORIENTATIONS
+    bins = np.column_stack([np.cos(angles), np.sin(angles), np.full(_ORIENTATIONS, -0.5)])
+    responses = bins.astype(np.float32) @ doubled.reshape(len(grey), 3, -1)
+    edges = pooled(np.maximum(responses, 0).reshape(len(grey), -1, SIDE, SIDE), 2)
+    contrast = blurred(edges.sum(1, keepdims=True), 2.0)
+    return np.sqrt(edges / (contrast + 0.3 * contrast.mean((2, 3), keepdims=True) + 0.1))

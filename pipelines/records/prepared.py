@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
+from math import prod
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -12,9 +13,10 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from pipelines.augment.mirroring import mirrored_classes
+from pipelines.augment.mirroring import reason_not_to_mirror
 from pipelines.augment.surroundings import ENLARGEMENT, photo_extents
 from pipelines.augment.transforms import augment_batch
+from pipelines.borders import border_finding
 from pipelines.errors import UserError
 from pipelines.examples import Batch
 from pipelines.progress import track
@@ -33,6 +35,7 @@ from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits.assignment import Splits
 from pipelines.splits.families import Seen
+from pipelines.thumbnails import sampled, thumbnail
 from pipelines.views.geometry import fit_images
 from pipelines.views.originals import originals
 from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
@@ -46,6 +49,7 @@ Selection = Literal["train", "validation", "test", "all"]
 """A split, or every image of the source."""
 
 _OBJECTS_IN_CONTROL = 150  # enough for a rough figure; all of them would double the scoring
+_SAMPLED_BYTES = 2**30  # the most that is read for the checks of mirroring and borders
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -164,7 +168,7 @@ class PreparedData:
 
     def build(self, protocols: Sequence[str]) -> None:
         """Build all the records that a training would build on demand."""
-        _ = self.train, self.validation
+        _ = self.train, self.validation, self.border_finding
         for protocol in self.protocols(protocols):
             if len(self.rows("test", protocol)):
                 self.scaled("test", protocol)
@@ -183,8 +187,8 @@ class PreparedData:
             table[split] = [*counts, sum(counts)]
         return table
 
-    def fitted_train(self, batch_size: int) -> tf.data.Dataset:
-        """The training records in order, with the images at the input size."""
+    def fitted_train(self, batch_size: int, chosen: np.ndarray | None = None) -> tf.data.Dataset:
+        """The training records in order, or those at `chosen` positions, at the input size."""
 
         def fitted(batch: Batch) -> Batch:
             if self.in_scenes:
@@ -192,7 +196,14 @@ class PreparedData:
                 return batch | {"image": tf.cast(tf.round(close["image"]), tf.uint8)}
             return batch | {"image": fit_images(batch["image"], self.shape[:2], self.fit)}
 
-        return ordered_batches(self.train, batch_size).map(fitted)
+        batches = ordered_batches(self.train, batch_size)
+        if chosen is not None:
+            mask = np.isin(np.arange(self.train.count), chosen)
+            masks = tf.data.Dataset.from_tensor_slices(mask).batch(batch_size)
+            pairs = tf.data.Dataset.zip(masks.take(chosen.max() // batch_size + 1), batches)
+            pairs = pairs.filter(lambda keep, _: tf.reduce_any(keep))
+            batches = pairs.map(lambda keep, batch: {name: batch[name][keep] for name in batch})
+        return batches.map(fitted)
 
     @cached_property
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
@@ -211,20 +222,34 @@ class PreparedData:
         return mean.astype(np.float32), np.sqrt(np.maximum(variance, 1)).astype(np.float32)
 
     @cached_property
-    def mirrored_classes(self) -> tuple[str, str] | None:
-        """Two classes that mirroring the training images would merge, if any."""
-        images = (batch["image"] for batch in self.fitted_train(64))
-        pair = mirrored_classes(self.shuffled_train, images, self.class_names)
-        if pair:
-            _log.info("Not mirroring images: that would confuse %r with %r.", *pair)
+    def may_mirror(self) -> bool:
+        if reason := reason_not_to_mirror(*self._sample, self.class_names):
+            _log.info("Not mirroring images: %s. --mirror overrides this.", reason)
         else:
-            _log.info("Mirroring images, which keeps the classes apart.")
-        return pair
+            _log.info("Mirroring images: no class can be told from its mirror images.")
+        return reason is None
+
+    @cached_property
+    def border_finding(self) -> str | None:
+        """What to say first, if the border gives the class away. An object's crop has no stamp."""
+        finding = None if self.source.has_boxes else border_finding(*self._sample, self.class_names)
+        if finding:
+            _log.warning("%s", finding)
+        return finding
+
+    @cached_property
+    def _sample(self) -> tuple[list[np.ndarray], pd.Series, pd.Series]:
+        """Thumbnails of some training images, with their labels and families."""
+        rows = self.shuffled_train.iloc[: _SAMPLED_BYTES // prod(self.train.image_shape)]
+        chosen = sampled(rows["label"], rows["family"])
+        batches = self.fitted_train(32, chosen).as_numpy_iterator()
+        images = [thumbnail(image) for batch in batches for image in batch["image"]]
+        return images, rows["label"].iloc[chosen], rows["family"].iloc[chosen]
 
     def seen(self) -> Seen:
         """The training and validation images."""
         rows = self.source.examples
-        texts = self.source.kinship.abridged if self.source.has_signatures else ""
+        texts = self._splits.kinship.abridged if self.source.has_signatures else ""
         used = self.rows("train").index.union(self.rows("validation").index)
         return dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
 

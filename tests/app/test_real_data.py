@@ -5,8 +5,9 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+import scaleproof
 from app import evaluate, train
 from app.runs import Run
 from app.train import parse_flags
@@ -48,7 +49,10 @@ def test_bursts_earn_no_score_and_the_run_says_so_first(bursts, capsys):
 
 
 def test_evaluate_knows_a_near_copy_of_a_training_image_without_the_original(bursts, tmp_path):
-    save_classes(tmp_path / "copies", lambda seed: [photo(seed).reduce(2)], count=22)
+    def copy(seed):
+        return [(ImageOps.mirror(photo(seed)) if seed % 2 else photo(seed)).reduce(2)]
+
+    save_classes(tmp_path / "copies", copy, count=22)
     flags = ["--data", str(tmp_path / "copies"), "--protocol", "center-crops"]
     evaluate.main([str(bursts / "run"), *flags, "--out", str(tmp_path / "out")])
     new = {f"{name}/{scene}-0.png" for name in "ab" for scene in (20, 21)}
@@ -120,6 +124,24 @@ def test_left_and_right_arrows_are_learned_and_the_choice_is_stored(tmp_path, ca
     assert not parse_flags(flags).plan.conflicts(run.manifest())
     forced = parse_flags([*flags, "--mirror"]).plan
     assert forced.conflicts(run.manifest()) == ["--mirror is True, but the run has False"]
+
+
+def test_a_strip_that_gives_the_class_away_is_said_first(tmp_path, capsys):
+    def shots(seed):
+        image = photo(seed)
+        image.paste("black", (0, 88, 128 * (seed >= 1000), 96))
+        return [image]
+
+    save_classes(tmp_path / "in", shots, count=20)
+    run, said = Run(tmp_path / "run"), "The border, and not the rest of the image, tells"
+    flags = [*SMALL, "--data", str(tmp_path / "in"), "--widths", "4", "--epochs", "1"]
+    for resume in ([], ["--resume"]):
+        train.main([*flags, "--out", str(run.folder), *resume])
+        assert capsys.readouterr().out.startswith(said)
+    assert f'lead">{said}' in run.report_path.read_text()
+    scaleproof.train(out=run.folder, resume=True)
+    assert said in capsys.readouterr().err
+    assert scaleproof.evaluate(run.folder, out=tmp_path / "out").headlines[0].startswith(said)
 
 
 def test_by_default_the_edges_of_a_wide_frame_reach_the_model():

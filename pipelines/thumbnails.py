@@ -1,0 +1,62 @@
+"""A small sample of training images, for the checks that run before training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from PIL import Image
+
+SIDE = 64
+_WANTED, _MOST, _PER_CLASS = 1000, 2000, (10, 100)
+
+
+def sampled(labels: ArrayLike, families: ArrayLike) -> np.ndarray:
+    """The positions of each class's first images, one from a family, so that they are independent.
+
+    With hundreds of classes, only the largest are sampled.
+    """
+    rows = pd.DataFrame({"label": np.asarray(labels), "family": np.asarray(families)})
+    classes = rows.drop_duplicates()["label"]
+    quota = np.clip(_WANTED // max(classes.nunique(), 1), *_PER_CLASS)
+    first = classes[classes.groupby(classes).cumcount() < quota]
+    sizes = classes.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    kept = sizes.index[sizes.clip(upper=quota).cumsum() <= _MOST]
+    return first.index[first.isin(kept)].to_numpy()
+
+
+def thumbnails(
+    images: Sequence[np.ndarray] | np.ndarray, labels: ArrayLike, families: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `sampled` images as uint8 (n, 3, SIDE, SIDE), and their labels.
+
+    Each image is uint8 (height, width, 1 or 3), of any size.
+    """
+    chosen = sampled(labels, families)
+    small = np.empty((len(chosen), 3, SIDE, SIDE), np.uint8)
+    for number, at in enumerate(chosen):
+        small[number] = thumbnail(images[at]).transpose(2, 0, 1)
+    return small, np.asarray(labels, int)[chosen]
+
+
+def thumbnail(pixels: np.ndarray) -> np.ndarray:
+    """uint8 (SIDE, SIDE, 1 or 3)."""
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    return np.atleast_3d(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+
+
+def pooled(maps: np.ndarray, size: int) -> np.ndarray:
+    """Average pooling over the last two axes, which are equally long."""
+    return _filtered(maps, np.repeat(np.eye(maps.shape[-1] // size), size, axis=1))
+
+
+def blurred(maps: np.ndarray, deviation: float) -> np.ndarray:
+    """A Gaussian blur over the last two axes, which are equally long."""
+    places = np.arange(maps.shape[-1])
+    weights = np.exp(-0.5 * (np.subtract.outer(places, places) / deviation) ** 2)
+    return _filtered(maps, np.where(weights > 1e-4, weights, 0))  # denormal floats are slow
+
+
+def _filtered(maps: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    matrix = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    return matrix @ (maps.reshape(-1, maps.shape[-1]) @ matrix.T).reshape(*maps.shape[:-1], -1)
