@@ -19,7 +19,7 @@ _PLACES = (np.indices((SIDE // _CELL,) * 2).reshape(2, -1).T + 0.5) * 2 * _CELL 
 """Each cell's centre, from -1 to 1 down and across."""
 # The border is the outer 19% of each side. The middle begins at 28%, beyond letterbox bars.
 _IS_BORDER, _MIDDLE = np.abs(_PLACES).max(1) > 0.625, slice(18, SIDE - 18)
-_OPPONENT_COLOURS = np.float32([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]])
+_OPPONENT_COLOURS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
 
 
 def border_finding(

@@ -42,7 +42,7 @@ def thumbnails(
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """uint8 (SIDE, SIDE, 1 or 3)."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    return np.atleast_3d(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return np.atleast_3d(np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)))
 
 
 def pooled(maps: np.ndarray, size: int) -> np.ndarray:

@@ -97,7 +97,7 @@ def _findings(
     for first, second in np.argwhere(merged):
         yield f"that would confuse {names[first]!r} with {names[second]!r}"
     if (told := is_clear(within, pairs, limits.cosine, len(names))).any():
-        clearest = names[np.argmax(told * agreement)]
+        clearest = names[int(np.argmax(told * agreement))]
         yield f"the images of {clearest!r} can be told from their mirror images"
     # Classes that are too small to judge alone may still be judged together.
     if is_clear(within.sum(), pairs[sizes > 1].sum(), 0.7 * limits.cosine, 1):

@@ -19,7 +19,7 @@ HASH_BYTES = HASHED**2 // 8
 SIGNATURE = np.dtype([("spectrum", "i1", (TERMS, TERMS)), ("flat", "u1")])
 """`flat` is the percentage of the thumbnail that has no detail."""
 
-_PARITIES = (np.ones(HASHED, np.int8), np.resize(np.int8([1, -1]), HASHED))
+_PARITIES = (np.ones(HASHED, np.int8), np.resize(np.array([1, -1], np.int8), HASHED))
 FLIPS = np.array([np.outer(down, across) for down in _PARITIES for across in _PARITIES])
 """(4, HASHED, HASHED): the factors for the spectrum of an image as it is, flipped horizontally,
 vertically and both ways. A flip negates the odd terms along its axis."""
