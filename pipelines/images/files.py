@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pillow_heif
+import pi_heif
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from pipelines.images import damage
@@ -37,7 +37,7 @@ _SUFFIXES_BY_FORMAT = {
 IMAGE_SUFFIXES = frozenset(suffix for group in _SUFFIXES_BY_FORMAT.values() for suffix in group)
 """In lower case. They say which files in a folder are images; content decides the format."""
 
-pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow's checks stay on, because some readers allocate while they parse the header. Its
 # warnings are about sizes that we refuse anyway, or about metadata that we do not use.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS

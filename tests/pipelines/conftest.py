@@ -3,8 +3,14 @@
 import itertools
 
 import numpy as np
+import pi_heif
+import pillow_heif
 import pytest
 from PIL import Image
+
+# pillow-heif writes the tests' HEIC files, and pi-heif, which cannot write, takes back the reading.
+pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 
 
 @pytest.fixture

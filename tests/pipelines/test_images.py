@@ -179,6 +179,13 @@ def test_a_tiled_heic_that_lost_its_last_tiles_is_an_error(monkeypatch):
         decode(file[: len(file) * 3 // 4])
 
 
+def test_heic_is_read_without_the_encoder_that_is_under_the_gpl():
+    script = "import sys; sys.modules['pillow_heif'] = None; from pipelines.images import decode; "
+    script += "print(decode(sys.stdin.buffer.read()).shape)"
+    shape = subprocess.check_output([sys.executable, "-c", script], input=saved(PICTURE, "HEIF"))
+    assert shape.decode().strip() == str(PICTURE.shape)
+
+
 @pytest.mark.parametrize("format", ["EPS", "TGA", "ICO"])
 def test_pillows_other_readers_stay_shut(format):
     with pytest.raises(UnreadableImageError, match="JPEG, PNG"):
