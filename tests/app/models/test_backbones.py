@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from huggingface_hub import constants
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from app.exporting.converters import CONVERTERS
@@ -67,10 +68,10 @@ def test_constant_weights_change_no_feature(tmp_path):
 def test_real_models_give_their_publishers_features(name, side):
     try:
         hub.fetch(f"hf://{name}")
-    except UserError as error:
-        if "--backbone none" not in str(error):
+    except UserError:
+        if not constants.HF_HUB_OFFLINE:
             raise
-        pytest.skip("no network")
+        pytest.skip("HF_HUB_OFFLINE is set, and the model is not cached")
     backbone, size = loaded(f"hf://{name}", (side, side)), (side, side)
     assert_close(backbone.model(scaled(backbone, size)), answers(name, size))
 
