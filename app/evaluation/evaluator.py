@@ -12,10 +12,9 @@ from app.evaluation.predictions import read_predictions
 from app.evaluation.report.destination import check_destination, earlier_files
 from app.evaluation.report.page import write_report
 from app.evaluation.results import Results
-from app.evaluation.scoring.candidates import candidates_for
+from app.evaluation.scoring.candidates import candidates_for, output_classes
 from app.evaluation.scoring.classes import are_numbers
 from app.evaluation.scoring.columns import check_by, example_columns
-from app.evaluation.scoring.pixel_advice import pixel_advice
 from app.evaluation.scoring.runner import VOTE, Candidate, score
 from app.evaluation.scoring.selection import choose_images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
@@ -78,7 +77,12 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     models = [load_classifier(path, settings.foreign) for path in settings.models]
     _name_apart(models, settings.models)
     runs = [model.run for model in models if model.run]
-    copied = [path for path, model in zip(settings.models, models, strict=True) if not model.run]
+    others = {
+        model.name: path
+        for model, path in zip(models, settings.models, strict=True)
+        if not model.run
+    }
+    stamps = {name: seen_by_model(path) for name, path in others.items()}
     if settings.second_look:
         models += _with_second_looks(models)
     if not any(model.foreign for model in models) and settings.foreign != ForeignSettings():
@@ -90,27 +94,39 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     source, data_settings = open_data(settings, first_run)
     check_by(settings.by, source, data_settings)
     by = settings.by or (first_run.by if first_run else ())
-    candidates, how_fed = candidates_for(models, source, data_settings)
+    if not (settings.assume_unseen or "test" in source.own_splits):
+        _check_traceable(models, runs)
+    classes = [output_classes(model, source, data_settings) for model in models]
+    prepared = [
+        PreparedData(source, replace(data_settings, fit=model.fit), model.input_shape)
+        for model in models
+    ]
 
-    data = candidates[0].data
+    data = prepared[0]
     # A run's protocols hold for its own kind of data: scenes need boxes, and boxes deserve scenes.
     own = first_run.protocols if first_run and source.fingerprint == first_run.fingerprint else ()
     if first_run and not (own or source.has_boxes):
         own = tuple(name for name in first_run.protocols if not name.startswith("scenes"))
     protocols = data.protocols(settings.protocol or own)
-    stamps = [seen_by_model(path) for path in copied if path.is_file() and path.suffix == ".keras"]
-    seen = {digest: text for stamp in stamps for digest, text in stamp.items()}
+    seen = {digest: text for stamp in stamps.values() for digest, text in stamp.items()}
     images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
+    candidates, images, how_fed = candidates_for(models, classes, prepared, images)
     notes += [note_on_scenes(data, images)] if "scenes" in protocols else []
     notes += how_fed
+    if unrecorded := [name for name, stamp in stamps.items() if not stamp]:
+        notes.append(
+            f"For {some(unrecorded)}, nothing records which images it trained on: if any are among "
+            "these, its score is too high."
+        )
     for note in notes:
         _log.info("%s", note)
     columns = example_columns(source, data_settings, by)
     results = replace(score(candidates, images, protocols, settings.vote, columns), by_columns=by)
     results = replace(results, border_findings=_border_findings(runs))
-    for advice in (each for own in candidates for each in pixel_advice(own, images, results)):
-        notes.append(advice)
-        _log.warning("%s", advice)
+    for name in (model.name for model in models if model.foreign):
+        if name in results.guesswork:
+            notes.append(f"If {name} should do better, check --pixel-range and --class-order.")
+            _log.warning("%s", notes[-1])
 
     folder = settings.out or new_folder(Path("runs", f"{source.name}-evaluation"))
     folder.mkdir(parents=True, exist_ok=True)
@@ -158,6 +174,18 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
         data = replace(data, class_names=names)
         source = open_source(data)
     return source, data
+
+
+def _check_traceable(models: Sequence[Classifier], runs: Sequence[Run]) -> None:
+    """Refuse a copy of our own model that might be scored on the images that it trained on."""
+    known = {None, *(run.manifest().run_id for run in runs)}
+    for model in models:
+        if model.lost_run not in known:
+            raise UserError(
+                f"{model.name} is a copy of a scaleproof model that does not record the images it "
+                "trained on, so they cannot be left out. Score its run or its whole export, or "
+                "export the run again. If it has seen none of these images, add --assume-unseen."
+            )
 
 
 def _with_second_looks(models: Sequence[Classifier]) -> list[Classifier]:

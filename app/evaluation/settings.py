@@ -41,6 +41,8 @@ class EvaluationSettings(ReadingSettings):
     """Names for numbered labels, in order from label 0."""
     skip_unreadable: bool = False
     """List broken images and go on without them."""
+    assume_unseen: FlagCreatePairsOff[bool] = False
+    """Score a copy of an earlier release's model, which does not record its training images."""
     foreign: ForeignSettings = field(default_factory=ForeignSettings)
 
     def __post_init__(self) -> None:

@@ -1,9 +1,9 @@
-"""ONNX and LiteRT files. Both take uint8 `images`, and carry their class names."""
+"""ONNX and LiteRT files. Both take uint8 `images`, and carry class names and licences."""
 
 import importlib.util
 import io
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.inference.classifier import Forward
-from app.inference.exports import ModelCard
+from app.inference.exports import LICENSES_KEY, ModelCard
 from app.inference.trained import frozen
 from app.layers.backbones.transformer import TransformerBlock
 from app.models import ImageClassifier
@@ -27,7 +27,7 @@ class Converter:
     extra: str
     modules: tuple[str, ...]
     file_name: str
-    convert: Callable[[ImageClassifier, ModelCard], bytes]
+    convert: Callable[[ImageClassifier, ModelCard, Mapping[str, str]], bytes]
     load: Callable[[bytes], Forward]
     takes_any_size: bool = False
 
@@ -38,11 +38,17 @@ class Converter:
                 f"In the checkout: pip install -e '.[{self.extra}]'"
             )
 
-    def write(self, model: ImageClassifier, card: ModelCard, folder: Path) -> Forward:
+    def write(
+        self,
+        model: ImageClassifier,
+        card: ModelCard,
+        folder: Path,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Forward:
         """Write the file, and return it as its own runtime has read it back."""
         path = folder / self.file_name
         try:
-            path.write_bytes(self.convert(model, card))
+            path.write_bytes(self.convert(model, card, metadata or {}))
             return self.load(path.read_bytes())
         except OSError:
             raise
@@ -60,11 +66,11 @@ def _function(model: ImageClassifier, shape: tuple[int | None, ...], name: str) 
     return tf.function(classify, input_signature=[images], autograph=False)
 
 
-def _to_onnx(model: ImageClassifier, card: ModelCard) -> bytes:
+def _to_onnx(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, str]) -> bytes:
     from app.exporting.onnx_graph import to_onnx
 
     name = "images" if card.reads_originals else "fitted"
-    return to_onnx(_function(model, model.input_shape, name), card).SerializeToString()
+    return to_onnx(_function(model, model.input_shape, name), card, metadata).SerializeToString()
 
 
 def _load_onnx(content: bytes) -> Forward:
@@ -73,7 +79,7 @@ def _load_onnx(content: bytes) -> Forward:
     return OnnxSession(content).run
 
 
-def _to_litert(model: ImageClassifier, card: ModelCard) -> bytes:
+def _to_litert(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, str]) -> bytes:
     for layer in model._flatten_layers():
         if isinstance(layer, TransformerBlock):
             layer.gelu = tf.nn.gelu  # LiteRT has no erf, but knows this spelling
@@ -88,6 +94,8 @@ def _to_litert(model: ImageClassifier, card: ModelCard) -> bytes:
         lines = (" ".join(name.splitlines()) + "\n" for name in card.class_names)
         archive.writestr("labels.txt", "".join(lines))
         archive.writestr("model.json", card.model_dump_json(indent=2))
+        if LICENSES_KEY in metadata:
+            archive.writestr("LICENSES.txt", metadata[LICENSES_KEY])
     return file.getvalue()
 
 

@@ -13,7 +13,18 @@ from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
 from app.inference.added_look import with_second_look
 from app.inference.classifier import Forward
-from app.inference.exports import CARD_FILE, LOCAL_DATA, RUN_FOLDER, Format, ModelCard
+from app.inference.copies import packed
+from app.inference.exports import (
+    CARD_FILE,
+    CARD_KEY,
+    LICENSES_FILE,
+    LICENSES_KEY,
+    LOCAL_DATA,
+    RUN_FOLDER,
+    RUN_KEY,
+    Format,
+    ModelCard,
+)
 from app.inference.predictor import Predictor
 from app.inference.session import LARGE_BATCH
 from app.layers.folding import multiplications
@@ -59,12 +70,11 @@ def export_run(
         card = card.model_copy(update={"accuracy_by_scale": {}})
     try:
         with draft(export_to) as folder:
-            write_saved_model(model, folder, card.class_names, card.fit)
-            Run(folder / RUN_FOLDER).begin(_without_paths(manifest), run.seen())
-            (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+            metadata = _write_extras(folder, run, card)
+            write_saved_model(model, folder, card.class_names, card.fit, metadata)
             _compare("SavedModel", Predictor(folder).forward, model, card, any_size=True)
             if converter:
-                converted = converter.write(model, card, folder)
+                converted = converter.write(model, card, folder, metadata)
                 # Where ONNX does the fitting, it rounds some pixels the other way.
                 any_size = converter.takes_any_size and card.reads_originals
                 _compare(converter.title, converted, model, card, any_size=any_size)
@@ -81,6 +91,18 @@ def export_run(
     except OSError as error:  # The version is live by now, so this is no failure to export.
         _log.warning("Cannot note the export in %s: %s.", run.folder, error.strerror)
     return version
+
+
+def _write_extras(folder: Path, run: Run, card: ModelCard) -> dict[str, str]:
+    """Write `assets.extra`, and return the same as metadata for the model files themselves."""
+    copy = Run(folder / RUN_FOLDER)
+    copy.begin(_without_paths(run.manifest()), run.seen())
+    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+    metadata = {CARD_KEY: card.model_dump_json(), RUN_KEY: packed(copy)}
+    if notices := run.licenses():
+        metadata[LICENSES_KEY] = "\n\n".join(notices) + "\n"
+        (folder / LICENSES_FILE).write_text(metadata[LICENSES_KEY], encoding="utf-8")
+    return metadata
 
 
 def _without_paths(manifest: Manifest) -> Manifest:

@@ -1,6 +1,6 @@
 """The graph of an export: fit the images, classify them, name the class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ def write_saved_model(
     folder: Path,
     class_names: Sequence[str] | None = None,
     fit: Fit = "crop",
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Write a SavedModel whose `serving_default` takes uint8 images of any height and width."""
     height, width, channels = model.look_shape
@@ -68,6 +69,10 @@ def write_saved_model(
 
     module = tf.Module()
     module.serve = serve
+    if metadata:  # It is no signature, so servers do not offer it.
+        module.scaleproof_metadata = tf.function(
+            lambda: tf.nest.map_structure(tf.constant, metadata), (), autograph=False
+        )
     tf.saved_model.save(
         module,
         str(folder),

@@ -4,6 +4,7 @@ Importing this needs the `onnx` extra.
 """
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 from tf2onnx.handler import tf_op
 
 from app.inference.exports import ModelCard
-from app.inference.onnx_files import CARD_KEY
 
 OPSET = 18  # the first whose Resize antialiases
 
@@ -87,7 +87,7 @@ class _MissingOperations:
         node.type = "Sub"
 
 
-def to_onnx(network: Any, card: ModelCard) -> onnx.ModelProto:
+def to_onnx(network: Any, card: ModelCard, metadata: Mapping[str, str]) -> onnx.ModelProto:
     """`network` is a `tf.function` of uint8 images: `fitted` ones, or `images` if it fits them."""
     model, _ = tf2onnx.convert.from_function(network, network.input_signature, opset=OPSET)
     graph, fitting = model.graph, fitting_graph(card)
@@ -110,7 +110,7 @@ def to_onnx(network: Any, card: ModelCard) -> onnx.ModelProto:
         )
     )
     listed = json.dumps(card.class_names, ensure_ascii=False)
-    helper.set_model_props(model, {"class_names": listed, CARD_KEY: card.model_dump_json()})
+    helper.set_model_props(model, {"class_names": listed, **metadata})
     return model
 
 

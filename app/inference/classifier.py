@@ -42,6 +42,12 @@ class Classifier:
     """If not, `class_names` are the numbers of its outputs."""
     reads_originals: bool = False
     """It takes images of any size, and looks closer at their pixels than its input size shows."""
+    knows_pixels: bool = True
+    """If not, neither a flag nor its file says how its pixels are scaled."""
+    fed_with: Callable[[ForeignSettings], Forward] | None = None
+    """`forward` under other pixel settings, if those may still be chosen."""
+    lost_run: str | None = None
+    """For a copy of our own model with no record of its images: its run's id, or "" if unknown."""
 
     @cached_property
     def batch_size(self) -> int:

@@ -16,6 +16,9 @@ FORMAT_VERSION = 2
 CARD_FILE = "assets.extra/model.json"
 RUN_FOLDER = "assets.extra/run"
 """Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""
+LICENSES_FILE = "assets.extra/LICENSES.txt"
+CARD_KEY, RUN_KEY, LICENSES_KEY = "scaleproof", "scaleproof_run", "licenses"
+"""The same three in a model file's own metadata, which stays with a copy of the file."""
 LOCAL_DATA = "(local path left out)"
 """Stands for the data's path in those settings, because exports go to other people."""
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from app.inference.classifier import Classifier, Outputs
+from app.inference.classifier import Classifier, Forward, Outputs
 from app.inference.foreign_graphs import Graph
 from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
@@ -17,19 +18,29 @@ from pipelines.wording import first_line, some
 _CHANNELS = (1, 3)
 _OUTPUT_NAMES = ("probabilities", "logits")
 _ROUNDING = 1e-3
+_FEWEST_LEVELS = 32
+"""Between black and white, for an input of whole numbers. Fewer mean a range meant for floats."""
 
 
 def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettings) -> Classifier:
-    """What the file says of its pixels and its fit holds where the flags say nothing."""
+    """What the file says of its pixels, classes and fit holds where the flags say nothing."""
     fit = flags.fit or graph.stated.get("fit", "stretch")
-    flags = replace(flags, pixel_range=flags.pixel_range or graph.stated.get("pixel_range"))
+    is_final = flags.is_given or graph.is_ours or "pixel_range" in graph.stated
+    pixel_range = flags.pixel_range or graph.stated.get("pixel_range") or graph.implied_range
+    flags = replace(flags, pixel_range=pixel_range)
     model = ForeignModel(str(path), graph, flags)
     stated = graph.stated.get("class_order", ())
     known = len(stated) == model.classes
     names = stated if known else tuple(map(str, range(model.classes)))
-    facts = (names, model.shape, fit, graph.parameters)
-    classifier = Classifier(name, model.forward, *facts, foreign=flags, knows_classes=known)
-    return replace(classifier, reads_originals=graph.reads_originals)
+    return Classifier(
+        *(name, model.fed_with(flags), names, model.shape, fit, graph.parameters),
+        foreign=flags,
+        knows_classes=known,
+        reads_originals=graph.reads_originals,
+        knows_pixels=flags.is_given,
+        fed_with=None if is_final else model.fed_with,
+        lost_run="" if graph.is_ours and not graph.has_record else None,
+    )
 
 
 class ForeignModel:
@@ -38,9 +49,6 @@ class ForeignModel:
     def __init__(self, name: str, graph: Graph, settings: ForeignSettings) -> None:
         self.name, self._graph, self._settings = name, graph, settings
         self.shape, self._arrange = self._read_input()
-        scale, offset = settings.scale_and_offset(self.shape[-1])
-        if graph.input.dtype.is_integer and (set(scale), set(offset)) != ({1}, {0}):
-            raise UserError(f"{name} takes pixels from 0 to 255. Leave out the --pixel flags.")
         probes = _probes(self.shape)
         self._output = self._pick_output(probes)
         probed = self._scores(probes)
@@ -54,8 +62,23 @@ class ForeignModel:
         guess = "probabilities" if _within_0_and_1(probed) else "logits"
         self.outputs = guess if settings.outputs == "auto" else settings.outputs
 
-    def forward(self, images: np.ndarray) -> Outputs:
-        scores = self._scores(self._settings.pixels(images))
+    def fed_with(self, flags: ForeignSettings) -> Forward:
+        """The function from uint8 images, with their pixels scaled as the flags say."""
+        dtype = self._graph.input.dtype
+        ends = flags.pixels(np.repeat([[0.0], [255.0]], self.shape[-1], axis=1))
+        if dtype.is_integer:
+            is_clipped = ends.min().round() < dtype.min or ends.max().round() > dtype.max
+            if is_clipped or np.ptp(ends, axis=0).min() < _FEWEST_LEVELS:
+                raise UserError(
+                    f"{self.name} takes {dtype.name}, which cannot hold pixels from "
+                    f"{ends.min():g} to {ends.max():g}. Leave out the --pixel flags, or give "
+                    "--pixel-range the whole numbers that stand for black and white."
+                )
+        return partial(self._forward, flags)
+
+    def _forward(self, flags: ForeignSettings, images: np.ndarray) -> Outputs:
+        pixels = flags.pixels(images)
+        scores = self._scores(pixels.round() if self._graph.input.dtype.is_integer else pixels)
         if np.isnan(scores).any() or np.isposinf(scores).any():
             raise UserError(f"{self.name} returns NaN or infinity. Check --pixel-range.")
         if self.outputs == "logits":

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from app.inference.classifier import Outputs
 from app.inference.conversion import keras_2_advice
 from app.inference.onnx_files import OnnxSession
 from app.layers.earlier_formats import has_parts, with_parts
+from app.models.backbones.scaling import is_ours, takes_raw_pixels
 from app.models.loading import is_from_keras_2, load_keras
+from app.runs.run import stamp_of
 from pipelines.errors import UserError
 from pipelines.wording import first_line
 
@@ -34,18 +37,41 @@ class Graph:
     """Those of the `ForeignSettings` that the file gives itself."""
     reads_originals: bool = False
     """`call` also takes images of other sizes than the input's, and looks closer at them."""
+    scales_pixels: bool = False
+    """Its first layers are made for pixels from 0 to 255."""
+    is_ours: bool = False
+    """It has the names that scaleproof gives, so a run trained it."""
+    has_record: bool = False
+    """The file lists the images that it has seen."""
+
+    @property
+    def implied_range(self) -> tuple[float, float] | None:
+        """Black and white, if the input's type or the first layers show them."""
+        if self.input.dtype == tf.int8:  # as quantised models take images
+            return (-128, 127)
+        return (0, 255) if self.scales_pixels or self.input.dtype.is_integer else None
 
 
 def keras_graph(path: Path) -> Graph:
     model = load_keras(path, keras_2_advice(path) if is_from_keras_2(path) else _AS_SAVED_MODEL)
+    inputs = getattr(model, "inputs", None) or []
+    if not has_parts(model):
+        _check_one_input(path, len(inputs))
+    has_record, task = stamp_of(path, "seen") is not None, stamp_of(path, "task")
+    stated = {"class_order": tuple(task["class_names"]), "fit": task["fit"]} if task else {}
+    known = partial(
+        Graph,
+        stated=stated,
+        scales_pixels=has_record or takes_raw_pixels(model),
+        is_ours=has_record or is_ours(model),
+        has_record=has_record,
+    )
     if has_parts(model):  # a copy of a run's model.keras
         own = with_parts(model)
         spec = tf.TensorSpec((None, *own.look_shape))
-        stated = {"fit": own.first_look.fit} if own.first_look else {}
+        stated |= {"fit": own.first_look.fit} if own.first_look else {}
         answers = _traced(own.answers, spec)
-        return Graph(answers, spec, own.count_params(), stated, own.reads_originals)
-    inputs = getattr(model, "inputs", None) or []
-    _check_one_input(path, len(inputs))
+        return known(answers, spec, own.count_params(), reads_originals=own.reads_originals)
 
     def call(images: tf.Tensor) -> dict[str, Any]:
         as_declared = getattr(model, "input", inputs[0])  # perhaps in a list or a dictionary
@@ -58,14 +84,17 @@ def keras_graph(path: Path) -> Graph:
         return dict(zip(names, keras.tree.flatten(outputs), strict=True))
 
     spec = tf.TensorSpec(inputs[0].shape, inputs[0].dtype)
-    return Graph(_traced(call, spec), spec, model.count_params())
+    return known(_traced(call, spec), spec, model.count_params())
 
 
-def saved_model_graph(folder: Path) -> Graph:
+def open_saved_model(folder: Path) -> Any:
     try:
-        loaded = tf.saved_model.load(str(folder.absolute()))
+        return tf.saved_model.load(str(folder.absolute()))
     except Exception as error:  # the protobuf, graph and checkpoint readers each have their own
         raise UserError(f"Cannot load {folder}: {first_line(error)} Export it again.") from error
+
+
+def saved_model_graph(folder: Path, loaded: Any) -> Graph:
     names = list(loaded.signatures)
     if "serving_default" not in names and len(names) != 1:
         raise UserError(f"{folder} has no `serving_default` signature. {_AS_SAVED_MODEL}")
@@ -74,7 +103,9 @@ def saved_model_graph(folder: Path) -> Graph:
     _check_one_input(folder, len(inputs))
     ((key, spec),) = inputs.items()
     # Reached through `loaded`, which owns the weights and so must stay alive.
-    return Graph(_traced(lambda images: loaded.signatures[name](**{key: images}), spec), spec)
+    call = _traced(lambda images: loaded.signatures[name](**{key: images}), spec)
+    outputs = set(loaded.signatures[name].structured_outputs)
+    return Graph(call, spec, is_ours=_has_our_names(key, spec, outputs, "label" in outputs))
 
 
 def onnx_graph(path: Path, session: OnnxSession) -> Graph:
@@ -106,7 +137,14 @@ def onnx_graph(path: Path, session: OnnxSession) -> Graph:
             if isinstance(output, np.ndarray) and output.dtype.kind == "f"
         }
 
-    return Graph(call, tf.TensorSpec(shape, dtype), stated=stated)
+    spec, outputs = tf.TensorSpec(shape, dtype), set(session.outputs)
+    has_our_marks = "label" in outputs or session.producer == "tf2onnx"  # no label up to 0.4
+    ours = _has_our_names(declared.name, spec, outputs, has_our_marks)
+    return Graph(call, spec, stated=stated, is_ours=ours)
+
+
+def _has_our_names(name: str, spec: tf.TensorSpec, outputs: set[str], is_marked: bool) -> bool:
+    return is_marked and (name, spec.dtype) == ("images", tf.uint8) and "probabilities" in outputs
 
 
 def _traced(

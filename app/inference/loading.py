@@ -8,13 +8,21 @@ import h5py
 from app.inference import exports
 from app.inference.classifier import Classifier, use_full_precision
 from app.inference.conversion import why_unreadable
+from app.inference.copies import copied_classifier
 from app.inference.foreign import foreign_classifier
-from app.inference.foreign_graphs import keras_graph, onnx_graph, saved_model_graph
+from app.inference.foreign_graphs import (
+    keras_graph,
+    onnx_graph,
+    open_saved_model,
+    saved_model_graph,
+)
 from app.inference.onnx_files import open_onnx, own_classifier
 from app.inference.predictor import Predictor
+from app.inference.session import ModelSession
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
 from app.runs import Run, is_run
+from app.runs.run import run_holding
 from pipelines.errors import UserError
 
 
@@ -24,8 +32,8 @@ def load_classifier(path: Path, settings: ForeignSettings) -> Classifier:
     real = path.resolve()
     if is_run(real):
         return from_run(Run(path))
-    if is_run(real.parent) and real == Run(real.parent).model_path:
-        return from_run(Run(real.parent))
+    if run := run_holding(path):
+        return from_run(run)
     if real.name == "saved_model.pb":
         path = real.parent
     if exports.is_export(path):
@@ -41,13 +49,20 @@ def load_classifier(path: Path, settings: ForeignSettings) -> Classifier:
         graph = keras_graph(path)
     elif (path / "saved_model.pb").is_file() or exports.versions(path):
         name = "/".join(path.resolve().parts[-2 if path.name.isdigit() else -1 :])
-        graph = saved_model_graph(exports.find_version(path))
+        loaded = open_saved_model(folder := exports.find_version(path))
+        if hasattr(loaded, "scaleproof_metadata"):
+            stored = loaded.scaleproof_metadata().items()
+            metadata = {key: text.numpy().decode() for key, text in stored}
+            file = folder / "saved_model.pb"
+            return copied_classifier(name, file, metadata, ModelSession(folder).run)
+        graph = saved_model_graph(folder, loaded)
     else:
         raise UserError(why_unreadable(path))
     return foreign_classifier(name, path, graph, settings)
 
 
 def _with_whole_run(model: Classifier) -> Classifier:
-    if model.run:
-        Run.open(model.run.folder)  # which says what it must not be scored on
+    """Refuse an export that has lost the record of the images that it must not be scored on."""
+    if model.run and not model.run.exists():
+        Run.open(model.run.folder)
     return model

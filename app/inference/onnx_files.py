@@ -6,12 +6,11 @@ import numpy as np
 import onnxruntime
 
 from app.inference.classifier import Classifier, Outputs
-from app.inference.exports import CARD_FILE, RUN_FOLDER, ModelCard, parse_card, read_card
+from app.inference.copies import copied_classifier
+from app.inference.exports import CARD_FILE, CARD_KEY, RUN_FOLDER, parse_card, read_card
 from app.runs import Run
 from pipelines.errors import UserError
 
-CARD_KEY = "scaleproof"
-"""The entry of our files' metadata that holds `model.json`."""
 _FATAL_ONLY = 4  # Errors come as exceptions too.
 
 
@@ -28,6 +27,7 @@ class OnnxSession:
         self.inputs = self._session.get_inputs()
         self.outputs = [output.name for output in self._session.get_outputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.producer: str = self._session.get_modelmeta().producer_name
 
     def run(self, images: np.ndarray) -> Outputs:
         outputs = self._session.run(self.outputs, {self.inputs[0].name: images})
@@ -61,18 +61,16 @@ def load_onnx(path: Path) -> Classifier:
 
 
 def own_classifier(path: Path, session: OnnxSession) -> Classifier | None:
-    """Nothing for a file from elsewhere. Inside its export, ours knows the images that it saw."""
-    version = path.resolve().parent
-    beside = read_card(version) if (version / CARD_FILE).is_file() else None
-    card: ModelCard | None = None
-    if CARD_KEY in session.metadata:
-        card = parse_card(session.metadata[CARD_KEY], path)
-    elif [(each.name, each.type) for each in session.inputs] == [("images", "tensor(uint8)")]:
-        card = beside  # Files from before version 0.5 carry none.
-    if card is None:
-        return None
-    name, run = path.name, None
-    if beside and beside.run_id == card.run_id:
-        name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
-    facts = (card.class_names, card.input_shape, card.fit)
-    return Classifier(name, session.run, *facts, run=run, reads_originals=card.reads_originals)
+    """None for a file from elsewhere."""
+    version, text = path.resolve().parent, session.metadata.get(CARD_KEY)
+    if (version / CARD_FILE).is_file():
+        card, inputs = read_card(version), [(each.name, each.type) for each in session.inputs]
+        # Files from before version 0.5 carry no card.
+        is_earlier = not text and inputs == [("images", "tensor(uint8)")]
+        if is_earlier or (text and parse_card(text, path).run_id == card.run_id):
+            name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
+            facts = (card.class_names, card.input_shape, card.fit)
+            return Classifier(
+                name, session.run, *facts, run=run, reads_originals=card.reads_originals
+            )
+    return copied_classifier(path.name, path, session.metadata, session.run) if text else None

@@ -1,7 +1,7 @@
 """How to feed and read models from elsewhere. Importing this does not import TensorFlow."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from tyro.conf import FlagCreatePairsOff, arg
@@ -19,7 +19,7 @@ class ForeignSettings(PixelScaling):
     """Give the channels as blue, green, red, and read --pixel-mean and --pixel-std so."""
     class_order: Annotated[tuple[str, ...] | None, arg(metavar="NAME [NAME ...]")] = None
     """The class of each of the model's outputs, or a text file with one a line. The default is
-    the file's own names, or else by label, or alphabetical for class folders."""
+    the file's own names, or else the order that images which are not scored show."""
     outputs: Literal["auto", "probabilities", "logits"] = "auto"
     """What the model returns."""
     image_size: int | None = None
@@ -35,5 +35,12 @@ class ForeignSettings(PixelScaling):
 
     def pixels(self, images: np.ndarray) -> np.ndarray:
         """RGB images from 0 to 255, as the float32 values that the model expects."""
-        scale, offset = np.array(self.scale_and_offset(images.shape[-1]), np.float32)
-        return (images[..., ::-1] if self.bgr else images) * scale + offset
+        return super().pixels(images[..., ::-1] if self.bgr else images)
+
+    def flipped(self) -> Self:
+        """The same scaling of each colour, with the channels in the other order."""
+        mean, std = self.pixel_mean[::-1], self.pixel_std[::-1]
+        return replace(self, bgr=not self.bgr, pixel_mean=mean, pixel_std=std)
+
+    def as_flags(self) -> str:
+        return super().as_flags() + " --bgr" * self.bgr

@@ -52,6 +52,11 @@ class Model:
                 f"{path} knows its own pixels, size, fit and classes. Leave out the keywords: "
                 "they describe models that were not trained here."
             )
+        if not classifier.knows_pixels:
+            raise UserError(
+                f"{path} does not say which pixels it takes. Give pixel_range, such as (0, 1) or "
+                "(0, 255), with any pixel_mean and pixel_std. `evaluate` finds them from your data."
+            )
         if settings.class_order:
             names = tuple(read_class_order(settings.class_order))
             if len(names) != (outputs := len(classifier.class_names)):

@@ -20,8 +20,6 @@ from pipelines.errors import UserError
 from pipelines.wording import first_line
 
 _FROM_KERAS_2 = "Keras 2 wrote it, and Keras 3 cannot rebuild it."
-_SCALING = (keras.layers.Rescaling, keras.layers.Normalization)
-_ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "TrueDivide", "BatchNormalization"}
 _SINCE_KERAS_3_15 = {
     b'"keras.layers", "class_name": "GroupedQuery': b'"keras.layers", "class_name": "GroupQuery',
     b', "is_stable": true': b"",  # of top_k
@@ -82,23 +80,6 @@ def is_from_keras_2(path: Path) -> bool:
             with zipfile.ZipFile(path) as archive:
                 version = json.loads(archive.read("metadata.json"))["keras_version"]
         return version[:2] in ("2.", b"2.")
-    return False
-
-
-def scales_pixels(model: keras.Model) -> bool:
-    """Whether the model could bring pixels into its own range.
-
-    A layer may do so, or arithmetic ahead of the first weights, as a `preprocess_input` leaves.
-    """
-    if any(isinstance(layer, _SCALING) for layer in model._flatten_layers()):
-        return True
-    for operation in getattr(model, "operations", model.layers):
-        if type(operation).__name__ in _ARITHMETIC:
-            return True
-        if isinstance(operation, keras.Model) and scales_pixels(operation):
-            return True
-        if getattr(operation, "weights", None):
-            break
     return False
 
 

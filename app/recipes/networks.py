@@ -126,6 +126,10 @@ class Pretrained(PixelScaling):
     architecture: Suppress[Literal["pretrained"]] = "pretrained"
     backbone: Suppress[str] = ""
     """A preset, or the absolute path of a .keras file."""
+    weights_sha256: Suppress[str] = ""
+    """Of the backbone's weights when the run began."""
+    commit: Suppress[str] = ""
+    """Of its repository on Hugging Face."""
     fine_tune: float = 0.25
     """Share of the backbone's layers that train, counted from its output. 0 freezes them all."""
     pooling: Literal["attention", "mean"] = "mean"
@@ -195,6 +199,11 @@ def trunk_of(network: Network) -> Network:
 def backbone_of(network: Network) -> str | None:
     trunk = trunk_of(network)
     return trunk.backbone if isinstance(trunk, Pretrained) else None
+
+
+def backbones_of(network: Network) -> list[Pretrained]:
+    """Every part whose weights are somebody else's. Exports carry the licence of each."""
+    return [trunk] if isinstance(trunk := trunk_of(network), Pretrained) else []
 
 
 def stores_features(network: Network) -> bool:

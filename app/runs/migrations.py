@@ -66,6 +66,10 @@ def _from_4(stored: Stored) -> None:
     data["reading_version"] = 1 if data.pop("verbatim") else 4
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
     _fill(stored, border_finding=None)
+    if (trunk := network.get("trunk", network))["architecture"] == "pretrained":
+        _fill(trunk, weights_sha256="", commit="")
+        if trunk["backbone"].endswith(".keras") and not trunk.get("pixel_range"):
+            trunk["pixel_range"] = [0, 255]
 
 
 _STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import tyro
 
 from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
-from app.recipes.networks import backbone_of, settings_of
+from app.recipes.networks import Pretrained, backbone_of, settings_of
 from app.recipes.rules import flag, spaced
 from app.recipes.settings import Precision
 from app.recipes.unused import unused_settings
@@ -101,6 +101,9 @@ class Plan:
             "protocol": not self.protocols,
             "mirror": self.recipe.augmentation.check_mirror,
         }
+        for name in ("weights_sha256", "commit", "pixel_range", "pixel_mean", "pixel_std"):
+            is_unset = asked.get(name) == getattr(Pretrained, name)  # a run settles these itself
+            undecided[name] = is_unset and name not in (stored.typed or ())
         compared = {name for name in asked if not undecided.get(name)}
         if self.recipe.name != stored.recipe.name:
             compared = {"recipe"}

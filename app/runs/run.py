@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from app import __version__
+from app.recipes.licenses import notices
+from app.recipes.networks import Pretrained, backbones_of
 from app.runs.folder import Folder, Record
 from pipelines.atomic import write_text
 from pipelines.errors import UserError
@@ -22,7 +24,7 @@ from pipelines.wording import first_line
 if TYPE_CHECKING:
     import pandas as pd
 
-_SEEN_IN_MODEL = "scaleproof/seen.json"
+_STAMP = "scaleproof/{}.json"
 _log = logging.getLogger(__name__)
 
 
@@ -120,10 +122,21 @@ class Run(Folder[Manifest]):
         except (ValueError, TypeError) as error:
             raise UserError(f"A seen file in {self.folder} is damaged. Restore it.") from error
 
+    def licenses(self) -> list[str]:
+        """The notices of all the pretrained weights in its model, each once."""
+        if (stored := stamp_of(self.model_path, "licenses")) is not None:
+            return stored
+        backbones = backbones_of(self.manifest().recipe.network)
+        return list(dict.fromkeys(text for each in backbones for text in _licenses_of(each)))
+
     def stamp(self, model_file: Path) -> None:
-        """Put `seen` into a `.keras` archive, so that a copy of the file carries it along."""
+        """Put into a `.keras` archive what a copy of the file must carry along."""
+        manifest = self.manifest()
+        task = {"class_names": manifest.class_names, "fit": manifest.data.fit}
+        facts = {"seen": self.seen(), "task": task, "licenses": self.licenses()}
         with zipfile.ZipFile(model_file, "a", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(_SEEN_IN_MODEL, json.dumps(self.seen()))
+            for name, value in facts.items():
+                archive.writestr(_STAMP.format(name), json.dumps(value))
 
     def record_export(self, version_folder: Path) -> None:
         target = version_folder.resolve()
@@ -145,13 +158,33 @@ class Run(Folder[Manifest]):
         return next((place for place in places if place.is_dir()), None)
 
 
+def stamp_of(model_file: Path, name: str) -> Any:
+    """What `Run.stamp` put into the file under that name, or None."""
+    if not zipfile.is_zipfile(model_file):
+        return None
+    stamp = zipfile.Path(model_file, _STAMP.format(name))
+    return json.loads(stamp.read_bytes()) if stamp.exists() else None
+
+
+def run_holding(model_file: Path) -> Run | None:
+    """The run whose `model.keras` this is, unless it is a copy."""
+    run = Run(model_file.resolve().parent)
+    return run if run.exists() and run.model_path == model_file.resolve() else None
+
+
 def seen_by_model(model_file: Path) -> dict[str, str]:
     """What a `.keras` file has seen, if a run wrote it."""
-    run = Run(model_file.resolve().parent)
-    if run.exists() and run.model_path == model_file.resolve():
-        return run.seen()
-    stamp = zipfile.Path(model_file, _SEEN_IN_MODEL)
-    return json.loads(stamp.read_bytes()) if stamp.exists() else {}
+    run = run_holding(model_file)
+    return run.seen() if run else stamp_of(model_file, "seen") or {}
+
+
+def _licenses_of(backbone: Pretrained) -> list[str]:
+    """A run's model passes on those of its own backbones."""
+    if backbone.is_file:
+        run = run_holding(file := Path(backbone.backbone))
+        if (passed_on := run.licenses() if run else stamp_of(file, "licenses")) is not None:
+            return passed_on
+    return notices(backbone.backbone, backbone.commit)
 
 
 def _table(path: Path, texts: str, numbers: str) -> "pd.DataFrame":

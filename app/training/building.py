@@ -12,6 +12,7 @@ from app.models import ImageClassifier, Task, build_model
 from app.models.sicnn import grow
 from app.recipes import Recipe
 from app.recipes.networks import Sicnn, backbone_of
+from app.training.backbone_settings import with_settled_backbone
 from app.training.errors import out_of_memory_explained
 from app.training.variables import copy_values
 from pipelines.records.prepared import PreparedData
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 def decided(recipe: Recipe, data: PreparedData) -> Recipe:
     """The recipe with what it leaves to the training images settled."""
+    recipe = with_settled_backbone(recipe, data)
     moves = recipe.augmentation
     if not moves.check_mirror:
         return recipe
@@ -50,7 +52,8 @@ def build(
     recipe: Recipe, data: PreparedData, seed: int, policy: str = "float32"
 ) -> ImageClassifier:
     """The network with random weights, under one of Keras's dtype policies."""
-    moves = decided(recipe, data).augmentation
+    recipe = decided(recipe, data)
+    moves = recipe.augmentation
     task = Task(data.shape, len(data.class_names), mirror=moves.mirror, shift=moves.shift)
     task = replace(task, fit=data.fit, has_boxes=data.in_scenes)
     if not backbone_of(recipe.network):  # a backbone brings its own, and these take a whole pass

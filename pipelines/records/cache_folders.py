@@ -20,7 +20,8 @@ _LAYOUT = {
     "backbone": (
         f"backbones/{_KEY}",
         r"backbone\.keras|model\.(?:safetensors|weights\.h5)"
-        r"|(?:scaling|config|preprocessor_config|image_converter)\.json",
+        r"|(?:scaling|config|preprocessor_config|image_converter)\.json"
+        r"|commit\.txt|README\.md|LICENSE(?:\.md|\.txt)?|NOTICE",
     ),
     "features": (f"features/{_KEY}", rf"{_KEY}\.(?:features|sha256)"),
     "image checks": ("contents", rf"{_KEY}\.(?:msgpack|json)"),

@@ -52,6 +52,16 @@ def render(
             yield tuple(scene(image, backdrop, digest) for image in scaled)
 
 
+def labelled_batches(
+    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, size: int = 16
+) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+    """A few examples' unscaled images and their labels, without writing records."""
+    labels = rows["label"].to_numpy()
+    with closing(render(source, rows, shape, fit, [View()])) as images:
+        for part in (labels[start : start + size] for start in range(0, len(labels), size)):
+            yield np.stack([next(images)[0] for _ in part]), part
+
+
 def _shown(
     source: Source, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
 ) -> Generator[tuple[np.ndarray, ...], None, None]:

@@ -58,6 +58,14 @@ def test_a_run_its_stored_export_and_a_new_export_score_as_the_run_did(version, 
         pd.testing.assert_frame_equal(rows, stored, atol=2e-4)
 
 
+@pytest.mark.parametrize("version", [1, 4])
+def test_a_stored_export_without_its_records_is_not_scored_on_a_guess(version, capsys):
+    shutil.rmtree("saved_models/finished/1/assets.extra")
+    with pytest.raises(SystemExit, match="2"):
+        evaluate.main(["saved_models/finished", *data_flag(version), "--image-size", "32"])
+    assert "--assume-unseen" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("version", RUNS)
 def test_a_killed_run_ends_as_the_unbroken_one_did(version):
     run = Path("runs/killed").rename("runs/labels-robust")  # where the repeated command looks

@@ -1,49 +1,72 @@
 """Fitting models' inputs and classes to the data that they are scored on."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from app.evaluation.scoring import classes
 from app.evaluation.scoring.classes import are_numbers
+from app.evaluation.scoring.conventions import flags_to_settle, settled
 from app.evaluation.scoring.runner import Candidate
+from app.evaluation.scoring.selection import Images
+from app.evaluation.scoring.unscored import unscored_sample
 from app.inference.classifier import Classifier, Outputs
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import Source
-from pipelines.wording import some
+from pipelines.wording import counted, some
 
 _FITTED = {"stretch": "stretched", "crop": "cropped at the centre", "pad": "padded with black"}
-_log = logging.getLogger(__name__)
 
 
 def candidates_for(
-    models: Sequence[Classifier], source: Source, data: DataSettings
-) -> tuple[list[Candidate], list[str]]:
-    """Each model with the data at its shape, and notes on how they meet.
+    models: Sequence[Classifier],
+    own: Sequence[Sequence[str]],
+    prepared: Sequence[PreparedData],
+    images: Images,
+) -> tuple[list[Candidate], Images, list[str]]:
+    """Each model with its data, the images that are left to score, and notes on how they meet.
 
-    All answer in one order: the data's classes, and then those that only models have.
+    `own` has each model's `output_classes`. All answer in one order: the data's classes, and then
+    those that only models have.
     """
-    own = [_output_classes(model, source, data) for model in models]
+    source, notes = prepared[0].source, []
     shared = tuple(dict.fromkeys(name for names in (source.class_names, *own) for name in names))
-    candidates, notes = [], []
-    for model, names in zip(models, own, strict=True):
-        prepared = PreparedData(source, replace(data, fit=model.fit), model.input_shape)
-        candidates.append(Candidate(_answering_in(shared, model, names), prepared))
+    is_open = [_is_order_open(model, source) for model in models]
+    if any(is_open) or any(model.fed_with for model in models):
+        before, is_needed = (
+            len(images.examples),
+            any(map(flags_to_settle, models, is_open, prepared)),
+        )
+        sample, images = unscored_sample(prepared[0], images, may_set_aside=is_needed)
+        if aside := before - len(images.examples):
+            notes.append(
+                f"Set aside {counted(aside, 'image')} to find pixel ranges and class orders. To "
+                "score those too, give --pixel-range and --class-order."
+            )
+    candidates = []
+    for model, names, is_order_open, own_data in zip(models, own, is_open, prepared, strict=True):
+        evidence = ""
+        if is_order_open or model.fed_with:
+            model, names, evidence = settled(model, names, is_order_open, own_data, sample)
+        candidates.append(Candidate(_answering_in(shared, model, names), own_data))
         if model.run is None:
-            notes.append(_describe(model, names))
+            notes.append(_describe(model, names, evidence))
         if outside := sorted(set(names) - set(source.class_names)):
             notes.append(
                 f"{model.name} can also answer {some(outside)}, of which the data has no images. "
                 "Such an answer counts as wrong."
             )
-    return candidates, notes
+    return candidates, images, notes
 
 
-def _output_classes(model: Classifier, source: Source, data: DataSettings) -> Sequence[str]:
+def _is_order_open(model: Classifier, source: Source) -> bool:
+    """Whether it has an output for each class, and nothing says which."""
+    is_given = model.knows_classes or (model.foreign and model.foreign.class_order)
+    return not is_given and len(model.class_names) == len(source.class_names)
+
+
+def output_classes(model: Classifier, source: Source, data: DataSettings) -> Sequence[str]:
     """The class of each of the model's outputs, as the data spells it."""
     names, own = source.class_names, model.class_names
     if model.foreign and model.foreign.class_order:
@@ -53,16 +76,7 @@ def _output_classes(model: Classifier, source: Source, data: DataSettings) -> Se
             classes.check_class_order(model.name, len(own), given, names)
             return given
     if not model.knows_classes:
-        assumed = classes.assumed_order(model.name, len(own), names)
-        if are_numbers(assumed) and list(assumed) != (by_number := sorted(assumed, key=int)):
-            _log.warning(
-                "Reading the outputs of %s in alphabetical order, as Keras numbers class folders: "
-                "%s. If they run by number, give --class-order %s.",
-                model.name,
-                some(assumed),
-                " ".join(by_number[:12]) + " ..." * (len(by_number) > 12),
-            )
-        return assumed
+        return classes.assumed_order(model.name, len(own), names)
     named_labels = not source.is_photos or data.class_names is not None
     if are_numbers(own) and not are_numbers(names) and named_labels and len(own) == len(names):
         named = dict(zip(sorted(own, key=int), names, strict=True))
@@ -73,9 +87,8 @@ def _output_classes(model: Classifier, source: Source, data: DataSettings) -> Se
 
 
 def _answering_in(shared: tuple[str, ...], model: Classifier, own: Sequence[str]) -> Classifier:
-    """The model with one probability for each shared class. Outputs of one name add up."""
-    place = {name: number for number, name in enumerate(shared)}
-    to_shared = eye_array(len(shared), dtype=np.float32, format="csr")[[*map(place.get, own)]]
+    """The model with one probability for each shared class."""
+    to_shared = classes.summing_matrix(own, shared)
 
     def forward(images: np.ndarray) -> Outputs:
         outputs = model.forward(images)
@@ -85,14 +98,9 @@ def _answering_in(shared: tuple[str, ...], model: Classifier, own: Sequence[str]
     return Classifier(model.name, forward, shared, *facts, reads_originals=model.reads_originals)
 
 
-def _describe(model: Classifier, own: Sequence[str]) -> str:
-    pixels = ""
-    if flags := model.foreign:
-        black, white = flags.pixel_range or (0, 255)
-        pixels = f", as {'BGR ' * flags.bgr}pixels from {black:g} to {white:g}"
-        pixels += ", then standardised" * ((flags.pixel_mean, flags.pixel_std) != ((0,), (1,)))
+def _describe(model: Classifier, own: Sequence[str], evidence: str) -> str:
+    pixels = f", as with {model.foreign.as_flags()}" if model.foreign else ""
     return (
         f"{model.name} gets images {_FITTED[model.fit]} to {'x'.join(map(str, model.input_shape))}"
-        f"{pixels}, and its outputs are read as {some(own)}. Unless it is a run's model.keras, "
-        "nothing records which images it trained on: if any are among these, its score is too high."
+        f"{pixels}, and its outputs are read as {some(own)}.{evidence}"
     )

@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
 from pipelines.errors import UserError
 from pipelines.wording import some
 
@@ -39,7 +42,7 @@ def check_known(model: str, own: Sequence[str], data: Sequence[str]) -> None:
 
 
 def assumed_order(model: str, outputs: int, data: Sequence[str]) -> Sequence[str]:
-    """The class of each output, for a model that names none."""
+    """The class of each output, for a model that names none, until images show another order."""
     numbers = tuple(map(str, range(outputs)))
     if outputs == len(data):
         return data
@@ -73,6 +76,12 @@ def check_class_order(model: str, outputs: int, order: Sequence[str], data: Sequ
             f"between them or one a line in a UTF-8 file. It gives {some(order) or 'none'}"
             + (f", and lacks {some(lacking)}." if lacking else ".")
         )
+
+
+def summing_matrix(own: Sequence[str], shared: Sequence[str]) -> csr_array:
+    """From a probability for each output to one for each shared class. Those of one name add up."""
+    place = {name: number for number, name in enumerate(shared)}
+    return eye_array(len(shared), dtype=np.float32, format="csr")[[place[name] for name in own]]
 
 
 def are_numbers(names: Sequence[str]) -> bool:

@@ -1,7 +1,5 @@
 """Feature extractors from presets and from users' own `.keras` files."""
 
-import functools
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,17 +10,17 @@ from app.layers.backbones.transformer import PatchTokens
 from app.layers.earlier_formats import has_parts, with_parts
 from app.layers.looks.attention_pooling import AttentionPooling, Tokens
 from app.models.backbones.heads import without_head
-from app.models.backbones.hub import load_preset
+from app.models.backbones.hub import fetched_scaling, load_preset
 from app.models.backbones.kerashub import as_plain_model
-from app.models.loading import load_keras, scales_pixels
+from app.models.backbones.pins import check_unchanged, source_of
+from app.models.backbones.scaling import takes_raw_pixels
+from app.models.loading import load_keras
 from app.recipes.networks import Pretrained
 from pipelines.errors import UserError
 
 # Presets learned from photos and reduce them 32 times, which leaves nothing of a thumbnail.
 _SMALLEST_SIDE_FOR_PRESETS = 64
 _ADVICE = "Save a model made of Keras's own layers, and give its scaling with --pixel-range."
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,19 +34,24 @@ class Backbone:
     smallest_side: int
     grid: tuple[int, int] | None
     """A transformer's rows and columns of patches, which are its last tokens. None if unknown."""
+    takes_raw_pixels: bool = False
+    """A file shows that it takes pixels from 0 to 255."""
 
 
 def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
     """A preset's transformer is built for images of `size`, rounded up to whole patches."""
+    source = source_of(network)
     if network.is_file:
         if not Path(network.backbone).is_file():
             raise UserError(f"The backbone {network.backbone} is missing. Put the file back.")
         model, stated = as_plain_model(load_keras(Path(network.backbone), _ADVICE)), None
     else:
-        model, stated = load_preset(network.backbone, size)
-    grid = _grid(model)
+        model, stated = load_preset(source, size)
+    check_unchanged(network, source)
+    grid, whole = _grid(model), model
     model = with_parts(model).reader if has_parts(model) else model
     _check_takes_images(model, network.backbone)
+    is_raw = network.is_file and takes_raw_pixels(whole)
     model = _without_looks(model)
 
     features = without_head(model) if network.is_file else model.outputs[0]
@@ -59,20 +62,17 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
         )
     channels = model.inputs[0].shape[-1]
     scale, offset = network.scale_and_offset(channels)
-    if not network.is_given:
-        if stated:
-            scale, offset = stated
-        elif not network.is_file:
+    if not (network.is_given or network.is_file):
+        if not (stated := stated or fetched_scaling(source)):
             raise UserError(
-                f"The backbone {network.backbone} does not say how its pixels are scaled. Give "
-                "what its publisher used, as in --pixel-range 0 1 --pixel-mean 0.485 0.456 0.406 "
-                "--pixel-std 0.229 0.224 0.225."
+                f"The backbone {network.backbone} does not say how its pixels are scaled, as a "
+                "preprocessor_config.json would. Give what its publisher used, as in --pixel-range "
+                "0 1 --pixel-mean 0.485 0.456 0.406 --pixel-std 0.229 0.224 0.225."
             )
-        elif not scales_pixels(model):
-            _warn_of_raw_pixels(network.backbone)
+        scale, offset = stated
     extractor = keras.Model(model.inputs[0], features, name="backbone")
     smallest_side = 1 if network.is_file else _SMALLEST_SIDE_FOR_PRESETS
-    return Backbone(extractor, scale, offset, smallest_side, grid)
+    return Backbone(extractor, scale, offset, smallest_side, grid, is_raw)
 
 
 def _grid(model: keras.Model) -> tuple[int, int] | None:
@@ -111,12 +111,3 @@ def _check_takes_images(model: keras.Model, name: str) -> None:
             f"The backbone {name} takes shape {inputs[0].shape}. It must take images as "
             "(batch, height, width, 1 or 3 channels)."
         )
-
-
-@functools.cache  # a run builds its model more than once
-def _warn_of_raw_pixels(name: str) -> None:
-    _log.warning(
-        "%s has no Rescaling layer, and gets pixels from 0 to 255. If it was trained on others, "
-        "say so, as in --pixel-range 0 1 or --pixel-range -1 1.",
-        name,
-    )

@@ -24,8 +24,7 @@ _log = logging.getLogger(__name__)
 def load_preset(preset: str, size: tuple[int, int]) -> tuple[keras.Model, Scaling | None]:
     """The preset's backbone for images of `size`, and its pixel scaling if it states one."""
     hub.fetch(preset)
-    is_local = Path(preset).is_dir()
-    folder = Path(preset) if is_local else hub.pinned_folder(preset)
+    is_local, folder = Path(preset).is_dir(), hub.folder_of(preset)
     config = read_json(folder / hub.CONFIG)
     for family in (transformers, mobile):
         if family.can_build(config):
@@ -40,6 +39,14 @@ def load_preset(preset: str, size: tuple[int, int]) -> tuple[keras.Model, Scalin
             return model, stated_scaling(folder)
     model, scaling = kerashub.convert(preset, preset) if is_local else _converted(preset, folder)
     return kerashub.at_size(model, size), scaling
+
+
+def fetched_scaling(preset: str) -> Scaling | None:
+    """The scaling of a preset that was pinned offline, without the file that states it."""
+    if not hub.fetch_scaling(preset):
+        return None
+    folder = hub.pinned_folder(preset)
+    return stated_scaling(folder) or kerashub.converters_scaling(str(folder))
 
 
 def _converted(preset: str, folder: Path) -> tuple[keras.Model, Scaling | None]:

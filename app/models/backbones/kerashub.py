@@ -27,10 +27,10 @@ def convert(preset: str, source: str) -> tuple[keras.Model, Scaling | None]:
             "network, or train from scratch with --backbone none."
         ) from error
     stated = stated_scaling(Path(source)) if Path(source).is_dir() else None
-    return as_plain_model(backbone), stated or _converters_scaling(source)
+    return as_plain_model(backbone), stated or converters_scaling(source)
 
 
-def _converters_scaling(source: str) -> Scaling | None:
+def converters_scaling(source: str) -> Scaling | None:
     """Measured on black and white, because some converters do more than their settings say."""
     import keras_hub
 

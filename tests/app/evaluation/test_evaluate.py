@@ -105,16 +105,9 @@ def test_a_report_of_unscaled_images_says_nothing_of_other_scales(evaluate, run,
 
 
 def test_a_wrong_class_order_is_pointed_out(evaluate, their_model, photos, capsys):
-    evaluate(their_model, "--data", photos, "--protocol", "center-crops")
+    wrong = ["--pixel-range", 0, 1, "--class-order", "green", "blue", "red"]
+    evaluate(their_model, "--data", photos, "--protocol", "center-crops", *wrong)
     assert "check --pixel-range and --class-order" in capsys.readouterr().err
-
-
-def test_numbers_in_alphabetical_order_are_pointed_out(
-    evaluate, their_model, paint, tmp_path, capsys
-):
-    photos = paint(tmp_path / "photos", counts=(1, 1, 1), names=("1", "2", "10"))
-    evaluate(their_model, "--data", photos, "--protocol", "center-crops")
-    assert "give --class-order 1 2 10." in capsys.readouterr().err
 
 
 def test_photos_resized_since_the_training_are_suspected(evaluate, tmp_path, paint, make_run):
@@ -152,7 +145,8 @@ def test_a_test_image_that_an_npz_repeats_is_not_scored(evaluate, their_model, c
     x = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), np.uint8)
     y = np.arange(24) % 3
     np.savez("own.npz", x_train=x[:20], y_train=y[:20], x_test=x[18:], y_test=y[18:])
-    predictions = evaluate(their_model, "--data", "own.npz", "--protocol", "center-crops")
+    flags = ["--pixel-range", 0, 1, "--protocol", "center-crops"]
+    predictions = evaluate(their_model, "--data", "own.npz", *flags)
     assert set(predictions["source"]) == {"test/2", "test/3", "test/4", "test/5"}
     assert "'test/0', 'test/1'" in capsys.readouterr().err
 
@@ -263,6 +257,7 @@ def test_accuracy_by_the_columns_of_a_table(evaluate, refusal, their_model, phot
     table.loc[table["scale"] == "2", "label"] = "red"
     table.to_csv(tmp_path / "table.csv", index=False)
     flags = [their_model, "--data", "table.csv", "--class-order", "red", "green", "blue"]
+    flags += ["--pixel-range", 0, 255]
     assert "'scale', '=camera'" in refusal(*flags, "--by", "distance")
 
     predictions = evaluate(*flags, "--protocol", "center-crops", "--by", "scale", "=camera")

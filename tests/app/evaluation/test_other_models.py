@@ -13,7 +13,11 @@ from app.evaluation.predictions import class_names_of, is_correct
 from app.evaluation.scoring.classes import assumed_order, spelled_as_data
 from app.evaluation.settings import EvaluationSettings
 from app.exporting.exporter import export_run
+from app.exporting.graph import write_saved_model
 from app.inference.settings import ForeignSettings
+from app.models import Task, build_model
+from app.models.loading import load_trained
+from app.recipes.networks import Convnet
 from pipelines.errors import UserError
 
 RGB = ("red", "green", "blue")
@@ -23,15 +27,17 @@ RGB = ("red", "green", "blue")
 def score(tmp_path):
     """The predictions, and the text of the report."""
 
-    def score(*models, data, vote=False, **flags):
+    def score(*models, data, vote=False, assume_unseen=False, **flags):
         paths = []
         for model in models:
             if isinstance(model, keras.Model):
                 model.save(path := tmp_path / f"their-{len(paths)}.keras")
                 model = path
             paths.append(model)
-        out, foreign = tmp_path / "out", ForeignSettings(**flags)
+        raw = {"pixel_range": (0, 255)} if "class_order" in flags else {}
+        out, foreign = tmp_path / "out", ForeignSettings(**raw | flags)
         asked = {"protocol": ("unscaled",), "out": out, "vote": vote, "foreign": foreign}
+        asked["assume_unseen"] = assume_unseen
         _, results = evaluate(EvaluationSettings(tuple(paths), str(data), **asked))
         return results.predictions, (out / "report.html").read_text(encoding="utf-8")
 
@@ -88,23 +94,10 @@ def test_wide_photos_are_stretched_and_the_report_says_so(score, colour_model, t
         pixels = np.zeros((16, 64, 3), np.uint8)
         pixels[:, :16, 2 - channel] = 250
         Image.fromarray(pixels).save(tmp_path / "wide" / name / "0.png")
-    rows, page = score(colour_model(), data=tmp_path / "wide")
+    rows, page = score(colour_model(), data=tmp_path / "wide", class_order=RGB[::-1])
     assert (is_correct(rows).sum(), "stretched to 16x16x3" in page) == (3, True)
-    rows, page = score(colour_model(), data=tmp_path / "wide", fit="crop")
+    rows, page = score(colour_model(), data=tmp_path / "wide", class_order=RGB[::-1], fit="crop")
     assert (is_correct(rows).sum(), "cropped at the centre" in page) == (1, True)
-
-
-@pytest.mark.slow
-def test_other_pixels_are_advised_only_if_they_help(score, paint, colour_model, tmp_path):
-    photos = paint(tmp_path / "photos")
-    rows, page = score(colour_model(), data=photos)  # has no layer that rescales, and needs none
-    assert is_correct(rows).all()
-    assert "--pixel" not in page
-
-    wants_0_to_1 = keras.Sequential([keras.Input((16, 16, 3)), keras.layers.ReLU(max_value=1)])
-    wants_0_to_1.add(colour_model())
-    _, page = score(wants_0_to_1, data=photos)
-    assert "30 with --pixel-range 0 1" in page
 
 
 def test_a_model_from_pytorch(score, paint, tmp_path):
@@ -115,20 +108,45 @@ def test_a_model_from_pytorch(score, paint, tmp_path):
     assert is_correct(rows).sum() == 30
 
 
-@pytest.mark.slow
-def test_our_onnx_file_knows_its_run_inside_its_export(score, paint, make_run, tmp_path):
-    onnx = pytest.importorskip("onnx")
-    photos = paint(tmp_path / "photos")
-    run, *_ = make_run(tmp_path / "run", photos, class_names=RGB)
-    file = export_run(run, export_to=tmp_path / "exports", format="onnx") / "model.onnx"
-    rows, page = score(Path(shutil.copy(file, tmp_path)), data=photos)
-    assert (is_correct(rows).sum(), "nothing records" in page) == (30, True)
-    with pytest.raises(UserError, match="not trained here"):
-        score(tmp_path / "model.onnx", data=photos, pixel_range=(0, 1))
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory, paint, make_run):
+    """A run whose classes are not in alphabetical order, its photos and its export."""
+    pytest.importorskip("tf2onnx")
+    folder = tmp_path_factory.mktemp("ours")
+    run, *_ = make_run(folder / "run", photos := paint(folder / "photos"), class_names=RGB)
+    run.stamp(run.model_path)
+    return run, photos, export_run(run, export_to=folder / "exports", format="onnx")
 
-    earlier = onnx.load(file)
-    del earlier.metadata_props[:]  # as version 0.4 wrote it
-    onnx.save(earlier, file.with_name("earlier.onnx"))
-    rows, _ = score(run.folder, file, file.with_name("earlier.onnx"), data=photos)
+
+@pytest.mark.slow
+def test_no_copy_of_our_model_is_scored_on_what_it_saw(score, ours, tmp_path):
+    run, photos, version = ours
+    bare = shutil.copytree(version, tmp_path / "bare", ignore=shutil.ignore_patterns("assets*"))
+    files = [Path(shutil.copy(file, tmp_path)) for file in (version / "model.onnx", run.model_path)]
+    for copy in (bare, *files):
+        rows, page = score(copy, data=photos)
+        assert (len(rows), is_correct(rows).sum(), "nothing records" in page) == (6, 6, False)
+    with pytest.raises(UserError, match="not trained here"):
+        score(files[0], data=photos, pixel_range=(0, 1))
+
+
+@pytest.mark.slow
+def test_an_earlier_releases_copy_needs_its_run_or_the_users_word(score, ours, tmp_path):
+    onnx, (run, photos, version) = pytest.importorskip("onnx"), ours
+    model = onnx.load(version / "model.onnx")
+    kept = {each.key: each.value for each in model.metadata_props if each.key != "scaleproof_run"}
+    onnx.helper.set_model_props(model, kept)  # as 0.5 to 0.7 wrote it
+    onnx.save(model, with_card := tmp_path / "with-card.onnx")
+    del model.metadata_props[:]  # as 0.4 did
+    onnx.save(model, without := tmp_path / "without.onnx")
+    write_saved_model(load_trained(run.model_path), tmp_path / "bare", RGB)
+    build_model(Convnet(widths=(4,)), Task((16, 16, 3), 3)).save(tmp_path / "saved-anew.keras")
+
+    for copy in (without, tmp_path / "bare", tmp_path / "saved-anew.keras"):
+        with pytest.raises(UserError, match="--assume-unseen"):
+            score(copy, data=photos, image_size=16)
+    with pytest.raises(UserError, match="--assume-unseen"):
+        score(with_card, data=photos)
+    assert len(score(with_card, data=photos, assume_unseen=True)[0]) == 30
+    rows, _ = score(run.folder, with_card, Path(shutil.copy(without, version)), data=photos)
     assert is_correct(rows).groupby(rows["model"]).sum().tolist() == [6, 6, 6]
-    assert len(score(file, data=photos)[0]) == 6

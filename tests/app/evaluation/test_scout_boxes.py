@@ -30,7 +30,8 @@ def test_a_comparison_has_boxes_only_for_the_model_that_finds_them(
     monkeypatch.setattr("pipelines.records.prepared._OBJECTS_IN_CONTROL", 3)
     monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("COLUMNS", "200")
-    evaluate.main([str(run.folder), str(rival), "--vote", "--out", str(out)])
+    flags = ["--pixel-range", "0", "255", "--class-order", *run.manifest().class_names]
+    evaluate.main([str(run.folder), str(rival), *flags, "--vote", "--out", str(out)])
 
     table = read_predictions(out)
     own, scout = table["model"] == run.name, table[list(SCOUT_COLUMNS)]

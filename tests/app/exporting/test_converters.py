@@ -92,7 +92,8 @@ def test_the_onnx_file_alone_takes_any_size_and_names_the_class(fit, make_run, p
     version = export_run(run, export_to=tmp_path / "out", format="onnx")
     shutil.copy(version / "model.onnx", tmp_path)
     alone, saved_model = load_onnx(tmp_path / "model.onnx"), Predictor(version)
-    assert (alone.class_names, alone.fit, alone.run) == (saved_model.class_names, fit, None)
+    assert (alone.class_names, alone.fit) == (saved_model.class_names, fit)
+    assert alone.run.seen() == run.seen()
     session = OnnxSession(tmp_path / "model.onnx")
     assert tuple(json.loads(session.metadata["class_names"])) == alone.class_names
     assert session.outputs == ["probabilities", "label"]

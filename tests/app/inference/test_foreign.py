@@ -159,6 +159,18 @@ def test_saved_models_of_other_layouts(load, saved_model, function, shape, dtype
     np.testing.assert_allclose(model.probabilities(IMAGES), softmax(MEANS / 50, axis=1), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"), [({}, MEANS - 128), ({"pixel_range": (0, 127)}, MEANS * 127 / 255)]
+)
+def test_int8_pixels_are_not_clipped(load, saved_model, flags, expected):
+    path = saved_model(lambda x: tf.cast(x[:, 0, 0], tf.float32) / 50, dtype=tf.int8)
+    probabilities = load(path, **flags).probabilities(IMAGES)
+    np.testing.assert_allclose(probabilities, softmax(expected.round() / 50, axis=1), atol=1e-5)
+    for unfit in ((0, 255), (0, 1)):
+        with pytest.raises(UserError, match="int8, which cannot hold"):
+            load(path, pixel_range=unfit)
+
+
 def test_a_keras_export_equals_its_model(load, colour_model, tmp_path):
     colour_model((0, 1, 2), (6, 8, 3)).export(tmp_path / "their", verbose=False)
     model = load(tmp_path / "their")

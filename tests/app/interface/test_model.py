@@ -165,6 +165,8 @@ def test_keywords_describe_a_model_from_elsewhere(colour_model, colours, tmp_pat
     model = scaleproof.load(path, pixel_range=(0, 1), class_order=["blue", "green", "red"])
     answers = model.predict(Image.new("RGB", (20, 30), "red"))
     assert_same(answers, {"label": ["red"], "probability": [np.e / (np.e + 2)]})
+    with pytest.raises(UserError, match="Give pixel_range"):
+        scaleproof.load(path)
     with pytest.raises(UserError, match="3 outputs"):
         scaleproof.load(path, pixel_range=(0, 1), class_order=["blue", "green"])
     with pytest.raises(UserError, match="knows its own"):

@@ -101,23 +101,10 @@ def test_a_hidden_dense_layer_at_the_end_is_kept(built_on):
         ),
     ],
 )
-def test_the_backbones_pixel_range_goes_inside_the_model(built_on, settings, expected, caplog):
+def test_the_backbones_pixel_range_goes_inside_the_model(built_on, settings, expected):
     backbone = extractor()
     features = pooled_features(built_on(backbone, **settings), IMAGES)
     np.testing.assert_allclose(features, mean_features(backbone, expected), atol=1e-5)
-    assert "--pixel-range" not in caplog.text
-
-
-def test_a_backbone_that_may_want_other_pixels_gets_a_warning(built_on, caplog):
-    built_on(extractor())
-    assert "--pixel-range 0 1" in caplog.text
-
-
-def test_a_backbone_with_preprocess_input_inside_gets_none(built_on, caplog):
-    images = keras.Input((16, 16, 3))
-    pixels = keras.applications.mobilenet_v2.preprocess_input(images)
-    built_on(keras.Model(images, extractor()(pixels)))
-    assert "--pixel-range" not in caplog.text
 
 
 def test_augmentation_that_a_backbone_forces_stays_out_of_predictions(built_on, tmp_path):
