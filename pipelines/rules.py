@@ -24,6 +24,8 @@ class Rules:
 
     boxes = _Since(2)
     """Annotation files and box columns give an example for each box."""
+    box_exports = _Since(5)
+    """Boxes are read as their exporters mean them: rotated, once each, and in the user's splits."""
     input_checks = _Since(2)
     """Damaged or blank images, stray quotes and splits in place of classes are refused."""
     spellings = _Since(2)

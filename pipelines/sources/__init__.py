@@ -7,7 +7,7 @@ from pipelines.errors import UserError
 from pipelines.listing import is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes import read_boxes
-from pipelines.sources.boxes.annotations import source_from_boxes
+from pipelines.sources.boxes.source import source_from_boxes
 from pipelines.sources.choosing import with_chosen_classes
 from pipelines.sources.flags import FOLD_FLAGS, TABLE_FLAGS, refuse_flags
 from pipelines.sources.folders import data_files, open_folder
@@ -27,8 +27,8 @@ _ILLUSTRATIONS = 10
 
 _KINDS = (
     "--data takes tfds:NAME, an .npz file, a folder of IDX files, a folder of class folders, a "
-    "table of images and labels (.csv, .tsv, .jsonl or .parquet), or boxes in COCO's, YOLO's or "
-    "Pascal VOC's format."
+    "table of images and labels (.csv, .tsv, .jsonl or .parquet), or boxes from COCO, YOLO, "
+    "Pascal VOC, CVAT or Label Studio."
 )
 
 

@@ -51,7 +51,7 @@ def split_mentioned(name: str) -> str:
     return splits.pop() if len(splits) == 1 else ""
 
 
-def _settled(splits: Sequence[str]) -> list[str]:
+def settled(splits: Sequence[str]) -> list[str]:
     """Without `EVALUATION`."""
     meant = "validation" if "test" in splits and "validation" not in splits else "test"
     return [meant if split == EVALUATION else split for split in splits]
@@ -65,7 +65,7 @@ def flags_a_split(heading: str) -> bool:
 
 def own_splits(examples: Sequence[Example], settings: DataSettings) -> list[str]:
     """Each example's split, or an empty text. Those held out already stay as they are."""
-    given = _settled([example.split for example in examples])
+    given = settled([example.split for example in examples])
     if settings.split_column == NONE:
         return given
     if settings.split_column or settings.test_fold or settings.validation_fold:
@@ -90,13 +90,13 @@ def own_splits(examples: Sequence[Example], settings: DataSettings) -> list[str]
         return splits
     if _HELD_OUT & {*given}:
         return given
-    if not any(given) and (in_paths := _in_paths([e.source for e in examples], examples)):
+    if not any(given) and (in_paths := splits_in_paths([e.source for e in examples], examples)):
         return in_paths
     _refuse_unclear(columns)
     return given
 
 
-def _in_paths(paths: Sequence[str], examples: Sequence[Example]) -> list[str]:
+def splits_in_paths(paths: Sequence[str], examples: Sequence[Example]) -> list[str]:
     """As in `train/1.jpg` or `cat/test/1.jpg`, if most paths have one and some are held out."""
     shared = os.path.commonprefix(list(paths)).rfind("/") + 1  # noqa: RUF071
 
@@ -106,7 +106,7 @@ def _in_paths(paths: Sequence[str], examples: Sequence[Example]) -> list[str]:
         return next(filter(None, named), "")
 
     folders = (path[shared:].rpartition("/")[0] for path in paths)
-    splits = _settled([split_of(f, e.label) for f, e in zip(folders, examples, strict=True)])
+    splits = settled([split_of(f, e.label) for f, e in zip(folders, examples, strict=True)])
     if "train" in splits and _HELD_OUT & {*splits} and splits.count("") * 2 < len(splits):
         _log.info("Taking the splits from the names of the images' folders.")
         return splits
@@ -158,7 +158,7 @@ def _may_mean_usable(heading: str, marks: list[bool | None]) -> bool:
 
 def _from_marks(flags: Iterable[tuple[str, list[bool | None]]]) -> list[str]:
     splits, columns = zip(*flags, strict=True)
-    splits = tuple(_settled(splits))
+    splits = tuple(settled(splits))
     rest = next((split for split in ("train", "test", "validation") if split not in splits), "")
     found = []
     for marks in zip(*columns, strict=True):
@@ -175,7 +175,7 @@ def _from_words(heading: str, cells: list[str]) -> list[str]:
             f"Column {heading!r} gives splits, but holds {some(unknown)}. Use train, val or test, "
             "choose the test images with --test-fold VALUE, or give --split-column none."
         )
-    return _settled([splits[cell] for cell in cells])
+    return settled([splits[cell] for cell in cells])
 
 
 def _holds_folds(heading: str) -> bool:
@@ -220,7 +220,7 @@ def _from_flags(examples: Sequence[Example], settings: DataSettings) -> list[str
         splits = _from_marks(flags.values())
     else:
         splits = _from_words(heading, cells)
-    return _settled([new or old.split for new, old in zip(splits, examples, strict=True)])
+    return settled([new or old.split for new, old in zip(splits, examples, strict=True)])
 
 
 def file_splits(names: Sequence[str], settings: DataSettings) -> list[str]:
@@ -230,7 +230,7 @@ def file_splits(names: Sequence[str], settings: DataSettings) -> list[str]:
         *folders, file = name.split("/")
         named = [split_mentioned(file.rpartition(".")[0]), *map(split_called, folders[::-1])]
         splits.append(next(filter(None, named), ""))
-    return [""] * len(names) if settings.split_column == NONE else _settled(splits)
+    return [""] * len(names) if settings.split_column == NONE else settled(splits)
 
 
 def tells_splits(heading: str, cells: list[str]) -> bool:

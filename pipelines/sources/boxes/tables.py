@@ -1,15 +1,14 @@
-"""Tables of boxes: a row for each, or Label Studio's list of rectangles in a cell."""
+"""Tables of boxes: a row for each, or Label Studio's list of regions in a cell."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from pipelines.errors import UserError
-from pipelines.examples import Example
 from pipelines.settings import DataSettings
-from pipelines.sources.boxes.annotations import Annotations, Box, Corners
+from pipelines.sources.boxes import label_studio
+from pipelines.sources.boxes.annotations import Annotations, Box, Corners, is_flag_set
 from pipelines.sources.locating import image_root, locate, split_named_in
 from pipelines.sources.tables.headings import example_in, open_rows, plain
 from pipelines.sources.tables.rows import Row, Table
@@ -30,22 +29,11 @@ _SIZES = ("imagewidth imageheight", "imgwidth imgheight", "imgw imgh", "width he
 _log = logging.getLogger(__name__)
 
 
-class _Rectangle(msgspec.Struct):
-    """In percent of the photo."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    rectanglelabels: tuple[str]
-    rotation: float = 0
-    original_width: float = 0
-    original_height: float = 0
-
-
-def holds_boxes(table: Table, rows: list[Row]) -> bool:
+def holds_boxes(table: Table, rows: list[Row], settings: DataSettings) -> bool:
     cells = (row.cells[table.columns["label"]] for row in rows)
-    return bool(_layout(table)) or any('"rectanglelabels"' in cell for cell in cells)
+    if not settings.rules.box_exports:
+        cells = (cell for cell in cells if '"rectanglelabels"' in cell)
+    return any(map(label_studio.holds_regions, cells)) or bool(_layout(table))
 
 
 def read_box_tables(folder: Path, files: list[Path], settings: DataSettings) -> Annotations:
@@ -60,12 +48,25 @@ def read_box_tables(folder: Path, files: list[Path], settings: DataSettings) -> 
 def add_boxes(
     found: Annotations, table: Table, rows: list[Row], settings: DataSettings, split: str = ""
 ) -> None:
-    layout = _layout(table)
-    used = [table.columns["label"], *(layout[1] if layout else ())]
-    if bare := [row.line for row in rows if not any(row.cells[at] for at in used)]:
-        count = counted(len(bare), "row")
-        _log.info("Leaving out %s of %s with no box, from line %s.", count, table.file, bare[0])
-    rows = [row for row in rows if any(row.cells[at] for at in used)]
+    is_current, label = settings.rules.box_exports, table.columns["label"]
+    regions = [
+        at
+        for at in (range(len(table.header.cells)) if is_current else [label])
+        if any(label_studio.holds_regions(row.cells[at]) for row in rows)
+    ]
+    layout = None if label in regions else _layout(table)
+    used = [label, *(layout[1] if layout else regions)]
+    if is_current and not layout:
+        rows = _newest_annotations(table, rows)
+    bare = {row.line for row in rows if not any(row.cells[at] for at in used)}
+    # Such a row is a photo with no objects, and needs no label.
+    rows = [
+        row._replace(cells=[*row.cells[:label], "-", *row.cells[label + 1 :]])
+        if row.line in bare
+        else row
+        for row in rows
+        if row.line not in bare or (is_current and row.cells[table.columns["path"]])
+    ]
     examples = [example_in(table, row, without=used) for row in rows]
     examples = [example._replace(split=example.split or split) for example in examples]
     root = image_root(table.file.parent, settings)
@@ -73,14 +74,19 @@ def add_boxes(
     name, sizes = found.name(table.file), _size_columns(table, used)
     boxes = []
     for row, example, photo in zip(rows, examples, photos, strict=True):
-        where = f"{name}, line {row.line}"
+        found.add_photo(photo, example)
+        if row.line in bare:
+            continue
+        where = f"{name}, {'row' if name.endswith('.json') else 'line'} {row.line}"
         try:
             if layout:
                 corners = _corners(layout[0], [_number(row.cells[at]) for at in layout[1]])
                 width, height = [_number(row.cells[at] or "0") for at in sizes] or (0, 0)
-                boxes.append(Box(example, photo, corners, where, False, (width, height)))
+                ignored = is_current and any(map(is_flag_set, table.header.cells, row.cells))
+                boxes.append(Box(example, photo, corners, where, False, (width, height), ignored))
             else:
-                boxes += _rectangles(example, photo, where)
+                cells = [row.cells[at] for at in regions if row.cells[at]]
+                boxes += label_studio.boxes_in(cells, example, photo, where, settings.rules)
         except (ValueError, msgspec.DecodeError) as error:
             found.problems.append(f"{where}: {error}")
     # Beside corners, `width` and `height` may be the box's own.
@@ -89,6 +95,20 @@ def add_boxes(
     # No box in pixels lies within the first two of them.
     in_shares = all(max(box.corners) < 2 for box in boxes)
     found.boxes += [box._replace(in_shares=box.in_shares or in_shares) for box in boxes]
+
+
+def _newest_annotations(table: Table, rows: list[Row]) -> list[Row]:
+    """Label Studio gives a row for each annotator, and one with no id for an unfinished task."""
+    if "annotation_id" not in table.header.cells:
+        return rows
+    at, path = table.header.cells.index("annotation_id"), table.columns["path"]
+    done = [row for row in rows if row.cells[at] or row.cells[table.columns["label"]]]
+    by_age = sorted(done, key=lambda row: (len(row.cells[at]), row.cells[at]))
+    newest = {row.cells[path]: row.cells[at] for row in by_age}
+    kept = [row for row in done if row.cells[at] == newest[row.cells[path]]]
+    if others := len(rows) - len(kept):
+        _log.info("Leaving out %s with no annotation or an older one.", counted(others, "row"))
+    return kept
 
 
 def _states_own_size(box: Box) -> bool:
@@ -137,13 +157,3 @@ def _corners(kind: str, values: list[float]) -> Corners:
         return x, y, third, fourth
     left, top = (x - third / 2, y - fourth / 2) if kind == "centre" else (x, y)
     return left, top, left + third, top + fourth
-
-
-def _rectangles(example: Example, photo: Path, where: str) -> Iterator[Box]:
-    for box in msgspec.json.decode(str(example.label), type=list[_Rectangle]):
-        if box.rotation % 360:
-            raise ValueError("a rectangle is rotated, and only upright ones are read")
-        shares = [percent / 100 for percent in (box.x, box.y, box.width, box.height)]
-        labelled = example._replace(label=box.rectanglelabels[0])
-        size = (box.original_width, box.original_height)
-        yield Box(labelled, photo, _corners("corner", shares), where, True, size)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipelines.errors import UserError
+from pipelines.sources.boxes.label_studio import flattened, holds_tasks
 from pipelines.sources.tables.rows import Row, Table, read_text
 
 _HEAD_BYTES = 2**16
@@ -36,6 +37,8 @@ def read_json(file: Path) -> Table:
         raise UserError(
             f'Line {wrong[0]} of {file} is not an object like {{"path": "1.jpg", "label": "cat"}}.'
         )
+    if holds_tasks(file):
+        return table_of(file, ((number, flattened(record, file)) for number, record in records))
     return table_of(file, ((n, row) for n, record in records for row in _annotated(record)))
 
 

@@ -9,7 +9,8 @@ from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.portable import relative_path
 from pipelines.settings import DataSettings
-from pipelines.sources.boxes.annotations import Annotations, source_from_boxes
+from pipelines.sources.boxes.annotations import Annotations
+from pipelines.sources.boxes.source import source_from_boxes
 from pipelines.sources.boxes.tables import add_boxes, holds_boxes
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.locating import image_root, locate
@@ -26,7 +27,7 @@ from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.rows import Row, Table
 from pipelines.wording import some
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
 _log = logging.getLogger(__name__)
 
 
@@ -52,7 +53,7 @@ def read_rows(file: Path, settings: DataSettings, one_hot: bool = True) -> tuple
 
 def _source(table: Table, rows: list[Row], settings: DataSettings) -> Source:
     file, root = table.file, image_root(table.file.parent, settings)
-    if settings.rules.boxes and holds_boxes(table, rows):
+    if settings.rules.boxes and holds_boxes(table, rows, settings):
         found = Annotations(root)
         add_boxes(found, table, rows, settings)
         return source_from_boxes(file, found, settings)

@@ -16,7 +16,8 @@ from pipelines.examples import Example
 from pipelines.listing import is_image
 from pipelines.portable import relative_path
 from pipelines.settings import NONE, DataSettings
-from pipelines.sources.boxes.annotations import Annotations, source_from_boxes
+from pipelines.sources.boxes.annotations import Annotations
+from pipelines.sources.boxes.source import source_from_boxes
 from pipelines.sources.boxes.tables import add_boxes, holds_boxes
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.columns import other_columns, words
@@ -55,7 +56,7 @@ def open_with_tables(
 ) -> Source:
     labelling = [each for each in tables if each.has_labels]
     names = some((each.table.file.relative_to(root) for each in labelling or tables), 3)
-    if boxed := [each for each in labelling if holds_boxes(each.table, each.rows)]:
+    if boxed := [each for each in labelling if holds_boxes(each.table, each.rows, settings)]:
         _log.info("Reading the boxes in %s.", names)
         boxes = Annotations(root)
         for each in boxed:
