@@ -57,7 +57,7 @@ import os, numpy, scaleproof
 from PIL import Image
 del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 before, Image.MAX_IMAGE_PIXELS = dict(os.environ), None
-scaleproof.load({str(tiny_export)!r}).predict(numpy.zeros((9, 9)))
+scaleproof.load({str(tiny_export)!r}).predict(numpy.eye(9))
 assert {{name: os.environ.get(name) for name in before}} == before
 assert "TF_CPP_MIN_LOG_LEVEL" not in os.environ and Image.MAX_IMAGE_PIXELS is None
 """

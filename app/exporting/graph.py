@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from app.inference import labels
 from app.inference.session import LARGE_BATCH
 from app.inference.trained import Traceable, frozen
 from app.layers.folding import multiplications
@@ -32,6 +33,11 @@ def _for_any_batch(model: ImageClassifier) -> Traceable:
 def _out_of_line(branch: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], Any]:
     """TensorFlow visits every operation of a branch that it does not take. This leaves it one."""
     return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def with_label(outputs: dict[str, tf.Tensor], class_names: Sequence[str]) -> dict[str, tf.Tensor]:
+    names, chosen = labels.choose(outputs, class_names, tf)
+    return outputs | {"label": tf.gather(tf.constant(list(names)), chosen)}
 
 
 def write_saved_model(
@@ -63,9 +69,7 @@ def write_saved_model(
         images = tf.pad(images, tf.maximum(1 - count, 0) * tf.constant([*[[0, 1]] * 3, [0, 0]]))
         images.set_shape((None, None, None, channels))
         answers = classify(images if model.reads_originals else fitted(images))
-        outputs = {name: values[:count] for name, values in answers.items()}
-        likeliest = tf.argmax(outputs["probabilities"], axis=-1)
-        return outputs | {"label": tf.gather(tf.constant(list(names)), likeliest)}
+        return with_label({name: values[:count] for name, values in answers.items()}, names)
 
     module = tf.Module()
     module.serve = serve

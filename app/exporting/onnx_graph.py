@@ -1,4 +1,4 @@
-"""The network as an ONNX graph, between steps that fit the images and name the class.
+"""The network as an ONNX graph, after the steps that fit the images.
 
 Importing this needs the `onnx` extra.
 """
@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import tensorflow as tf
 import tf2onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 from tf2onnx.handler import tf_op
 
+from app.exporting.graph import with_label
 from app.inference.exports import ModelCard
 
 OPSET = 18  # the first whose Resize antialiases
@@ -89,26 +91,17 @@ class _MissingOperations:
 
 def to_onnx(network: Any, card: ModelCard, metadata: Mapping[str, str]) -> onnx.ModelProto:
     """`network` is a `tf.function` of uint8 images: `fitted` ones, or `images` if it fits them."""
-    model, _ = tf2onnx.convert.from_function(network, network.input_signature, opset=OPSET)
+    named = tf.function(lambda x: with_label(network(x), card.class_names), autograph=False)
+    model, _ = tf2onnx.convert.from_function(named, network.input_signature, opset=OPSET)
     graph, fitting = model.graph, fitting_graph(card)
     if card.reads_originals:
         del fitting.node[:], fitting.initializer[:]
-    naming = [
-        helper.make_node("ArgMax", ["probabilities"], ["likeliest"], axis=-1, keepdims=0),
-        helper.make_node("Gather", ["class_names", "likeliest"], ["label"]),
-    ]
-    # `probabilities` stays the first output, for programs that take outputs by their place.
-    outputs = sorted(graph.output, key=lambda output: output.name != "probabilities")
-    outputs.append(helper.make_tensor_value_info("label", TensorProto.STRING, [None]))
+    # For programs that take outputs by position, `probabilities` is first and `label` last.
+    outputs = sorted(graph.output, key=lambda o: (o.name != "probabilities", o.name == "label"))
     for output in outputs:
         output.type.tensor_type.shape.dim[0].dim_param = "batch"
-    table = numpy_helper.from_array(np.array(card.class_names, object), "class_names")
-    nodes, constants = [*fitting.node, *graph.node, *naming], [*fitting.initializer, table]
-    graph.CopyFrom(
-        helper.make_graph(
-            nodes, card.recipe, fitting.input, outputs, [*graph.initializer, *constants]
-        )
-    )
+    nodes, constants = [*fitting.node, *graph.node], [*graph.initializer, *fitting.initializer]
+    graph.CopyFrom(helper.make_graph(nodes, card.recipe, fitting.input, outputs, constants))
     listed = json.dumps(card.class_names, ensure_ascii=False)
     helper.set_model_props(model, {"class_names": listed, **metadata})
     return model

@@ -1,124 +1,100 @@
-"""Classifying files and folders in batches, and writing the rows as they come."""
+"""Classifying files, folders and Python's images in batches, for `predict` and `Model.predict`."""
 
-import csv
-import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import islice
+from operator import length_hint
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any
 
 import numpy as np
 
+from app.inference import labels
 from app.inference.classifier import Classifier
-from pipelines.cells import as_text
-from pipelines.errors import UserError
-from pipelines.images import UnreadableImageError, undamaged, with_channels
+from app.inference.inputs import each_image, opened
+from pipelines.images import UnreadableImageError, with_channels
 from pipelines.images.blank import Levels, check_visible
-from pipelines.listing import files_below, is_image
 from pipelines.progress import track
+from pipelines.wording import counted, some
+
+Row = dict[str, Any]
+"""An image's `index` and `path`, a `label`, its `probability`, and the model's further outputs."""
 
 _log = logging.getLogger(__name__)
 
 
-class Row(NamedTuple):
-    path: str
-    label: str
-    probability: float
-    scout: dict[str, Any]
-    """The image's `scale` and `box`, if the model gives them."""
+def classify(
+    model: Classifier, images: Any, top_k: int, fail: Callable[[str], None], progress: bool = True
+) -> Iterator[Row]:
+    """Yield `top_k` rows an image, in order.
 
+    `fail` is told of each image or folder that cannot be read, and may raise. After the last
+    row, a `UserError` is raised if transparency or a narrow 16-bit range hid the pictures.
+    """
+    size, channels = model.batch_size, model.input_shape[-1]
+    levels: dict[str, Levels] = {}
+    others: Counter[str] = Counter()
+    listed: Iterable[Any] = each_image(images, channels, others, fail)
+    if isinstance(images, os.PathLike | Sequence) or getattr(images, "ndim", 0) == 1:
+        listed = list(listed)  # all in memory already, or only names
+    total = length_hint(listed) or (len(images) if getattr(images, "ndim", 0) == 4 else 0)
+    tracker = track("Classifying", total) if progress and total > size else nullcontext(int)
 
-class FileClassifier:
-    """Names each path that it cannot read in a warning, counts it, and goes on."""
-
-    def __init__(self, predictor: Classifier, top_k: int = 1, progress: bool = False) -> None:
-        self._predictor = predictor
-        self._top_k = top_k
-        self._progress = progress
-        self._levels: dict[str, Levels] = {}
-        self.failures = 0
-
-    def rows(self, paths: Sequence[Path]) -> Iterator[Row]:
-        """The likeliest classes of each image, in the order of `paths`."""
-        files = [file for path in paths for file in self._files(path)]
-        size = self._predictor.batch_size
-        tracker = track("Classifying", len(files)) if self._progress else nullcontext(int)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, tracker as advance:
-            for start in range(0, len(files), size):
-                batch = files[start : start + size]
-                images = []
-                for file, image in zip(batch, pool.map(self._read, batch), strict=True):
-                    if isinstance(image, str):
-                        self._fail(file, image)
-                    else:
-                        images.append((file, image))
-                yield from self._classify(images)
-                advance(len(batch))
-        self._check_visible()
-
-    def _check_visible(self) -> None:
-        """Refuse the answers for files that lose their picture to 16 bits or to transparency."""
-        if names := sorted(self._levels):
-            levels = [self._levels[name] for name in names]
-            check_visible(levels, names, "those classified", may_be_dark=True)
-
-    def _files(self, path: Path) -> list[Path]:
-        if not path.is_dir():
-            return [path]
+    def read(image: Any) -> tuple[np.ndarray, Levels] | str:
         try:
-            names = [name for name in files_below(path) if is_image(name)]
-        except (OSError, UserError) as error:
-            self._fail(path, str(error))
-            return []
-        if not names:
-            self._fail(path, "the folder holds no images")
-        return [path / name for name in names]
-
-    def _read(self, file: Path) -> np.ndarray | str:
-        try:
-            image = undamaged(file)
-            pixels = image.pixels()
+            decoded = opened(image)
+            pixels = decoded.pixels()
         except UnreadableImageError as error:
             return str(error)
-        self._levels[str(file)] = Levels.of(image, pixels)
-        del image  # It is larger than the pixels.
-        return self._predictor.fitted(with_channels(pixels, self._predictor.input_shape[-1]))
+        own = Levels.of(decoded, pixels)
+        del decoded  # It is larger than the pixels.
+        return model.fitted(with_channels(pixels, channels)), own
 
-    def _fail(self, path: Path, reason: str) -> None:
-        self.failures += 1
-        _log.warning("Cannot classify %s: %s", path, reason)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, tracker as advance:
+        # Files are read in threads. Arrays are read at once, since a generator may reuse its own.
+        started = (
+            (at, str(image), pool.submit(read, image))
+            if isinstance(image, Path)
+            else (at, None, read(image))
+            for at, image in enumerate(listed)
+        )
+        while waiting := list(islice(started, size)):
+            batch = []
+            for at, path, reading in waiting:
+                name = path or f"image {at}"
+                result = reading.result() if isinstance(reading, Future) else reading
+                if isinstance(result, str):
+                    fail(f"Cannot classify {name}: {result}")
+                else:
+                    pixels, levels[name] = result
+                    batch.append(({"index": at, "path": path}, pixels))
+            if batch:
+                yield from _rows(model, batch, top_k)
+            advance(len(waiting))
+    _check(levels, others)
 
-    def _classify(self, images: list[tuple[Path, np.ndarray]]) -> Iterator[Row]:
-        if not images:
-            return
-        outputs = self._predictor.outputs([image for _, image in images])
-        further: list[str] = [name for name in ("scale", "box") if name in outputs]
-        for at, (file, _) in enumerate(images):
-            probabilities = outputs["probabilities"][at]
-            scout = {name: outputs[name][at].astype(float).round(4).tolist() for name in further}
-            for label in np.argsort(-probabilities, kind="stable")[: self._top_k]:
-                name = self._predictor.class_names[label]
-                yield Row(str(file), name, round(float(probabilities[label]), 6), scout)
+
+def _rows(model: Classifier, batch: list[tuple[Row, np.ndarray]], top_k: int) -> Iterator[Row]:
+    outputs = model.outputs([pixels for _, pixels in batch])
+    names, probabilities = labels.ranked(outputs, model.class_names, top_k)
+    further = sorted(outputs.keys() - {"probabilities", "label"})
+    for at, (image, _) in enumerate(batch):
+        rest = {name: outputs[name][at].tolist() for name in further}
+        for label, probability in zip(names[at], probabilities[at].tolist(), strict=True):
+            yield image | {"label": label, "probability": probability} | rest
 
 
-def write_csv(rows: Iterable[Row], output: TextIO) -> None:
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(Row._fields[:-1])
-    for row in rows:
-        writer.writerow((as_text(row.path), as_text(row.label), f"{row.probability:.6f}"))
-
-
-def write_json(rows: Iterable[Row], output: TextIO) -> None:
-    output.write("[")
-    try:
-        for index, row in enumerate(rows):
-            fields = row._asdict()
-            fields |= fields.pop("scout")
-            output.write(f"{',' if index else ''}\n  {json.dumps(fields)}")
-    except UserError:  # It comes after the last row.
-        output.write("\n]\n")
-        raise
-    output.write("\n]\n")
+def _check(levels: dict[str, Levels], others: Counter[str]) -> None:
+    if others:
+        files = counted(others.total(), "file")
+        kinds = (f"{n:,} {suffix or 'with no suffix'}" for suffix, n in others.most_common(9))
+        _log.warning("Passed over %s in no supported image format (%s).", files, ", ".join(kinds))
+    if levels:
+        check_visible(list(levels.values()), list(levels), "those classified", may_be_dark=True)
+    if blank := [name for name, own in levels.items() if own.is_hidden or own.low == own.high]:
+        count = counted(len(blank), "blank image")
+        _log.warning("The label means nothing for %s: %s.", count, some(blank, 3))

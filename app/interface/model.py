@@ -2,14 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
-from operator import length_hint
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,14 +13,12 @@ from PIL import Image
 
 from app.evaluation.scoring.classes import read_class_order
 from app.inference.classifier import Classifier, use_full_precision
+from app.inference.files import classify
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
-from app.interface.images import each_image, pixels_of
 from app.interface.process import borrowed
 from app.keywords import converted
 from pipelines.errors import UserError
-from pipelines.images import UnreadableImageError
-from pipelines.progress import track
 
 OneImage = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -87,68 +81,21 @@ class Model:
         Returns:
             `path`, `label`, `probability`, and the model's further outputs: `scale` and `box`.
             A box is a list of left, top, right and bottom, as shares of the upright image.
-            The index is the image's position in `images`, counting each file of a folder.
+            The index is the image's position in `images`, counting each image of a folder.
+
+        Raises:
+            UserError: Also if transparency or a narrow 16-bit range hides the pictures.
         """
         if (top_k := converted("top_k", top_k, int)) < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
+
+        def fail(problem: str) -> None:
+            if not skip_unreadable:
+                raise UserError(f"{problem}. skip_unreadable=True goes on without it.")
+            _log.warning("%s", problem)
+
         with borrowed():
             use_full_precision()
-            batches = self._batches(images, skip_unreadable)
-            tables = [self._table(batch, top_k) for batch in batches if batch]
-        empty = pd.DataFrame({"path": [], "label": [], "probability": []})
-        return pd.concat(tables) if tables else empty
-
-    def _batches(self, images: Any, skip_unreadable: bool) -> Iterator[list["_Read"]]:
-        size = self._classifier.batch_size
-        listed: Iterable[Any] = each_image(images, self.input_shape[-1])
-        if not isinstance(images, Iterable) or isinstance(images, str | list | tuple | pd.Series):
-            listed = list(listed)  # all in memory already, or only names
-        total = length_hint(listed) or (len(images) if getattr(images, "ndim", 0) == 4 else 0)
-        tracker = track("Classifying", total) if total > size else nullcontext(int)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, tracker as advance:
-            # Only files wait their turn. Pixels shrink at once, so few are held at full size.
-            started = (
-                (at, str(image), pool.submit(self._read, image))
-                if isinstance(image, Path)
-                else (at, None, self._read(image))
-                for at, image in enumerate(listed)
-            )
-            while waiting := list(islice(started, size)):
-                batch = []
-                for at, path, read in waiting:
-                    pixels = read.result() if isinstance(read, Future) else read
-                    if not isinstance(pixels, str):
-                        batch.append((at, path, pixels))
-                        continue
-                    problem = f"Cannot classify {path or f'image {at}'}: {pixels}"
-                    if not skip_unreadable:
-                        raise UserError(f"{problem}. skip_unreadable=True goes on without it.")
-                    _log.warning("%s", problem)
-                yield batch
-                advance(len(waiting))
-
-    def _read(self, image: Any) -> np.ndarray | str:
-        """The pixels as the model should get them, or why there are none."""
-        try:
-            return self._classifier.fitted(pixels_of(image, self.input_shape[-1]))
-        except UnreadableImageError as error:
-            return str(error)
-
-    def _table(self, batch: list["_Read"], top_k: int) -> pd.DataFrame:
-        positions, paths, pixels = zip(*batch, strict=True)
-        outputs = self._classifier.outputs(pixels)
-        probabilities = outputs["probabilities"]
-        ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
-        rows, labels = np.repeat(np.arange(len(batch)), ranked.shape[1]), ranked.ravel()
-        columns = {
-            "path": np.array(paths, object)[rows],
-            "label": [self.class_names[label] for label in labels],
-            "probability": probabilities[rows, labels].astype(float),
-        }
-        for name in sorted(outputs.keys() - {"probabilities", *columns}):
-            columns[name] = outputs[name][rows].tolist()
-        return pd.DataFrame(columns, np.array(positions)[rows])
-
-
-_Read = tuple[int, str | None, np.ndarray]
-"""An image's position, path and pixels."""
+            rows = list(classify(self._classifier, images, top_k, fail))
+        index = [row.pop("index") for row in rows]
+        return pd.DataFrame(rows or {"path": [], "label": [], "probability": []}, index)

@@ -111,6 +111,22 @@ class ImageData:
             return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
+class OpenedImage(ImageData):
+    """An image that the caller opened or made. `is_deep` says that it was scaled from 16 bits."""
+
+    def __init__(self, image: Image.Image, is_deep: bool = False) -> None:
+        if not (image.width and image.height):
+            raise UnreadableImageError("it is empty")
+        self.is_deep = is_deep or image.mode.startswith("I")
+        with _errors_named():
+            if isinstance(image, ImageFile.ImageFile) and image.tile:  # not read yet
+                if not getattr(image, "fp", None):
+                    raise UnreadableImageError("its file was closed before it was read")
+                self.is_deep = _is_deep(image)
+            image.load()
+            self._image, self._to_srgb = image, conversion(image, b"")
+
+
 def pixel_count(data: bytes) -> int:
     """Width times height, from the header alone: a measure of what decoding will cost."""
     with _errors_named():

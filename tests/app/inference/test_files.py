@@ -73,7 +73,7 @@ def test_unreadable_paths_are_named_and_the_rest_classified(colours, photos, cap
         (np.eye(8, dtype=np.uint16) * 4095, 2, "0 to 4,095 (12 bits)"),
         (np.dstack([np.full((8, 8), 255), np.eye(8) * 255]).astype(np.uint8), 2, "transparency"),
         (np.eye(8, dtype=np.uint16) * 65535, 0, ""),
-        (np.zeros((8, 8), np.uint8), 0, ""),
+        (np.zeros((8, 8), np.uint8), 0, "nothing for 1 blank image"),
     ],
 )
 def test_a_picture_lost_to_the_way_it_was_saved_fails(
@@ -83,6 +83,15 @@ def test_a_picture_lost_to_the_way_it_was_saved_fails(
     ended, out, err = run(capsys, colours.folder, tmp_path / "a.png", "--json")
     assert (ended, len(json.loads(out))) == (status, 1)
     assert cause in " ".join(err.split())
+
+
+def test_files_that_are_not_images_are_counted(colours, photos, capsys):
+    for name in ("a.MP4", "b.mp4", "c.CR2"):
+        Path("photos", name).write_text("a stub")
+    status, out, err = run(capsys, colours.folder, "photos")
+    assert (status, len(out.splitlines())) == (0, 131)
+    assert "Passed over 4 files in no supported image format (2 .mp4, 1 .txt, 1 .cr2)." in err
+    assert run(capsys, colours.folder, photos[0])[2] == ""
 
 
 def test_a_folder_of_models_lists_the_choices(colours, capsys):

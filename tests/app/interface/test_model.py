@@ -142,6 +142,38 @@ def test_a_bad_image_is_named_and_shifts_no_answer(bad, message, model, picture,
     assert "Cannot classify" in capsys.readouterr().err
 
 
+WHITE_INK = np.dstack([np.full((8, 8), 255)] * 3 + [np.eye(8) * 255]).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cause"),
+    [(WHITE_INK, "transparency"), (np.eye(8, dtype=np.uint16) * 4095, r"4,095 \(12 bits\)")],
+)
+def test_a_picture_lost_to_the_way_it_was_saved_fails_in_every_form(model, tmp_path, pixels, cause):
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    with Image.open(path) as unread:
+        forms = [path, tmp_path, path.read_bytes(), unread, Image.fromarray(pixels), pixels]
+        for form in (*forms, np.stack([np.atleast_3d(pixels)] * 5), iter([pixels] * 2)):
+            with pytest.raises(UserError, match=cause):
+                model.predict(form)
+
+
+def test_blank_images_are_named(model, picture, capsys):
+    assert len(model.predict([picture(0), np.zeros((8, 8)), WHITE_INK, picture(1)])) == 4
+    assert "nothing for 2 blank images: 'image 1', 'image 2'" in capsys.readouterr().err
+
+
+def test_files_that_are_not_images_are_counted(model, picture, tmp_path, capsys):
+    for name in ("a.MP4", "README", ".DS_Store"):
+        (tmp_path / name).write_text("a stub")
+    with pytest.raises(UserError, match="no images among its 2 files"):
+        model.predict(tmp_path)
+    Image.fromarray(picture(0)).save(tmp_path / "a.png")
+    assert len(model.predict(tmp_path)) == 1
+    err = capsys.readouterr().err
+    assert "2 files in no supported image format (1 with no suffix, 1 .mp4)" in err
+
+
 @keras.saving.register_keras_serializable("tests")
 class MeanColour(Auxiliary):
     def call(self, images):
