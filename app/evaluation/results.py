@@ -13,6 +13,7 @@ from app.evaluation.metrics.verdict import verdicts
 from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS, by_model, least_scaled
 from app.evaluation.scoring.columns import stored_name, telling_size
 from app.reporting.tables import write_csv
+from pipelines.views.protocols import CONTROL
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Results:
     """What `--by` named."""
     border_findings: tuple[str, ...] = ()
     """Those of the scored runs, which come before every other headline."""
+    reseeded: tuple[tuple[str, str], ...] = ()
+    """Pairs of models, in both orders, that differ only in their training seed."""
 
     @property
     def models(self) -> list[str]:
@@ -72,7 +75,7 @@ class Results:
 
     @cached_property
     def breakdowns(self) -> dict[str, dict[str, Breakdown]]:
-        """By column and model: what was asked for, and then the size that matters unasked."""
+        """By column and model: the columns of `--by`, and then the size if it varies."""
         names = [*self.by_columns, *telling_size(self.unscaled[self.models[0]])]
         return {
             name: {model: Breakdown(rows, name) for model, rows in self.unscaled.items()}
@@ -98,9 +101,10 @@ class Results:
         for own in self.breakdowns.values():
             learned = {model: each for model, each in own.items() if model not in self.guesswork}
             findings += sentences(learned, named=len(own) > 1)
-        first = self.answers(self.predictions["protocol"].iloc[0])
-        doubts = [*self.border_findings, *self.guesswork.values()]
-        return [*doubts, *verdicts(first, self.unscaled), *findings]
+        names = [name for name in self.predictions["protocol"].unique() if name != CONTROL]
+        protocols = {name: self.answers(name) for name in names or [CONTROL]}
+        compared = verdicts(protocols, self.unscaled, self.reseeded)
+        return [*self.border_findings, *self.guesswork.values(), *compared, *findings]
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""

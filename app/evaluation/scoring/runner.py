@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from app.evaluation.predictions import (
 )
 from app.evaluation.results import Results
 from app.evaluation.scoring.selection import Images
+from app.inference import labels
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from app.models import ImageClassifier
@@ -74,6 +76,11 @@ def score(
             costs.assign(model=names, protocol=protocol, seconds=seconds)
             for protocol, (_, seconds) in scored.items()
         ),
+        reseeded=tuple(
+            (one.model.name, other.model.name)
+            for one, other in permutations(candidates, 2)
+            if _differ_only_in_seed(one.model, other.model)
+        ),
     )
 
 
@@ -101,7 +108,7 @@ def _predict(
         each.data.shown(images.split, protocol, chosen, count, original=each.model.reads_originals)
         for each in candidates
     ]
-    seconds, answers = [0.0] * len(candidates), []
+    seconds, answers, class_names = [0.0] * len(candidates), [], candidates[0].class_names
     with track(f"Scoring {protocol}", len(scales) * len(examples)) as advance:
         for batches in zip(*streams, strict=True):
             outputs = []
@@ -111,15 +118,17 @@ def _predict(
                 seconds[index] += time.perf_counter() - started
             if len(names) > len(candidates):
                 outputs.append({"probabilities": np.mean([o["probabilities"] for o in outputs], 0)})
-            answers.append([_likeliest(each) for each in outputs])
+            for each in outputs:
+                label_names, each["predicted"] = labels.choose(each, class_names)
+            answers.append([_without_probabilities(each) for each in outputs])
             advance(len(scales) * len(batches[0][0]))
-    tables, class_names = [], candidates[0].class_names
+    tables = []
     for name, parts in zip(names, zip(*answers, strict=True), strict=True):
         own = joined(parts)
         for at, scale in enumerate(scales):
             keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
             predicted, probability = own["predicted"][:, at], own["probability"][:, at]
-            table = prediction_rows(examples, predicted, probability, class_names, **keys)
+            table = prediction_rows(examples, predicted, probability, label_names, **keys)
             if "box" in own:
                 table[list(SCOUT_COLUMNS)] = np.c_[own["scale"][:, at], own["box"][:, at]]
             tables.append(table.set_axis(examples.index))
@@ -138,11 +147,22 @@ def _by_scale(model: Classifier, batch: Sequence[Sequence[np.ndarray]]) -> Outpu
     }
 
 
-def _likeliest(outputs: Outputs) -> Outputs:
-    """With only the likeliest class in place of the probabilities."""
-    every = outputs["probabilities"]
-    kept = {name: outputs[name] for name in outputs.keys() & {"scale", "box"}}
-    return kept | {"predicted": every.argmax(-1), "probability": every.max(-1)}
+def _without_probabilities(outputs: Outputs) -> Outputs:
+    """What the predictions table needs, which is only the largest probability."""
+    kept = {name: outputs[name] for name in outputs.keys() & {"predicted", "scale", "box"}}
+    return kept | {"probability": outputs["probabilities"].max(-1)}
+
+
+def _differ_only_in_seed(one: Classifier, other: Classifier) -> bool:
+    # A run with `--second-look` reads originals, and is otherwise that run.
+    if not (one.run and other.run) or one.reads_originals != other.reads_originals:
+        return False
+    first, second = one.run.manifest(), other.run.manifest()
+    own, theirs = (
+        (each.recipe, each.fingerprint, replace(each.data, data=None, image_root=None))
+        for each in (first, second)
+    )
+    return first.seed != second.seed and own == theirs
 
 
 def _training_cost(candidate: Candidate) -> dict[str, float | None]:
