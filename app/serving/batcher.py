@@ -17,8 +17,8 @@ class _Job:
 
 
 class Batcher:
-    """Whatever arrives while the model is busy forms its next batch, so no request waits for
-    company. It needs no closing: its thread ends when the last request lets go of it.
+    """Requests that arrive while the model is busy form its next batch, so there is no batching
+    delay. It needs no closing: its thread ends when the last reference to it is dropped.
     """
 
     def __init__(self, model: Forward, size: int, merge: bool) -> None:

@@ -12,14 +12,14 @@ from starlette.exceptions import HTTPException
 from app.serving import metrics, protocol, zoom
 from app.serving.access import RefuseOtherSites, RequireKey
 from app.serving.admission import Admission
-from app.serving.limits import RequestError
+from app.serving.limits import BODY_BYTES, RequestError
 from app.serving.repository import Loaded, Repository
 from app.serving.responses import error_response, json_response
 from app.serving.settings import ServerSettings
 
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+    "img-src data: blob:; connect-src 'self'; frame-ancestors 'none'"
 )
 
 
@@ -27,6 +27,7 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its pages of documentation would load outside scripts.
     admission = Admission(settings.queue_size)
     page = (files("app.serving") / "page.html").read_text(encoding="utf-8")
+    page = page.replace("{{ BODY_BYTES }}", str(BODY_BYTES))
 
     async def rest_api(request: Request) -> Response:
         wanted = protocol.target(request.method, request.scope["path"])

@@ -1,12 +1,15 @@
-"""Small runs made without training."""
+"""Small runs made without training, and a browser."""
 
 import io
+import os
+import shutil
 import time
 
 import keras
 import numpy as np
 import pytest
 from PIL import Image
+from selenium import webdriver
 
 from app.exporting.exporter import export_run
 from app.recipes import PRESETS
@@ -104,3 +107,20 @@ def colour_model():
         return keras.Model(model.inputs[0], model.outputs[0])
 
     return colour_model
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not (chromium and (driver := shutil.which("chromedriver"))):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in ("gpu", "quic", "background-networking", "component-update", "sync"):
+        options.add_argument(f"--disable-{flag}")
+    options.add_argument("--headless")
+    options.add_argument("--no-first-run")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium will not start as root without it.
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
+        yield running

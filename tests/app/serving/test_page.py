@@ -1,29 +1,31 @@
 """The page, in headless Chromium."""
 
+import io
 import json
-import os
 import shutil
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
-from selenium import webdriver
-from selenium.webdriver import Keys
+import tensorflow as tf
+from PIL import Image
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from app.exporting.exporter import export_run
-from app.inference.exports import CARD_FILE
+from app.exporting.graph import with_label
+from app.inference.exports import CARD_FILE, ModelCard, read_card
 from app.inference.predictor import Predictor
+from app.serving.zoom import SCALES
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
 from tests.boxed import boxed_run
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-DRIVER = shutil.which("chromedriver")
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH"),
-]
+pytestmark = pytest.mark.slow
 
 BIRDS = [f"Passeriformes_Passerellidae_Zonotrichia_leucophrys_{index:02}" for index in range(40)]
 
@@ -35,18 +37,18 @@ document.getElementById("drop").dispatchEvent(
 """
 
 
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = CHROMIUM
-    for flag in ("gpu", "quic", "background-networking", "component-update", "sync"):
-        options.add_argument(f"--disable-{flag}")
-    options.add_argument("--headless")
-    options.add_argument("--no-first-run")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium will not start as root without it.
-    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
-        yield driver
+# Sweeps wait until `release()`, unless they are aborted first.
+HOLD = """
+const send = window.fetch, released = new Promise(resolve => { window.release = resolve; });
+window.signals = [];
+window.fetch = async (path, options) => {
+  if (path.endsWith("/zoom")) {
+    signals.push(options.signal);
+    await Promise.race([released, new Promise(resolve => { options.signal.onabort = resolve; })]);
+  }
+  return send(path, options);
+};
+"""
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +101,9 @@ class Page:
     def answer(self):
         return self.eventually(lambda: self.texts("#top span:first-child"))
 
+    def run(self, script):
+        return self.browser.execute_script(script)
+
     def block(self, *patterns):
         """Fail the page's calls to these addresses, as a broken network would."""
         self.browser.execute_cdp_cmd("Network.enable", {})
@@ -120,30 +125,201 @@ def page(browser, served, eventually):
     assert not [entry for entry in browser.get_log("browser") if entry["source"] == "javascript"]
 
 
+@pytest.fixture
+def publish(served, eventually, tmp_path):
+    """Serve an export as the next version of the model `extra`, with these card fields."""
+    root = served.root / "extra"
+
+    def publish(export, **fields):
+        folder = shutil.copytree(export, tmp_path / "next")
+        card = json.loads((folder / CARD_FILE).read_text())
+        (folder / CARD_FILE).write_text(json.dumps(card | fields))
+        root.mkdir(exist_ok=True)
+        number = len(list(root.iterdir())) + 1
+        folder.rename(root / str(number))
+        eventually(lambda: served.metric('scaleproof_model_version{model="extra"}') == number)
+
+    yield publish
+    shutil.rmtree(root, ignore_errors=True)
+    eventually(lambda: not served.http.get("/v1/models/extra/metadata").is_success)
+
+
+def reads_originals(folder, box=None, work=0):
+    """An export that takes original pixels. It finds this box in every image, or gives none."""
+    facts = {"input_shape": (96, 96, 3), "fit": "stretch", "recipe": "jitter", "run_id": "0"}
+    card = ModelCard(class_names=("red", "green", "blue"), reads_originals=True, **facts)
+
+    @tf.function(input_signature=[tf.TensorSpec((None, None, None, 3), tf.uint8, "images")])
+    def serve(images):
+        means = tf.reduce_mean(tf.cast(images, tf.float32), (1, 2))
+        if work:
+            means += 0 * tf.reduce_max(tf.random.normal([work]))
+        outputs = with_label({"probabilities": tf.nn.softmax(means / 50)}, card.class_names)
+        return outputs | ({"box": tf.tile([box], [tf.shape(images)[0], 1])} if box else {})
+
+    tf.saved_model.save(tf.Module(), str(folder), signatures=serve)
+    (folder / CARD_FILE).parent.mkdir()
+    (folder / CARD_FILE).write_text(card.model_dump_json())
+    return folder
+
+
 @pytest.fixture(scope="module")
 def photo(picture, png):
     return png(picture(3, 60, 70))
 
 
-def test_the_box_lies_where_the_model_found_the_object(page, served, shared_folder, photo):
-    shutil.copytree(boxed_run(shared_folder).export_path(), served.root / "finding/1")
-    try:
-        page.choose("finding")
-        page.drop(photo)
-        page.answer()
-        sweep = served.http.post("/models/finding/zoom", files={"image": photo}).json()
-        for scale in (100, 50):
-            page["zoom"].send_keys(Keys.LEFT * ((100 - scale) // 10))
-            drawn, view = (page.edges(selector) for selector in ("#box rect", "#view"))
-            shares = (drawn - view[0]) / (view[1] - view[0])
-            expected = sweep["boxes"][sweep["scales"].index(scale)]
-            np.testing.assert_allclose(shares.ravel(), expected, atol=0.01)
-        page.choose("colours")
-        page.answer()
-        assert not page.texts("#box rect")
-    finally:
-        shutil.rmtree(served.root / "finding")
-        page.eventually(lambda: not served.http.get("/v1/models/finding/metadata").is_success)
+def test_the_box_lies_where_the_model_found_the_object(page, served, publish, shared_folder, photo):
+    publish(export := boxed_run(shared_folder).export_path())
+    page.choose("extra")
+    page.drop(photo)
+    page.answer()
+    close_ups = read_card(export).accuracy_by_scale["unscaled"]["100"]
+    assert f"{close_ups:.1%} on close-ups" in page["about"].text
+    sweep = served.http.post("/models/extra/zoom", files={"image": photo}).json()
+    for scale in (100, 50):
+        page["zoom"].send_keys(Keys.LEFT * ((100 - scale) // 10))
+        drawn, view = (page.edges(selector) for selector in ("#box rect", "#view"))
+        shares = (drawn - view[0]) / (view[1] - view[0])
+        expected = sweep["boxes"][sweep["scales"].index(scale)]
+        np.testing.assert_allclose(shares.ravel(), expected, atol=0.01)
+    page.choose("colours")
+    page.answer()
+    assert not page.texts("#box rect")
+
+
+def test_every_kind_of_export_gets_the_apis_answer(
+    page, served, publish, make_run, photo, tmp_path
+):
+    def exported(name, channels=3, fit="crop", **options):
+        layers = [keras.layers.Rescaling(1 / 64), keras.layers.Conv2D(4, 3)]
+        layers += [keras.layers.GlobalAvgPool2D(), keras.layers.Dense(4, "softmax")]
+        model = keras.Sequential([keras.Input((12, 16, channels)), *layers])
+        run = make_run(tmp_path / name, fit=fit, model=model)
+        return export_run(run, export_to=tmp_path / "exports", **options)
+
+    exports = [
+        exported("grey", channels=1, fit="pad"),
+        exported("twice", fit="stretch", second_look=True),
+        exported("grey-twice", channels=1, second_look=True),
+        reads_originals(tmp_path / "no-box"),
+    ]
+    for stored in sorted(Path(__file__).parents[2].glob("released/v*.zip")):
+        shutil.unpack_archive(stored, tmp_path / stored.stem)
+        exports += [card.parents[1] for card in (tmp_path / stored.stem).rglob(CARD_FILE)]
+    assert len(exports) > 4
+    page.drop(photo)
+    for number, export in enumerate(exports, 1):
+        publish(export)
+        page.choose("extra")
+        page.wait_for(f"extra, version {number} ", "#about")
+        page.eventually(lambda: page["message"].text != "Classifying…")
+        assert page["message"].text == "", export
+        sent = served.http.post("/v1/models/extra:predict", files={"image": photo})
+        [expected] = sent.json()["predictions"]
+        assert page["label"].text == expected["label"]
+        shown = float(page.texts("#top span:last-child")[0][:-1])
+        assert shown == pytest.approx(100 * max(expected["probabilities"]), abs=0.06)
+        assert ("found the object" in page["caption"].text) == ("box" in expected)
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_tiny_box_can_be_seen(page, publish, picture, tmp_path, width):
+    box = np.array([900, 300, 930, 330]) / (1360, 800, 1360, 800)
+    publish(reads_originals(tmp_path / "tiny", box.tolist()))
+    Image.fromarray(picture(0, 800, 1360) // 64).convert("L").save(tmp_path / "frame.png")
+    page.resize(width, 800)
+    page.choose("extra")
+    page["file"].send_keys(str(tmp_path / "frame.png"))
+    page.answer()
+    pixels = np.array(Image.open(io.BytesIO(page["view"].screenshot_as_png)).convert("RGB"), int)
+    rows, columns = np.nonzero(pixels[..., 2] - pixels[..., 0] > 150)  # the only blue
+    assert min(np.ptp(rows), np.ptp(columns)) >= 24
+    centre = np.array([columns.min() + columns.max(), rows.min() + rows.max()]) / 2 / len(pixels)
+    np.testing.assert_allclose(centre, (box[:2] + box[2:]) / 2, atol=0.02)
+
+
+def test_scores_are_named_for_their_protocol(page, publish, colours):
+    scaled, unscaled = {"100": 0.9, "all": 0.8}, {"100": 0.7, "all": 0.7}
+    boxes = {"scenes": scaled, "scenes-painted-out": {"100": 0.1, "all": 0.1}, "unscaled": unscaled}
+    for scores, words in [
+        (boxes, "70.0% on close-ups, 80.0% over all scales of scenes"),
+        ({"center-crops": scaled}, "90.0% unscaled, 80.0% over all scales of center-crops"),
+        ({"unscaled": unscaled}, "70.0% unscaled"),
+    ]:
+        publish(colours.export_path(), accuracy_by_scale=scores)
+        page.choose("extra")
+        page.wait_for(f"test accuracy {words}", "#about")
+        assert page["about"].text.endswith(words)
+
+
+def test_the_photo_stays_while_it_waits_and_another_cancels_it(page, photo):
+    page.choose("colours")
+    page.run(HOLD)
+    page.drop(photo, "first.png")
+    page.eventually(lambda: page["preview"].get_property("naturalWidth") == 70)
+    assert (page["preview"].is_displayed(), page["hint"].is_displayed()) == (True, False)
+    Image.open(io.BytesIO(photo)).save(tiff := io.BytesIO(), "TIFF")  # which Chromium cannot show
+    page.drop(tiff.getvalue(), "second.tif")
+    page.eventually(lambda: page["hint"].text == "second.tif")
+    page.eventually(lambda: page.run("return signals.map(each => each.aborted)") == [True, False])
+    assert page["message"].text == "Classifying…"
+    page.run("release()")
+    page.answer()
+    assert page["caption"].text.startswith("second.tif")
+
+
+def test_the_server_stops_a_sweep_that_nobody_waits_for(
+    served, publish, photo, tmp_path, eventually
+):
+    publish(reads_originals(tmp_path / "slow", work=10**7))
+    passes = partial(served.metric, 'scaleproof_batch_images_count{model="extra"}')
+    request = served.http.build_request("POST", "/models/extra/zoom", files={"image": photo})
+    before, connection = passes(), HTTPConnection("127.0.0.1", served.port)
+    connection.request("POST", request.url.path, request.read(), dict(request.headers))
+    eventually(lambda: passes() > before)
+    connection.close()
+    eventually(lambda: served.metric("scaleproof_queued_images") == 0)
+    assert passes() - before < len(SCALES)
+
+
+def test_a_time_out_is_called_one(page, photo):
+    page.choose("colours")
+    page.run(f"""{HOLD}
+        const wait = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = time => wait(time > 60000 ? 50 : time);
+    """)
+    page.drop(photo)
+    page.wait_for("timed out", "#message")
+    assert page["retry"].is_displayed()
+    assert page["preview"].is_displayed()
+
+
+def test_the_slider_keeps_the_focus_while_a_version_loads(page, publish, colours, birds, photo):
+    publish(colours.export_path())
+    page.choose("extra")
+    page.drop(photo)
+    first = page.answer()
+    page["zoom"].send_keys(Keys.LEFT)
+    page.run(HOLD)
+    publish(birds)
+    page.wait_for("Classifying", "#message")
+    ActionChains(page.browser).send_keys(Keys.LEFT).perform()
+    assert set(page.answer()) == set(first)
+    assert "version 1" in page["about"].text
+    page.run("release()")
+    page.wait_for("Zonotrichia", "#top li")
+    ActionChains(page.browser).send_keys(Keys.LEFT).perform()
+    assert page["percent"].text == "70%"
+
+
+def test_a_photo_over_the_limit_is_refused_before_it_is_sent(page, tmp_path):
+    with (tmp_path / "large.jpg").open("wb") as file:
+        file.truncate(40 * 2**20)
+    page.choose("colours")
+    page.block("*/zoom")
+    page["file"].send_keys(str(tmp_path / "large.jpg"))
+    page.wait_for("large.jpg is 40 MB, and the server takes less than 32 MB", "#message")
+    assert not page["retry"].is_displayed()
 
 
 def test_drop_a_photo_and_zoom(page, colours, picture, photo):
@@ -177,40 +353,31 @@ def test_drop_a_photo_and_zoom(page, colours, picture, photo):
 
 
 def test_the_page_names_the_version_that_answered(
-    page, served, colours, birds, photo, eventually, tmp_path
+    page, served, publish, colours, birds, photo, eventually
 ):
-    def publish(export, version, accuracy):
-        folder = shutil.copytree(export, tmp_path / "next")
-        card = json.loads((folder / CARD_FILE).read_text())
-        card["accuracy_by_scale"] = {"seven-scales": {"100": accuracy, "all": 0.5}}
-        (folder / CARD_FILE).write_text(json.dumps(card))
-        (served.root / "changing").mkdir(exist_ok=True)
-        folder.rename(served.root / "changing" / version)
-
-    publish(colours.export_path(), "1", 0.61)
-    page.choose("changing")  # It appears with no reload.
+    publish(colours.export_path(), accuracy_by_scale={"seven-scales": {"100": 0.61}})
+    page.choose("extra")  # It appears with no reload.
     page.drop(photo)
     first = page.answer()
-    assert "changing, version 1" in page["about"].text
+    assert "extra, version 1" in page["about"].text
 
     # A hidden page does not ask for the list, so only the answer can tell it the version.
     hide = "Object.defineProperty(document, 'hidden', {value: arguments[0], configurable: true})"
     page.browser.execute_script(hide, True)
-    publish(birds, "2", 0.72)
-    eventually(lambda: served.metric('scaleproof_model_version{model="changing"}') == 2)
+    publish(birds, accuracy_by_scale={"seven-scales": {"100": 0.72}})
     page.drop(photo)
     page.wait_for("Zonotrichia", "#top li")
     assert "version 2" in page["about"].text
     assert "72.0% unscaled" in page["about"].text
 
     page.browser.execute_script(hide, False)
-    shutil.rmtree(served.root / "changing/2")
+    shutil.rmtree(served.root / "extra/2")
     eventually(lambda: page.answer() == first)  # with no click
     assert "version 1" in page["about"].text
     assert "61.0% unscaled" in page["about"].text
 
-    shutil.rmtree(served.root / "changing")
-    page.wait_for("changing is no longer served", "#message")
+    shutil.rmtree(served.root / "extra")
+    page.wait_for("extra is no longer served", "#message")
     assert not page["result"].is_displayed()
 
 
@@ -277,7 +444,8 @@ def test_entering_the_key_keeps_the_model(page, start_server, birds, photo):
         page.open(server)
         page.wait_for("Enter this server's API key", "#message")
         page.drop(photo)
-        enter("secret")
+        page["key"].send_keys("secret")
+        page["use-key"].click()
         page.wait_for("birds", "#model option")
         page.choose("birds")
         page.answer()
