@@ -17,6 +17,7 @@ from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.inference.trained import traced
 from app.models import ImageClassifier
 from app.models.loading import load_trained
+from app.reporting.style import Plot
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
 from pipelines.progress import track
@@ -41,7 +42,7 @@ class Finding:
 
     title: str
     text: str
-    plot: Path | None = None
+    plot: Path | Plot | None = None
     table: pd.DataFrame | None = None
     """For people. The figures themselves are in a CSV file."""
 

@@ -4,9 +4,11 @@ from base64 import b64encode
 from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from app import __version__
 from app.reporting import tables
+from app.reporting.style import DPI
 from pipelines.atomic import write_text
 from pipelines.wording import counted
 
@@ -24,6 +26,7 @@ def write_page(path: Path, template: str, package: str, **context: object) -> No
         "counted": counted,
         "embedded": _embedded,
         "formatted": tables.formatted,
+        "inches": _inches,
         "percent": tables.percent,
         "points": tables.points,
         "scale": tables.scale_label,
@@ -35,3 +38,9 @@ def write_page(path: Path, template: str, package: str, **context: object) -> No
 def _embedded(image: Path | bytes, kind: str = "png") -> str:
     content = image.read_bytes() if isinstance(image, Path) else image
     return f"data:image/{kind};base64,{b64encode(content).decode()}"
+
+
+def _inches(plot: Path) -> float:
+    """The width at which a plot was drawn."""
+    with Image.open(plot) as image:
+        return image.width / DPI

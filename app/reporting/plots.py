@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -15,9 +14,12 @@ from app.reporting.style import (
     COLOURS,
     INK,
     MUTED,
-    figure,
+    Plot,
+    is_narrow,
+    legend,
     legible,
     legible_apart,
+    panels,
     percent_axis,
     series,
 )
@@ -30,14 +32,15 @@ def plot_by_scale(
     metric: str = "accuracy",
     steady: tuple[int, int] | None = None,
     control: pd.DataFrame | None = None,
-) -> Path:
+) -> Plot:
     """One line a model, from one protocol's rows of `scales.csv` with a `model` column.
 
     The rows of `control` give each model a dashed line too.
     """
     curves = scales[scales["scale"] != ALL].astype({"scale": int})
     labels = _model_labels(curves["model"].unique().tolist())
-    with figure(path, height=3.9, texts=labels) as drawing:
+    plot = Plot(path)
+    for drawing in plot.figures(height=3.9, texts=labels):
         axes = drawing.subplots()
         for number, (_, rows) in enumerate(curves.groupby("model", sort=False)):
             curve = rows.sort_values("scale")
@@ -52,28 +55,32 @@ def plot_by_scale(
                 axes.plot(rows["scale"], rows[metric], "--", lw=1.2, c=series(number)["color"])
             keys[Line2D([], [], color=MUTED, linestyle="--", linewidth=1.2)] = "object painted out"
         if len(keys) > 1:
-            _legend(drawing, list(keys), list(keys.values()))
-        if len(labels) == 1:
+            legend(drawing, list(keys), list(keys.values()))
+        if len(labels) == 1 and not is_narrow(drawing):
             _write_values(axes, curves["scale"], curves[metric])
         if steady and steady[0] < steady[1]:
             axes.axvspan(*steady, color=COLOURS[2], alpha=0.08, linewidth=0)
             middle = sum(steady) / 2
             axes.text(middle, 0.03, "steady", color=COLOURS[2], horizontalalignment="center")
         ticks = sorted(curves["scale"].unique())
-        axes.set_xticks(ticks, [f"{scale}%" for scale in ticks])
+        unit, title, size = "%", "Scale of the test image", 9.5
+        if is_narrow(drawing):
+            unit, title, size = "", "Scale, in percent", 8.5
+        axes.set_xticks(ticks, [f"{scale}{unit}" for scale in ticks], size=size)
         if 100 in ticks:
             axes.axvline(100, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)
-        axes.set(xlabel="Scale of the test image", ylabel=metric.capitalize(), ylim=(0, 1.04))
+        axes.set(xlabel=title, ylabel=metric.capitalize(), ylim=(0, 1.04))
         percent_axis(axes)
-    return path
+    return plot
 
 
-def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: Path) -> Path:
+def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: Path) -> Plot:
     """These values of one column in `by.csv`, with a line through the first `ordered` of them."""
     labels = _model_labels(by["model"].unique().tolist())
     ticks = legible_apart(values, [f"#{number}" for number in range(1, len(values) + 1)])
-    title, is_slanted = legible(by["column"].iloc[0], ""), max(map(len, ticks)) * len(ticks) > 135
-    with figure(path, height=3.9 + is_slanted, texts=[*labels, *ticks, title]) as drawing:
+    title, letters = legible(by["column"].iloc[0], ""), max(map(len, ticks)) * len(ticks)
+    plot = Plot(path)
+    for drawing in plot.figures(height=3.9 + (letters > 135), texts=[*labels, *ticks, title]):
         axes, keys = drawing.subplots(), []
         for number, (_, own) in enumerate(by.groupby("model", sort=False)):
             rows, style = own.set_index("value").loc[values], series(number)
@@ -83,23 +90,26 @@ def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: P
             axes.plot(places[:ordered], rows["accuracy"].iloc[:ordered], color=style["color"])
             keys += axes.plot(places, rows["accuracy"], linestyle="", zorder=3, **style)
         if len(labels) > 1:
-            _legend(drawing, keys, labels)
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_slanted else {}
-        axes.set_xticks(range(len(ticks)), ticks, rotation_mode="anchor", **slant)
+            legend(drawing, keys, labels)
+        axes.set_xticks(range(len(ticks)), ticks)
+        if is_narrow(drawing) and letters > 32:
+            axes.tick_params("x", labelrotation=90)
+            drawing.set_figheight(3 + 0.07 * max(map(len, ticks)) + 0.2 * len(labels))
+        elif letters > 135:
+            setp(axes.get_xticklabels(), rotation=35, ha="right", rotation_mode="anchor")
         axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(ticks) - 0.5), ylim=(0, 1.04))
         percent_axis(axes)
-    return path
+    return plot
 
 
-def plot_reliability(panels: dict[str, dict[str, pd.DataFrame]], path: Path) -> Path:
+def plot_reliability(views: dict[str, dict[str, pd.DataFrame]], path: Path) -> Plot:
     """Accuracy against probability, from `confidence.reliability` by title and then by model."""
-    labels = _model_labels(list(next(iter(panels.values()))))
-    with figure(path, height=3.9, texts=labels) as drawing:
-        for axes, title in zip(
-            drawing.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
-        ):
+    labels = _model_labels(list(next(iter(views.values()))))
+    plot = Plot(path)
+    for drawing in plot.figures(height=3.9, texts=labels):
+        for axes, title in zip(panels(drawing, len(views)), views, strict=True):
             axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle=":")
-            for number, bins in enumerate(panels[title].values()):
+            for number, bins in enumerate(views[title].values()):
                 ends, style = (bins["accuracy_low"], bins["accuracy_high"]), series(number)
                 axes.vlines(bins["probability"], *ends, color=style["color"], alpha=0.25, lw=3)
                 axes.plot(bins["probability"], bins["accuracy"], clip_on=False, zorder=3, **style)
@@ -108,15 +118,16 @@ def plot_reliability(panels: dict[str, dict[str, pd.DataFrame]], path: Path) -> 
             axes.xaxis.set_major_formatter(PercentFormatter(1))
             percent_axis(axes)
         if len(labels) > 1:
-            _legend(drawing, axes.lines[1:], labels)
-    return path
+            legend(drawing, axes.lines[1:], labels)
+    return plot
 
 
-def plot_training(histories: dict[str, pd.DataFrame], path: Path) -> Path:
+def plot_training(histories: dict[str, pd.DataFrame], path: Path) -> Plot:
     """Loss and accuracy by epoch. A model with no history keeps its colour free."""
     labels = _model_labels(list(histories))
-    with figure(path, height=3.4, texts=labels) as drawing:
-        loss, accuracy = drawing.subplots(1, 2)
+    plot = Plot(path)
+    for drawing in plot.figures(height=3.4, texts=labels):
+        loss, accuracy = panels(drawing, 2)
         keys = {}
         for number, history in enumerate(histories.values()):
             if history.empty:
@@ -134,20 +145,12 @@ def plot_training(histories: dict[str, pd.DataFrame], path: Path) -> Path:
         keys = keys if len(histories) > 1 else {}
         keys[Line2D([], [], color=key, linestyle="--", linewidth=1.2)] = "training"
         keys[Line2D([], [], color=key)] = "validation"
-        _legend(drawing, list(keys), list(keys.values()))
-    return path
+        legend(drawing, list(keys), list(keys.values()))
+    return plot
 
 
 def _model_labels(names: Sequence[str]) -> list[str]:
     return legible_apart(names, [f"model {number}" for number in range(1, len(names) + 1)])
-
-
-def _legend(drawing: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:
-    columns = min(len(labels), 110 // (max(map(len, labels)) + 8))
-    legend = drawing.legend(lines, ["-"] * len(labels), loc="outside upper left", ncols=columns)
-    # Set afterwards, because matplotlib may hide a label that starts with an underscore.
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)
 
 
 def _write_values(axes: Axes, scales: pd.Series, values: pd.Series) -> None:

@@ -1,9 +1,11 @@
 """The look of every plot, and users' text inside plots."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import matplotlib.style
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
@@ -25,7 +28,9 @@ TRUE_BOX, SCOUT_BOX = "#ffd400", "#00e5ff"
 """On photos. The scout's is also dashed."""
 WIDTH = 10.0
 """Inches across the report's column."""
+DPI = 160
 
+_NARROW_WIDTH = 3.6
 _FONT = "DejaVu Sans"  # ships with matplotlib
 _LONGEST_LABEL = 26
 _STYLE: dict[str, Any] = {
@@ -47,7 +52,7 @@ _STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 2,
     "lines.markersize": 5,
-    "savefig.dpi": 160,
+    "savefig.dpi": DPI,
     "text.color": INK,
     "text.parse_math": False,  # a class may be called `$x$`
     "xtick.color": "#b9c1cc",
@@ -65,13 +70,58 @@ def figure(
 
     `texts` are the `legible` labels that it will show, so that their fonts can be found.
     """
-    fonts = {_font_with(character) for text in texts for character in text} - {None, _FONT}
-    style = _STYLE | {"font.family": [_FONT, *sorted(map(str, fonts))]}
-    with matplotlib.style.context(style, after_reset=True):  # a matplotlibrc may ask for LaTeX
+    with _styled(texts):
         drawing = Figure(figsize=(width, height), layout="constrained")
         yield drawing
         with atomic_file(path) as scratch:
             drawing.savefig(scratch)
+
+
+@dataclass
+class Plot:
+    """A plot that is drawn twice: as a PNG file, and as a narrow WebP that pages show on phones."""
+
+    path: Path
+    narrow: bytes = b""
+
+    def figures(self, height: float, texts: Sequence[str] = ()) -> Iterator[Figure]:
+        """Yield the wide figure and then the narrow one, and save each once it is drawn."""
+        with figure(self.path, height, texts=texts) as drawing:
+            yield drawing
+        with _styled(texts):
+            drawing = Figure(figsize=(_NARROW_WIDTH, 0.8 * height), layout="constrained")
+            yield drawing
+            drawing.savefig(file := io.BytesIO(), format="webp", pil_kwargs={"lossless": True})
+        self.narrow = file.getvalue()
+
+
+def is_narrow(drawing: Figure) -> bool:
+    return drawing.get_figwidth() <= _NARROW_WIDTH
+
+
+def panels(drawing: Figure, count: int, **options: Any) -> list[Axes]:
+    """Axes side by side or, in a narrow figure, one below the other."""
+    rows = count if is_narrow(drawing) else 1
+    drawing.set_figheight(rows * drawing.get_figheight())
+    return list(drawing.subplots(rows, count // rows, squeeze=False, **options).flat)
+
+
+def legend(drawing: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:
+    """A legend above the figure, in as many columns as fit."""
+    letters = int(11 * drawing.get_figwidth())
+    columns = max(min(len(labels), letters // (max(map(len, labels)) + 8)), 1)
+    if is_narrow(drawing):
+        drawing.set_figheight(drawing.get_figheight() + 0.2 * len(labels) / columns)
+    drawn = drawing.legend(lines, ["-"] * len(labels), loc="outside upper left", ncols=columns)
+    # Set afterwards, because matplotlib may hide a label that starts with an underscore.
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _styled(texts: Iterable[str]) -> AbstractContextManager[None]:
+    fonts = {_font_with(character) for text in texts for character in text} - {None, _FONT}
+    style = _STYLE | {"font.family": [_FONT, *sorted(map(str, fonts))]}
+    return matplotlib.style.context(style, after_reset=True)  # a matplotlibrc may ask for LaTeX
 
 
 def legible(text: str, otherwise: str) -> str:

@@ -14,7 +14,7 @@ from app.evaluation.predictions import read_predictions
 from app.evaluation.report.display import gains_for_display
 from app.reporting.page import write_page
 from app.reporting.plots import plot_by_scale
-from app.reporting.style import figure, percent_axis, series
+from app.reporting.style import Plot, legend, panels, percent_axis, series
 from app.reporting.tables import formatted, write_csv
 from app.runs import Run
 from app.tuning.spaces import Space
@@ -112,11 +112,12 @@ def write_report(
     return {"Best trials, on scaled validation images": leaders, won: tested}
 
 
-def _plot(trials: pd.DataFrame, titles: dict[int, str], path: Path) -> Path:
+def _plot(trials: pd.DataFrame, titles: dict[int, str], path: Path) -> Plot:
     """Each trial's score against its parameters and its time. `titles` marks a few."""
     kinds = trials["trial"].map(titles).fillna(trials["epochs"].apply(counted, noun="epoch"))
-    with figure(path, height=3.9) as drawing:
-        by_size, by_time = drawing.subplots(1, 2, sharey=True)
+    plot = Plot(path)
+    for drawing in plot.figures(height=3.9):
+        by_size, by_time = panels(drawing, 2, sharey=True)
         for number, (kind, rows) in enumerate(trials.groupby(kinds, sort=False)):
             look = series(number) | {"ls": "", "ms": 9 if kind in titles.values() else 5}
             by_size.plot(rows["parameters"] / 1000, rows["score"], label=kind, **look)
@@ -124,5 +125,5 @@ def _plot(trials: pd.DataFrame, titles: dict[int, str], path: Path) -> Path:
         by_size.set(xlabel="Thousands of parameters", ylabel="Validation accuracy over all scales")
         by_time.set(xlabel="Seconds of training", xlim=(0, 1.05 * by_time.get_xlim()[1]))
         percent_axis(by_size)
-        drawing.legend(loc="outside upper left", ncols=6)
-    return path
+        legend(drawing, by_size.lines, [str(line.get_label()) for line in by_size.lines])
+    return plot

@@ -20,6 +20,7 @@ from app.runs import Run
 from app.tune import main, parse_flags
 from app.tuning.pool import HOST, NAME, PORT
 from app.tuning.trials import Search
+from tests.app.phone import check_on_a_phone
 
 pytestmark = pytest.mark.slow
 
@@ -169,6 +170,10 @@ def test_the_winner_and_the_paper_are_retrained_alike_and_compared(story):
     page = story.folder.report_path.read_text().replace("&#39;", "'")
     assert "The winner against the paper's pyramid" in page
     assert page.count("data:image/png") == 2
+
+
+def test_the_report_can_be_read_on_a_phone(story, browser):
+    check_on_a_phone(browser, story.folder.report_path)
 
 
 def test_the_winner_is_exported_once_and_predicts(story, monkeypatch, capsys):

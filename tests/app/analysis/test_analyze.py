@@ -14,6 +14,7 @@ from app.analysis.stacks import without_stack
 from app.runs import Run
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import PROTOCOLS
+from tests.app.phone import check_on_a_phone
 from tests.conftest import CLASS_NAMES, draw_shapes
 
 pytestmark = pytest.mark.slow
@@ -89,6 +90,12 @@ def test_columns_get_table_1_and_figures_4_to_7(columns, tiny_npz):
         assert found.tolist() == np.bincount(top // 30, minlength=3).tolist()
     responses = pd.read_csv(folder / "responses.csv").query("column_size == 5")
     assert responses["activation"].iloc[-1] > responses["activation"].iloc[0] > 0
+
+
+def test_the_report_can_be_read_on_a_phone(columns, browser):
+    if not (report := columns.folder / "analysis/report.html").exists():
+        analyze.main([str(columns.folder)])
+    check_on_a_phone(browser, report)
 
 
 def test_mistakes_are_named_before_anything_is_written(columns, tiny_run, tmp_path, capsys):
