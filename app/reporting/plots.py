@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -96,7 +96,8 @@ def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: P
             axes.tick_params("x", labelrotation=90)
             drawing.set_figheight(3 + 0.07 * max(map(len, ticks)) + 0.2 * len(labels))
         elif letters > 135:
-            setp(axes.get_xticklabels(), rotation=35, ha="right", rotation_mode="anchor")
+            for label in axes.get_xticklabels():
+                label.set(rotation=35, ha="right", rotation_mode="anchor")
         axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(ticks) - 0.5), ylim=(0, 1.04))
         percent_axis(axes)
     return plot
@@ -132,7 +133,7 @@ def plot_training(histories: dict[str, pd.DataFrame], path: Path) -> Plot:
         for number, history in enumerate(histories.values()):
             if history.empty:
                 continue
-            style = series(number) | ({"marker": ""} if len(history) > 30 else {})
+            style: dict[str, Any] = series(number) | ({"marker": ""} if len(history) > 30 else {})
             for axes, column in ((loss, "loss"), (accuracy, "accuracy")):
                 axes.plot(history["epoch"], history[column], "--", lw=1.2, ms=2.5, **style)
                 (line,) = axes.plot(history["epoch"], history[f"val_{column}"], ms=4, **style)

@@ -119,7 +119,8 @@ def _plot(trials: pd.DataFrame, titles: dict[int, str], path: Path) -> Plot:
     for drawing in plot.figures(height=3.9):
         by_size, by_time = panels(drawing, 2, sharey=True)
         for number, (kind, rows) in enumerate(trials.groupby(kinds, sort=False)):
-            look = series(number) | {"ls": "", "ms": 9 if kind in titles.values() else 5}
+            look = series(number)
+            look |= {"ls": "", "ms": 9 if kind in titles.values() else 5}
             by_size.plot(rows["parameters"] / 1000, rows["score"], label=kind, **look)
             by_time.plot(rows["seconds"], rows["score"], **look)
         by_size.set(xlabel="Thousands of parameters", ylabel="Validation accuracy over all scales")
