@@ -80,11 +80,12 @@ def test_every_protocol_but_the_control_gets_a_verdict():
 
 def test_another_seed_of_a_recipe_is_not_called_better(paint, make_run, colour_model, tmp_path):
     photos = paint(tmp_path / "photos", counts=(16, 16, 16))
-    run, model, data = make_run(tmp_path / "first", photos, test_fraction=0.5)
-    manifest, candidates = run.manifest(), [Candidate(from_run(run, model), data)]
+    run, _, data = make_run(tmp_path / "first", photos, test_fraction=0.5)
+    manifest, candidates = run.manifest(), [Candidate(from_run(run), data)]
     for name, changes in {"reseeded": {}, "other": {"recipe": PRESETS["sfcnn"]}}.items():
         (own := Run(tmp_path / name)).begin(replace(manifest, seed=1, **changes), {})
-        candidates.append(Candidate(from_run(own, colour_model((0, 1, 2))), data))
+        colour_model((0, 1, 2)).save(own.model_path)
+        candidates.append(Candidate(from_run(own), data))
     said = score(candidates, Images("test", data.rows("test")), ["unscaled"]).headlines
     (reseeded,) = (each for each in said if "than reseeded" in each)
     assert re.match("first scores higher than .* gap comes from the training seed", reseeded)

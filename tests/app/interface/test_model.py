@@ -10,12 +10,14 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from app.layers.looks.auxiliary import Auxiliary
 from PIL import ExifTags, Image
+from scipy.special import softmax
 
 import scaleproof
 from app import predict
 from app.exporting.exporter import export_run
+from app.inference.classifier import Classifier
+from app.interface.model import Model
 from app.runs import Run
 from scaleproof import UserError
 
@@ -174,19 +176,12 @@ def test_files_that_are_not_images_are_counted(model, picture, tmp_path, capsys)
     assert "2 files in no supported image format (1 with no suffix, 1 .mp4)" in err
 
 
-@keras.saving.register_keras_serializable("tests")
-class MeanColour(Auxiliary):
-    def call(self, images):
-        return keras.ops.mean(images, axis=(1, 2))
+def test_further_outputs_become_columns():
+    def forward(images):
+        colour = images.mean((1, 2))
+        return {"probabilities": softmax(colour, 1), "red": colour[:, 0], "colour": colour}
 
-    def named(self, outputs):
-        return {"red": outputs[:, 0], "colour": outputs}
-
-
-def test_further_outputs_become_columns(make_run, tmp_path):
-    images = keras.Input((4, 4, 3))
-    network = keras.Model(images, keras.layers.Dense(4, "softmax")(MeanColour()(images)))
-    model = scaleproof.load(make_run(tmp_path, model=network).folder)
+    model = Model(Classifier("colours", forward, ("r", "g", "b"), (4, 4, 3)))
     answers = model.predict([Image.new("RGB", (4, 4), (red, 2, 3)) for red in (8, 9)], top_k=2)
     assert answers["red"].tolist() == [8, 8, 9, 9]
     assert answers["colour"].iloc[-1] == [9, 2, 3]
