@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from app.evaluation.results import Results
 from app.evaluation.scoring.runner import Candidate, score
 from app.evaluation.scoring.selection import Images
-from app.inference.trained import from_run
+from app.inference.classifier import Classifier
 from app.recipes import PRESETS
 from app.runs import Run
 from tests.app.evaluation.grids import answers_of
@@ -78,14 +79,19 @@ def test_every_protocol_but_the_control_gets_a_verdict():
     ]
 
 
-def test_another_seed_of_a_recipe_is_not_called_better(paint, make_run, colour_model, tmp_path):
+def test_another_seed_of_a_recipe_is_not_called_better(paint, make_run, tmp_path):
+    def candidate(run, channels):
+        def forward(images):
+            return {"probabilities": softmax(images.mean((1, 2))[:, channels], 1)}
+
+        return Candidate(Classifier(run.name, forward, data.class_names, data.shape, run=run), data)
+
     photos = paint(tmp_path / "photos", counts=(16, 16, 16))
     run, _, data = make_run(tmp_path / "first", photos, test_fraction=0.5)
-    manifest, candidates = run.manifest(), [Candidate(from_run(run), data)]
+    candidates = [candidate(run, [2, 1, 0])]
     for name, changes in {"reseeded": {}, "other": {"recipe": PRESETS["sfcnn"]}}.items():
-        (own := Run(tmp_path / name)).begin(replace(manifest, seed=1, **changes), {})
-        colour_model((0, 1, 2)).save(own.model_path)
-        candidates.append(Candidate(from_run(own), data))
+        (own := Run(tmp_path / name)).begin(replace(run.manifest(), seed=1, **changes), {})
+        candidates.append(candidate(own, [0, 1, 2]))
     said = score(candidates, Images("test", data.rows("test")), ["unscaled"]).headlines
     (reseeded,) = (each for each in said if "than reseeded" in each)
     assert re.match("first scores higher than .* gap comes from the training seed", reseeded)
