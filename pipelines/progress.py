@@ -11,13 +11,13 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_UPDATES, _SECONDS_BETWEEN_LINES = 0.1, 10.0
 _log = logging.getLogger(__name__)
 
 
 @contextmanager
 def track(description: str, total: int, unit: str = "images") -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount of work done.
+    """Yield a function to call with each amount of work done. It is cheap to call for each image.
 
     Nothing is shown unless this package logs at INFO, as it does under the commands.
     """
@@ -33,19 +33,20 @@ def track(description: str, total: int, unit: str = "images") -> Iterator[Callab
         disable=not live,
     )
     task = bar.add_task(description, total=total, status="")
-    started = last_line = time.monotonic()
+    interval = _SECONDS_BETWEEN_UPDATES if live else _SECONDS_BETWEEN_LINES
+    started = last_report = time.monotonic()
     done = 0
 
     def advance(amount: int) -> None:
-        nonlocal done, last_line
+        nonlocal done, last_report
         done += amount
-        now = time.monotonic()
-        speed = max(done, 1) / max(now - started, 1e-6)
+        if (now := time.monotonic()) - last_report < interval:
+            return
+        last_report, speed = now, max(done, 1) / (now - started)
         left = timedelta(seconds=round(max(total - done, 0) / speed))
         status = f"{done:,}/{total:,}, {speed:,.0f} {unit}/s, {left} left"
         bar.update(task, completed=done, status=status)
-        if not live and now - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = now
+        if not live:
             _log.info("%s: %s", description, status)
 
     with bar:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pipelines.augment.transforms import augment_batch
 from pipelines.examples import RECORDED, Batch
-from pipelines.records.shards import RecordSet
+from pipelines.records.shards import READ_BUFFER_BYTES, RecordSet
 from pipelines.settings import Augmentation
 
 MEMORY_LIMIT = 512 * 2**20
@@ -16,7 +16,6 @@ MEMORY_LIMIT = 512 * 2**20
 
 _WINDOW_BYTES = 32 * 2**20
 _SHARDS_AT_ONCE = 16
-_READ_BUFFER_BYTES = 2**18
 _BLOCK_BYTES = 2**20
 
 
@@ -29,13 +28,8 @@ def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def ordered_batches(records: RecordSet, batch_size: int) -> tf.data.Dataset:
-    """Every record once, as a `Batch`.
-
-    The order is the same at every scale. The last batch may be short.
-    """
-    serialized = tf.data.TFRecordDataset(records.paths, buffer_size=_READ_BUFFER_BYTES)
-    serialized = serialized.apply(tf.data.experimental.assert_cardinality(records.count))
-    return untuned(serialized.batch(batch_size).map(records.parse).prefetch(2))
+    """Every record as a `Batch`, in the same order at every scale. The last batch may be short."""
+    return untuned(records.serialized().batch(batch_size).map(records.parse).prefetch(2))
 
 
 class TrainingBatches:
@@ -73,7 +67,7 @@ class TrainingBatches:
     def epoch(self, epoch: int, worker: int = 0, workers: int = 1) -> tf.data.Dataset:
         """Full batches of the `fields`, a pure function of the seed and the epoch.
 
-        `image` is float32 from 0 to 255, and `placement` says where `augment` has put it.
+        `image` is float32 from 0 to 255, and `placement` says where augmentation has put it.
         With several workers, each parses and augments only its contiguous slice of every batch.
         """
         random = np.random.default_rng([self._seed, epoch])
@@ -123,7 +117,7 @@ class TrainingBatches:
 
         shards = tf.data.Dataset.from_tensor_slices(tf.gather(self._records.paths, shard_order))
         serialized = shards.interleave(
-            lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES),
+            lambda path: tf.data.TFRecordDataset(path, buffer_size=READ_BUFFER_BYTES),
             cycle_length=_SHARDS_AT_ONCE,
         )
         windows = serialized.batch(max(_WINDOW_BYTES // self._image_bytes, 2 * self.batch_size))

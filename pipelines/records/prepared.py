@@ -1,13 +1,13 @@
 """A source as cached records at one input size, each set built when it is first needed."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
 from math import prod
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -20,16 +20,9 @@ from pipelines.borders import border_finding
 from pipelines.errors import UserError
 from pipelines.examples import Batch
 from pipelines.progress import track
-from pipelines.records.batches import ordered_batches
+from pipelines.records.batches import ordered_batches, untuned
 from pipelines.records.cache import cache_key, cache_root, locked
-from pipelines.records.shards import (
-    DamagedRecordsError,
-    RecordSet,
-    Shard,
-    recorded_fields,
-    verified_shards,
-    write_sets,
-)
+from pipelines.records.shards import RecordSet, recorded_fields, verified_shards, write_sets
 from pipelines.records.tfds_metadata import write_metadata
 from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
@@ -51,7 +44,6 @@ Selection = Literal["train", "validation", "test", "all"]
 _OBJECTS_IN_CONTROL = 150  # enough for a rough figure; all of them would double the scoring
 _SAMPLED_BYTES = 2**30  # the most that is read for the checks of mirroring and borders
 
-_T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
@@ -196,14 +188,8 @@ class PreparedData:
                 return batch | {"image": tf.cast(tf.round(close["image"]), tf.uint8)}
             return batch | {"image": fit_images(batch["image"], self.shape[:2], self.fit)}
 
-        batches = ordered_batches(self.train, batch_size)
-        if chosen is not None:
-            mask = np.isin(np.arange(self.train.count), chosen)
-            masks = tf.data.Dataset.from_tensor_slices(mask).batch(batch_size)
-            pairs = tf.data.Dataset.zip(masks.take(chosen.max() // batch_size + 1), batches)
-            pairs = pairs.filter(lambda keep, _: tf.reduce_any(keep))
-            batches = pairs.map(lambda keep, batch: {name: batch[name][keep] for name in batch})
-        return batches.map(fitted)
+        batches = self.train.serialized(chosen).batch(batch_size).map(self.train.parse)
+        return untuned(batches.prefetch(2).map(fitted))
 
     @cached_property
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
@@ -295,31 +281,11 @@ class PreparedData:
     ) -> list[RecordSet]:
         folder = self._folder(shape, fields := recorded_fields(rows))
         with locked(folder):
-            shards = {name: _sound_shards(folder, name, len(rows)) for name in views}
+            shards = {name: verified_shards(folder, name, len(rows)) for name in views}
             if missing := {name: view for name, view in views.items() if not shards[name]}:
                 images = render(self.source, rows, shape, self.fit, [*missing.values()])
                 with closing(images), track(f"Writing {title} records", len(rows)) as advance:
-                    write_sets(folder, [*missing], shape, rows, _counted(images, advance))
-                shards |= {name: verified_shards(folder, name, len(rows)) for name in missing}
+                    shards |= write_sets(folder, [*missing], shape, rows, images, advance)
             write_metadata(folder, shape, self.class_names, fields)
         counts = self._class_counts(rows)
         return [RecordSet(folder, name, shards[name], shape, counts, fields) for name in views]
-
-
-def _sound_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:
-    """The set's shards, or none if it has to be built."""
-    try:
-        return verified_shards(folder, name, count)
-    except FileNotFoundError:
-        return ()
-    except DamagedRecordsError as error:
-        _log.warning("%s. Rebuilding it.", error)
-        return ()
-
-
-def _counted(items: Iterator[_T], advance: Callable[[int], None]) -> Iterator[_T]:
-    """Report progress in steps, since a report costs as much as writing a small image."""
-    for number, item in enumerate(items, 1):
-        yield item
-        if number % 16 == 0:
-            advance(16)

@@ -2,17 +2,17 @@
 
 import hashlib
 import itertools
-import json
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import ceil, prod
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from pydantic import TypeAdapter
 
 from pipelines.atomic import atomic_file, write_text
 from pipelines.examples import RECORDED, Batch
@@ -20,13 +20,11 @@ from pipelines.settings import Shape
 
 DATASET_NAME = "images"
 SHARD_BYTES = 32 * 2**20
+READ_BUFFER_BYTES = 2**18
 INDEX_SUFFIX = ".shards.json"
 
 _LISTS = {"string": "bytes_list", "int64": "int64_list", "float32": "float_list"}
-
-
-class DamagedRecordsError(Exception):
-    """A stored set is not as it was written. The message names the file."""
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,14 +63,21 @@ class RecordSet:
         pixels = tf.io.decode_raw(batch["image"], tf.uint8)
         return batch | {"image": tf.reshape(pixels, (-1, *self.image_shape))}
 
+    def serialized(self, positions: np.ndarray | None = None) -> tf.data.Dataset:
+        """The unparsed records in order: all of them, or those at these positions."""
+        records = tf.data.TFRecordDataset(self.paths, buffer_size=READ_BUFFER_BYTES)
+        records = records.apply(tf.data.experimental.assert_cardinality(self.count))
+        if positions is None:
+            return records
+        mask = tf.data.Dataset.from_tensor_slices(np.bincount(positions) > 0)
+        chosen = tf.data.Dataset.zip(mask, records).filter(lambda keep, _: keep)
+        return chosen.map(lambda _, record: record)
+
     def images_at(self, positions: Sequence[int]) -> np.ndarray:
         """A few images. No others are parsed."""
-        found: dict[int, bytes] = {}
-        size = max(2**20 // prod(self.image_shape), 1)
-        needed = tf.data.TFRecordDataset(self.paths).take(max(positions) + 1).batch(size)
-        for number, batch in enumerate(needed):
-            found |= {at: batch.numpy()[at % size] for at in positions if at // size == number}
-        return self.parse(tf.constant([found[at] for at in positions]))["image"].numpy()
+        distinct, order = np.unique(positions, return_inverse=True)
+        (batch,) = self.serialized(distinct).batch(len(distinct))
+        return self.parse(batch)["image"].numpy()[order]
 
 
 @contextmanager
@@ -93,31 +98,29 @@ def recorded_fields(examples: pd.DataFrame) -> tuple[str, ...]:
     return tuple(name for name in RECORDED if name in examples)
 
 
-def read_index(folder: Path, name: str) -> tuple[Shard, ...]:
-    """The shards of a finished set. Raises `FileNotFoundError` if it was never finished."""
-    index = folder / (name + INDEX_SUFFIX)
+def read_index(index: Path) -> tuple[Shard, ...]:
+    """The shards that a set's index lists, or none if the index is damaged."""
     try:
-        return TypeAdapter(tuple[Shard, ...]).validate_json(index.read_bytes())
-    except ValueError as error:
-        raise DamagedRecordsError(f"{index} is damaged") from error
+        return msgspec.json.decode(index.read_bytes(), type=tuple[Shard, ...])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ()
 
 
 def verified_shards(folder: Path, name: str, count: int) -> tuple[Shard, ...]:
-    """Like `read_index`, after checking the count and every byte.
+    """A set's shards, after checking its count and every byte, or none if it has to be built.
 
     TensorFlow itself reads a shard that was cut between two records without complaint.
     """
-    shards = read_index(folder, name)
-    if (listed := sum(shard.count for shard in shards)) != count:
-        raise DamagedRecordsError(
-            f"{folder / (name + INDEX_SUFFIX)} lists {listed:,} images instead of {count:,}"
-        )
+    if not (index := folder / (name + INDEX_SUFFIX)).exists():
+        return ()
+    shards = read_index(index)
+    if sum(shard.count for shard in shards) != count:
+        _log.warning("%s is damaged: it should list %d images. Rebuilding it.", index, count)
+        return ()
     for shard in shards:
-        path = folder / shard.name
-        if not path.is_file():
-            raise DamagedRecordsError(f"The shard {path} is missing")
-        if file_sha256(path) != shard.sha256:
-            raise DamagedRecordsError(f"The shard {path} is damaged")
+        if not (path := folder / shard.name).is_file() or file_sha256(path) != shard.sha256:
+            _log.warning("The shard %s is missing or damaged. Rebuilding it.", path)
+            return ()
     return shards
 
 
@@ -127,7 +130,8 @@ def write_sets(
     shape: Shape,
     examples: pd.DataFrame,
     images: Iterator[Sequence[np.ndarray]],
-) -> None:
+    advance: Callable[[int], None],
+) -> dict[str, tuple[Shard, ...]]:
     """Write several sets side by side: `images` yields, for each row, one image per name.
 
     A set's index is written last, so a set without one is unfinished.
@@ -136,23 +140,25 @@ def write_sets(
     total = ceil(len(examples) / per_shard)
     fields = recorded_fields(examples)
     rows = zip(*(examples[name] for name in fields), images, strict=True)
-    shards: dict[str, list[Shard]] = {name: [] for name in names}
+    shards: dict[str, tuple[Shard, ...]] = dict.fromkeys(names, ())
     for number in range(total):
         paths = [folder / f"{DATASET_NAME}-{n}.tfrecord-{number:05}-of-{total:05}" for n in names]
-        count = _write_shards(paths, fields, itertools.islice(rows, per_shard))
+        count = min(per_shard, len(examples) - number * per_shard)
+        _write_shards(paths, fields, itertools.islice(rows, count), advance)
         for name, path in zip(names, paths, strict=True):
-            shards[name].append(Shard(path.name, count, file_sha256(path)))
+            shards[name] += (Shard(path.name, count, file_sha256(path)),)
     for name in names:
-        index = json.dumps([asdict(shard) for shard in shards[name]], indent=2)
-        write_text(folder / (name + INDEX_SUFFIX), index)
+        write_text(folder / (name + INDEX_SUFFIX), msgspec.json.encode(shards[name]).decode())
+    return shards
 
 
-def _write_shards(paths: Sequence[Path], fields: Sequence[str], rows: Iterator[tuple]) -> int:
+def _write_shards(
+    paths: Sequence[Path], fields: Sequence[str], rows: Iterator, advance: Callable[[int], None]
+) -> None:
     example = tf.train.Example()
     feature = example.features.feature
     pixels = feature["image"].bytes_list.value
     slots = [getattr(feature[name], _LISTS[RECORDED[name].dtype]).value for name in fields]
-    count = 0
     try:
         with ExitStack() as stack:
             scratches = [stack.enter_context(atomic_file(path)) for path in paths]
@@ -162,12 +168,11 @@ def _write_shards(paths: Sequence[Path], fields: Sequence[str], rows: Iterator[t
                     slot[:] = _as_list(value)
                 for writer, image in zip(writers, images, strict=True):
                     pixels[:] = [image.tobytes()]
-                    # A rebuilt shard must have the same bytes, for those who are reading it.
+                    # A rebuilt shard must have the same bytes, as another process may be reading.
                     writer.write(example.SerializeToString(deterministic=True))
-                count += 1
+                advance(1)
     except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
         raise OSError(error.message) from error
-    return count
 
 
 def _as_list(value: str | int | tuple) -> Sequence:

@@ -1,18 +1,17 @@
 """The files that let `tfds.builder_from_directory` open a folder of records.
 
-TFDS's own `write_metadata` would add its import, of seconds, to every command, and read the shards
-again to count them.
+TFDS's own `write_metadata` would add seconds of import time to every command, and would read the
+shards again to count them.
 """
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pipelines.atomic import write_text
 from pipelines.examples import RECORDED
 from pipelines.records.cache import unless_read_only
-from pipelines.records.shards import DATASET_NAME, INDEX_SUFFIX, DamagedRecordsError, read_index
+from pipelines.records.shards import DATASET_NAME, INDEX_SUFFIX, read_index
 from pipelines.settings import Shape
 
 
@@ -50,17 +49,15 @@ def _features(shape: Shape, classes: int, fields: Sequence[str]) -> dict[str, ob
 
 
 def _dataset_info(folder: Path) -> dict[str, object]:
-    splits = []
-    for index in sorted(folder.glob(f"*{INDEX_SUFFIX}")):
-        name = index.name.removesuffix(INDEX_SUFFIX)
-        with suppress(DamagedRecordsError):  # It is reported and rebuilt when it is next needed.
-            splits.append(
-                {
-                    "name": name,
-                    "shardLengths": [shard.count for shard in read_index(folder, name)],
-                    "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}",
-                }
-            )
+    splits = [
+        {
+            "name": index.name.removesuffix(INDEX_SUFFIX),
+            "shardLengths": [shard.count for shard in shards],
+            "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}",
+        }
+        for index in sorted(folder.glob(f"*{INDEX_SUFFIX}"))
+        if (shards := read_index(index))  # A damaged set is rebuilt when it is next needed.
+    ]
     return {
         "name": DATASET_NAME,
         "version": "1.0.0",
