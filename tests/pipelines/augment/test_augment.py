@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.augment.transforms import augment
+from pipelines.augment.transforms import augment_batch
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 from pipelines.views.geometry import view_images
@@ -14,6 +14,11 @@ EVERYTHING = Augmentation(mirror=True, shift=0.125, zoom=(0.5, 1.5))
 
 def noise(*shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def augment(images, size, settings, seed):
+    batch = augment_batch({"image": images}, size, settings, seed)
+    return batch["image"], batch["placement"]
 
 
 def augmented(images, size, settings, seed=(1, 2)):
