@@ -22,9 +22,8 @@ from app.runs import Manifest, Run
 from pipelines.errors import UserError
 from pipelines.progress import track
 from pipelines.records.prepared import PreparedData
-from pipelines.views.originals import originals
 from pipelines.views.protocols import View
-from pipelines.views.rendering import render
+from pipelines.views.rendering import originals, render
 
 # From the whole image to its central half, in whole pixels on either side of a 32-pixel image.
 ENLARGEMENTS = tuple(View(keep=side / 32) for side in range(32, 15, -2))

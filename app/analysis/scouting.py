@@ -15,8 +15,8 @@ from app.models import ImageClassifier
 from app.reporting.pictures import outline, show
 from app.reporting.style import INK, MUTED, SCOUT_BOX, TRUE_BOX, WIDTH, figure, series
 from app.reporting.tables import MISSING, formatted, write_csv
-from pipelines.views.outlines import true_box
 from pipelines.views.protocols import PROTOCOLS, Protocol
+from pipelines.views.scenes import true_box
 
 _COLUMNS = ["protocol", "scale", "lower_quartile", "median", "upper_quartile"]
 _SCENES = 4

@@ -13,8 +13,8 @@ import tensorflow as tf
 from app.models import ImageClassifier
 from pipelines.examples import Batch
 from pipelines.records.prepared import PreparedData
-from pipelines.views.originals import originals
 from pipelines.views.protocols import View
+from pipelines.views.rendering import originals
 
 ONE_IN = 3
 BATCH = 16

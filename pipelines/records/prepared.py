@@ -30,9 +30,8 @@ from pipelines.splits.assignment import Splits
 from pipelines.splits.families import Seen
 from pipelines.thumbnails import sampled, thumbnail
 from pipelines.views.geometry import fit_images
-from pipelines.views.originals import originals
 from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
-from pipelines.views.rendering import render
+from pipelines.views.rendering import originals, render
 from pipelines.views.scenes import longer_sides, why_left_out
 
 RECORDS_VERSION = 2

@@ -1,6 +1,6 @@
 """Test images that lie off centre, on the background of another.
 
-The images' digests fix backdrops and positions, so every model and run sees the same scenes.
+The images' digests fix backdrops and positions, so every model and run sees the same images.
 """
 
 import numpy as np
@@ -17,11 +17,11 @@ def backdrop_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.iloc[order[following % len(rows)][np.argsort(order)]]
 
 
-def scene(image: np.ndarray, backdrop: np.ndarray, digest: str) -> np.ndarray:
+def on_backdrop(image: np.ndarray, backdrop: np.ndarray, digest: str) -> np.ndarray:
     """Lay a smaller image on `backdrop`, or cut a window of its size from a larger one.
 
-    The backdrop is first rolled by half its size. Its own subject then lies in pieces in the
-    corners, so that the scene has one right label.
+    The backdrop is first rolled by half its size. That splits its own subject among the corners,
+    so that the result has one correct label.
     """
     size, own = np.array(backdrop.shape[:2]), np.array(image.shape[:2])
     place = np.array([int(digest[at : at + 8], 16) for at in (0, 8)]) / 16**8

@@ -35,20 +35,13 @@ def paint_out(example: Batch) -> Batch:
 _TRANSFORMS = {"painted-out": (crop, paint_out), "surroundings": (surroundings,)}
 
 
-def windows_of(rows: pd.DataFrame, view: View) -> np.ndarray:
-    """The part of each photo that a view starts from. Without a box, that is all of it."""
-    if "box" not in rows:
-        return np.pad(rows[["width", "height"]].to_numpy(int), ((0, 0), (2, 0)))
-    return scenes.windows(rows, view.zoom) if view.is_scene else scenes.close_ups(rows)
-
-
 def cut(
     source: Source, rows: pd.DataFrame, shape: Shape, views: Sequence[View] = (View(),)
 ) -> Source:
     """A source of each row's window for each view, in that order. Load each of them only once."""
     if not source.has_boxes:
         return replace(source, examples=rows)
-    windows = np.stack([windows_of(rows, view) for view in views], axis=1).reshape(-1, 4)
+    windows = np.stack([scenes.windows_of(rows, view) for view in views], axis=1).reshape(-1, 4)
     sizes, boxes = (windows[:, 2:] - windows[:, :2])[:, ::-1], scenes.boxes_of(rows)
     if views[0].fill == "surroundings":
         sizes[:] = shape[:2]

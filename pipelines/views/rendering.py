@@ -1,6 +1,6 @@
-"""The tf.data pipeline from a source's original pixels to images at the input size."""
+"""A source's images under views: at the input size for records, or at their own resolution."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -12,15 +12,14 @@ from pipelines.images import MAX_PIXELS
 from pipelines.records.batches import untuned
 from pipelines.settings import Fit, Shape
 from pipelines.sources.source import DECODERS, Source
-from pipelines.views.clutter import backdrop_rows, scene
+from pipelines.views.clutter import backdrop_rows, on_backdrop
 from pipelines.views.cutting import cut
-from pipelines.views.geometry import view_images
+from pipelines.views.fitting import canvas
+from pipelines.views.geometry import bounded, view_images
 from pipelines.views.protocols import View
 
 _CHUNK_PIXELS = 2**18
 _LARGE_PIXELS = MAX_PIXELS // max(DECODERS, 4)
-
-Size = tuple[int, int]
 
 
 def render(
@@ -31,25 +30,49 @@ def render(
     Each original is decoded once, or twice for clutter, and only a few are in memory at a time.
     An example with a box is shown close up, unless the view is of its scene.
     """
-    size = shape[:2]
     if views[0].is_scene or views[0].fill == "surroundings":
-        with closing(
-            _shown(cut(source, rows, shape, views), shape, fit, [(size, View())])
-        ) as shown:
-            yield from (tuple(next(shown)[0] for _ in views) for _ in range(len(rows)))
+        with closing(_rendered(cut(source, rows, shape, views), shape, fit)) as windows:
+            yield from (tuple(next(windows)[0] for _ in views) for _ in range(len(rows)))
+    elif views[0].fill == "clutter":
+        with (
+            closing(_rendered(cut(source, rows, shape), shape, fit, views)) as subjects,
+            closing(_rendered(cut(source, backdrop_rows(rows), shape), shape, fit)) as behind,
+        ):
+            for digest, images, (backdrop,) in zip(rows["digest"], subjects, behind, strict=True):
+                yield tuple(on_backdrop(image, backdrop, digest) for image in images)
+    else:
+        yield from _rendered(cut(source, rows, shape), shape, fit, views)
+
+
+def originals(
+    source: Source,
+    rows: pd.DataFrame,
+    chosen: np.ndarray,
+    shape: Shape,
+    fit: Fit,
+    views: Sequence[View],
+) -> Iterator[list[np.ndarray]]:
+    """As `render` for the `chosen` rows, but not reduced to `shape`. Any row may be a backdrop.
+
+    They are made on demand, since as records they would take many times the photos' disk space.
+    """
+
+    def loaded(windows: Source) -> Iterator[np.ndarray]:
+        return (bounded(windows.load(row, shape[2])) for row in windows.examples.index)
+
+    if views[0].is_scene:
+        windows = loaded(cut(source, rows[chosen], shape, views))
+        yield from ([next(windows) for _ in views] for _ in range(chosen.sum()))
         return
-    images = cut(source, rows, shape)
-    if all(view.fill != "clutter" for view in views):
-        yield from _shown(images, shape, fit, [(size, view) for view in views])
-        return
-    whole = [(view.zoomed(size), View(keep=view.keep)) for view in views]
-    behind = cut(source, backdrop_rows(rows), shape)
-    with (
-        closing(_shown(images, shape, fit, whole)) as subjects,
-        closing(_shown(behind, shape, fit, [(size, View())])) as backdrops,
-    ):
-        for digest, scaled, (backdrop,) in zip(rows["digest"], subjects, backdrops, strict=True):
-            yield tuple(scene(image, backdrop, digest) for image in scaled)
+    photos = loaded(cut(source, rows[chosen], shape))
+    backdrops = loaded(cut(source, backdrop_rows(rows)[chosen], shape))
+    for digest, photo in zip(rows["digest"][chosen], photos, strict=True):
+        size = canvas(photo.shape[:2], shape, fit)
+        if views[0].fill == "clutter":
+            backdrop = _one(next(backdrops), size, fit, View())
+            yield [on_backdrop(_one(photo, size, fit, view), backdrop, digest) for view in views]
+        else:
+            yield [photo if v.zoom == v.keep == 1 else _one(photo, size, fit, v) for v in views]
 
 
 def labelled_batches(
@@ -62,14 +85,25 @@ def labelled_batches(
             yield np.stack([next(images)[0] for _ in part]), part
 
 
-def _shown(
-    source: Source, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
+def _viewed(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> tf.Tensor:
+    """As `view_images`, but for clutter an image keeps its zoomed size, with no fill or crop."""
+    if view.fill == "clutter":
+        size, view = view.zoomed(size), View(keep=view.keep)
+    return view_images(images, size, fit, view)
+
+
+def _one(photo: np.ndarray | tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> np.ndarray:
+    return _viewed(photo[None], size, fit, view).numpy()[0]
+
+
+def _rendered(
+    source: Source, shape: Shape, fit: Fit, views: Sequence[View] = (View(),)
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
-    """Large photos are shown one at a time, so that they do not add up in memory."""
+    """Large photos are resized one at a time, to bound memory, and the others in parallel."""
 
     def alone(position: int) -> tuple[np.ndarray, ...]:
-        original = tf.constant(source.load(position, shape[2])[None])
-        return tuple(view_images(original, size, fit, view).numpy()[0] for size, view in views)
+        photo = tf.constant(source.load(position, shape[2]))
+        return tuple(_one(photo, shape[:2], fit, view) for view in views)
 
     rows = source.examples
     is_large = rows["height"] * rows["width"] > _LARGE_PIXELS
@@ -79,7 +113,7 @@ def _shown(
 
 
 def _in_parallel(
-    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[tuple[Size, View]]
+    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[View]
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
     height, width, channels = shape
     positions = rows.index.to_numpy()
@@ -96,9 +130,9 @@ def _in_parallel(
             return np.zeros((1, *shape), np.uint8)
 
     def show(chunk: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        originals = tf.numpy_function(load, [chunk], tf.uint8)
-        originals.set_shape((None, None, None, channels))
-        return tuple(view_images(originals, size, fit, view) for size, view in views)
+        photos = tf.numpy_function(load, [chunk], tf.uint8)
+        photos.set_shape((None, None, None, channels))
+        return tuple(_viewed(photos, (height, width), fit, view) for view in views)
 
     chunks = tf.data.Dataset.range(len(bounds) - 1)
     shown = chunks.map(show, num_parallel_calls=DECODERS, deterministic=True)

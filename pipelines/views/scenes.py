@@ -8,8 +8,11 @@ import hashlib
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from pipelines.views.protocols import MARGIN, PROTOCOLS
+from pipelines.settings import Fit, Shape
+from pipelines.views.fitting import after_fit
+from pipelines.views.protocols import MARGIN, PROTOCOLS, View
 
 _MOST_COVERED = 0.1
 NO_ROOM = "too large or too near the edge for every window to fit in the photo"
@@ -26,7 +29,7 @@ def longer_sides(rows: pd.DataFrame) -> np.ndarray:
 
 
 def windows(rows: pd.DataFrame, zoom: float) -> np.ndarray:
-    """In whole pixels. One that does not fit overhangs its photo.
+    """Each object's window (n, 4) in whole pixels. It may extend beyond the photo.
 
     From scale 100 up it is centred. Below, it lies anywhere in the photo that shows all of the box.
     """
@@ -47,6 +50,30 @@ def close_ups(rows: pd.DataFrame) -> np.ndarray:
     sides = np.minimum(squares[:, 2:] - squares[:, :2], photos)
     corners = np.clip(squares[:, :2], 0, photos - sides)
     return np.hstack([corners, corners + sides])
+
+
+def windows_of(rows: pd.DataFrame, view: View) -> np.ndarray:
+    """The part of each photo that a view starts from. Without a box, that is all of it."""
+    if "box" not in rows:
+        return np.pad(rows[["width", "height"]].to_numpy(int), ((0, 0), (2, 0)))
+    return windows(rows, view.zoom) if view.is_scene else close_ups(rows)
+
+
+def true_box(example: pd.DataFrame, view: View, shape: Shape, fit: Fit) -> np.ndarray:
+    """One object's labelled box, in shares of its scene or close-up at the input size."""
+    (window,), (box,) = windows_of(example, view), boxes_of(example)
+    sides = window[2:] - window[:2]
+    return after_fit(((box.reshape(2, 2) - window[:2]) / sides).ravel(), sides[::-1], shape, fit)
+
+
+def found_box(
+    box: ArrayLike, example: pd.DataFrame, view: View, shape: Shape, fit: Fit
+) -> np.ndarray:
+    """The same for a box in shares of an image from `originals`, which fits only scaled views."""
+    if not view.is_scene and (view.scale != 100 or view.fill == "clutter"):
+        return np.asarray(box)
+    ((left, top, right, bottom),) = windows_of(example, view)
+    return after_fit(box, (bottom - top, right - left), shape, fit)
 
 
 def why_left_out(rows: pd.DataFrame) -> pd.Series:

@@ -16,8 +16,8 @@ from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
 from app.reporting.style import INK, SCOUT_BOX, TRUE_BOX, figure
 from pipelines.records.prepared import PreparedData
-from pipelines.views.outlines import found_box, true_box
 from pipelines.views.protocols import PROTOCOLS
+from pipelines.views.scenes import found_box, true_box
 
 _THUMBNAIL = (212, 212)
 _COARSE = 64

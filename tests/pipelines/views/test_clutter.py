@@ -8,7 +8,7 @@ from pipelines.records.batches import ordered_batches
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
-from pipelines.views.clutter import backdrop_rows, scene
+from pipelines.views.clutter import backdrop_rows, on_backdrop
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)
@@ -28,9 +28,9 @@ def test_the_digest_places_a_small_image_and_cuts_a_large_one(digest, corner):
     top, left = corner
     expected = np.roll(backdrop, (4, 4), (0, 1))
     expected[top : top + 4, left : left + 4] = -1
-    np.testing.assert_array_equal(scene(np.full((4, 4, 1), -1), backdrop, digest), expected)
+    np.testing.assert_array_equal(on_backdrop(np.full((4, 4, 1), -1), backdrop, digest), expected)
     np.testing.assert_array_equal(
-        scene(large, backdrop, digest), large[top : top + 8, left : left + 8]
+        on_backdrop(large, backdrop, digest), large[top : top + 8, left : left + 8]
     )
 
 

@@ -4,9 +4,8 @@ import pytest
 from pipelines.examples import Content, Example, as_table
 from pipelines.sources import Source
 from pipelines.views.geometry import bounded, fit_images
-from pipelines.views.originals import originals
 from pipelines.views.protocols import PROTOCOLS
-from pipelines.views.rendering import render
+from pipelines.views.rendering import originals, render
 from tests.scenery import photo
 
 SHAPE = (20, 20, 3)

@@ -5,10 +5,9 @@ import pytest
 
 from pipelines.examples import Content, Example, as_table
 from pipelines.sources import Source
-from pipelines.views.originals import originals
-from pipelines.views.outlines import found_box, true_box
 from pipelines.views.protocols import PROTOCOLS, View
-from pipelines.views.rendering import render
+from pipelines.views.rendering import originals, render
+from pipelines.views.scenes import found_box, true_box
 
 SHAPE = (60, 72, 3)
 
