@@ -9,9 +9,8 @@ classes' scores in standard deviations, which still grows where accuracy has rea
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from pipelines.thumbnails import SIDE, blurred, pooled, thumbnails
+from pipelines.thumbnails import SIDE, blurred, pooled
 from pipelines.wording import some
 
 _CELL, _FOLDS, _FEWEST_A_CLASS, _MOST_SUSPECTS = 4, 5, 5, 10
@@ -23,25 +22,17 @@ _OPPONENT_COLOURS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]]
 
 
 def border_finding(
-    images: Sequence[np.ndarray] | np.ndarray,
-    labels: ArrayLike,
-    families: ArrayLike,
-    class_names: Sequence[str],
+    images: np.ndarray, labels: np.ndarray, class_names: Sequence[str]
 ) -> str | None:
     """What to tell the user if the border tells classes apart much better than the middle does.
 
-    Args:
-        images: Training images in random order, each uint8 (height, width, 1 or 3), of any size.
-        labels: Each image's index in `class_names`.
-        families: The same value for images of one photo, scene or group, which count once.
-        class_names: For the message.
+    `images` are `thumbnails` of the `sampled` training images, and `labels` index `class_names`.
     """
-    small, numbers = thumbnails(images, labels, families)
-    is_kept = np.bincount(numbers)[numbers] >= _FEWEST_A_CLASS
-    present, numbers = np.unique(numbers[is_kept], return_inverse=True)
+    is_kept = np.bincount(labels)[labels] >= _FEWEST_A_CLASS
+    present, numbers = np.unique(labels[is_kept], return_inverse=True)
     if len(present) < 2:
         return None
-    batches = np.array_split(small[is_kept], len(numbers) // 32 + 1)
+    batches = np.array_split(images[is_kept], len(numbers) // 32 + 1)
     border = _standardized([_cells(batch)[:, _IS_BORDER] for batch in batches])
     middle = _standardized([_cells(batch[..., _MIDDLE, _MIDDLE]) for batch in batches])
     return _finding(border, middle, numbers, np.array([*class_names], object)[present])

@@ -1,11 +1,13 @@
 """A small sample of training images, for the checks that run before training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from PIL import Image
+
+from pipelines.images.flatten import as_image
 
 SIDE = 64
 _WANTED, _MOST, _PER_CLASS = 1000, 2000, (10, 100)
@@ -25,24 +27,10 @@ def sampled(labels: ArrayLike, families: ArrayLike) -> np.ndarray:
     return first.index[first.isin(kept)].to_numpy()
 
 
-def thumbnails(
-    images: Sequence[np.ndarray] | np.ndarray, labels: ArrayLike, families: ArrayLike
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `sampled` images as uint8 (n, 3, SIDE, SIDE), and their labels.
-
-    Each image is uint8 (height, width, 1 or 3), of any size.
-    """
-    chosen = sampled(labels, families)
-    small = np.empty((len(chosen), 3, SIDE, SIDE), np.uint8)
-    for number, at in enumerate(chosen):
-        small[number] = thumbnail(images[at]).transpose(2, 0, 1)
-    return small, np.asarray(labels, int)[chosen]
-
-
-def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """uint8 (SIDE, SIDE, 1 or 3)."""
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    return np.atleast_3d(np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)))
+def thumbnails(images: Iterable[np.ndarray]) -> np.ndarray:
+    """uint8 (n, 3, SIDE, SIDE), from uint8 images (height, width, 1 or 3) of any size."""
+    small = (as_image(each).resize((SIDE, SIDE), Image.Resampling.BILINEAR) for each in images)
+    return np.array([np.asarray(image.convert("RGB")).transpose(2, 0, 1) for image in small])
 
 
 def pooled(maps: np.ndarray, size: int) -> np.ndarray:

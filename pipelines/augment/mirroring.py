@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from pipelines.thumbnails import SIDE, blurred, pooled, thumbnails
+from pipelines.thumbnails import SIDE, blurred, pooled
 
 _SIDES = re.compile(r"left|right|(?:anti|counter)?.?clockwise|\bc?cw\b|east|west", re.IGNORECASE)
 _SIDE_WORD = re.compile(r"(?:keep|turn)?(?:left|right)(?:hand\w*|wards?|turn)?|\w*clockwise")
@@ -36,26 +35,19 @@ _LIMITS = (_Limits(0.11, 1.0), _Limits(0.11, 1.8), _Limits(0.5, 4.5))
 
 
 def reason_not_to_mirror(
-    images: Sequence[np.ndarray] | np.ndarray,
-    labels: ArrayLike,
-    families: ArrayLike,
-    class_names: Sequence[str],
+    images: np.ndarray, labels: np.ndarray, class_names: Sequence[str]
 ) -> str | None:
     """A clause that says why mirroring would teach something false, or None if it would not.
 
-    Args:
-        images: Training images in random order, each uint8 (height, width, 1 or 3), of any size.
-        labels: Each image's index in `class_names`.
-        families: The same value for images of one photo, scene or group, which count once.
-        class_names: The names, which can state a direction that is too small to see.
+    `images` are `thumbnails` of the `sampled` training images, and `labels` index `class_names`.
+    A name can state a direction that is too small to see.
     """
     if reason := _named_direction(class_names):
         return reason
-    small, numbers = thumbnails(images, labels, families)
-    present, numbers = np.unique(numbers, return_inverse=True)
-    if len(small) == len(present):  # no class has two images to compare
+    present, numbers = np.unique(labels, return_inverse=True)
+    if len(images) == len(present):  # no class has two images to compare
         return None
-    batches = (_asymmetries(small[start : start + 32]) for start in range(0, len(small), 32))
+    batches = (_asymmetries(images[start : start + 32]) for start in range(0, len(images), 32))
     names = [class_names[label] for label in present]
     for parts, limits in zip(zip(*batches, strict=True), _LIMITS, strict=True):
         if reason := next(_findings(np.concatenate(parts), numbers, names, limits), None):

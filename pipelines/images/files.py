@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageEr
 
 from pipelines.images import damage
 from pipelines.images.errors import MAX_PIXELS, TOO_LARGE, ImageTooLargeError, UnreadableImageError
-from pipelines.images.flatten import flatten
+from pipelines.images.flatten import as_image, flatten
 from pipelines.images.profiles import conversion
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class ImageData:
             if (pixels := self.uncorrected()) is None:
                 raise
             self.damage = str(error)
-            return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+            return as_image(pixels)
 
 
 class OpenedImage(ImageData):

@@ -47,6 +47,11 @@ def flatten(image: Image.Image, to_srgb: ToSrgb | None = None) -> np.ndarray:
     return pixels
 
 
+def as_image(pixels: np.ndarray) -> Image.Image:
+    """From uint8 (height, width, 1 or 3)."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
 def is_grey(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA") or image.mode.startswith(("I", "F"))
 

@@ -28,7 +28,7 @@ from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits.assignment import Splits
 from pipelines.splits.families import Seen
-from pipelines.thumbnails import sampled, thumbnail
+from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
 from pipelines.views.rendering import originals, render
@@ -223,13 +223,13 @@ class PreparedData:
         return finding
 
     @cached_property
-    def _sample(self) -> tuple[list[np.ndarray], pd.Series, pd.Series]:
-        """Thumbnails of some training images, with their labels and families."""
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Thumbnails of some training images, and their labels."""
         rows = self.shuffled_train.iloc[: _SAMPLED_BYTES // prod(self.train.image_shape)]
         chosen = sampled(rows["label"], rows["family"])
         batches = self.fitted_train(32, chosen).as_numpy_iterator()
-        images = [thumbnail(image) for batch in batches for image in batch["image"]]
-        return images, rows["label"].iloc[chosen], rows["family"].iloc[chosen]
+        images = thumbnails(image for batch in batches for image in batch["image"])
+        return images, rows["label"].to_numpy()[chosen]
 
     def seen(self) -> Seen:
         """The training and validation images."""

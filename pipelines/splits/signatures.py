@@ -14,6 +14,8 @@ from itertools import islice
 import numpy as np
 from PIL import Image
 
+from pipelines.images.flatten import as_image
+
 SIDE, TERMS, HASHED = 32, 20, 16
 HASH_BYTES = HASHED**2 // 8
 SIGNATURE = np.dtype([("spectrum", "i1", (TERMS, TERMS)), ("flat", "u1")])
@@ -30,9 +32,8 @@ _ZOOMS, _SHIFTS = (-0.06, 0.0, 0.06), (-0.035, 0.0, 0.035)
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """uint8 (SIDE, SIDE) from uint8 (height, width, 1 or 3)."""
     step = max(min(pixels.shape[:2]) // (32 * SIDE), 1)  # spares a huge photo a whole copy
-    kept = pixels[::step, ::step]
-    image = Image.fromarray(kept[..., 0] if kept.shape[2] == 1 else kept)
-    return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    grey = as_image(pixels[::step, ::step]).convert("L")
+    return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
 def signatures(thumbnails: Sequence[np.ndarray]) -> list[bytes]:

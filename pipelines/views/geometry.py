@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
+from pipelines.images.flatten import as_image
 from pipelines.settings import Fit
 from pipelines.views.protocols import View
 
@@ -22,10 +22,7 @@ def bounded(pixels: np.ndarray) -> np.ndarray:
     This bounds the memory of a model that reads original pixels.
     """
     factor = math.ceil(math.sqrt(pixels.shape[0] * pixels.shape[1] / _MOST_PIXELS))
-    if factor == 1:
-        return pixels
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    return np.atleast_3d(np.asarray(image.reduce(factor)))
+    return pixels if factor == 1 else np.atleast_3d(np.asarray(as_image(pixels).reduce(factor)))
 
 
 def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:

@@ -6,6 +6,7 @@ from pipelines.borders import border_finding
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from pipelines.thumbnails import sampled, thumbnails
 from tests.scenery import photo
 
 
@@ -49,8 +50,8 @@ def finding(mark, marked="b", names="ab", count=20, families=None):
         images.append(image := photo(seed))
         if names[label] in marked:
             mark(ImageDraw.Draw(image, "RGBA"), seed)
-    families = range(len(labels)) if families is None else families
-    return border_finding([*map(np.asarray, images)], labels, families, names)
+    chosen = sampled(labels, range(len(labels)) if families is None else families)
+    return border_finding(thumbnails(map(np.asarray, images))[chosen], labels[chosen], names)
 
 
 @pytest.mark.parametrize(

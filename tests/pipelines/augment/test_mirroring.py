@@ -9,6 +9,7 @@ from pipelines.augment.mirroring import reason_not_to_mirror
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from pipelines.thumbnails import sampled, thumbnails
 from tests.scenery import photo
 
 
@@ -45,7 +46,7 @@ def flag(random, name):
 def reason(draw, names, count):
     random, labels = np.random.default_rng(0), np.tile(range(len(names)), count)
     images = [np.atleast_3d(draw(random, names[label])) for label in labels]
-    return reason_not_to_mirror(images, labels, range(len(labels)), names)
+    return reason_not_to_mirror(thumbnails(images), labels, names)
 
 
 @pytest.mark.parametrize("count", [6, 40])
@@ -87,9 +88,10 @@ def test_an_asymmetric_object_that_faces_both_ways_is_mirrored():
 
 def test_the_frames_of_one_video_count_once():
     labels, videos = np.arange(80) % 2, np.arange(80) % 4
-    images = [np.asarray(photo(video)) for video in videos]
-    assert reason_not_to_mirror(images, labels, videos, "ab") is None
-    assert reason_not_to_mirror(images, labels, range(80), "ab")
+    images = thumbnails(np.asarray(photo(video)) for video in videos)
+    chosen = sampled(labels, videos)
+    assert reason_not_to_mirror(images[chosen], labels[chosen], "ab") is None
+    assert reason_not_to_mirror(images, labels, "ab")
 
 
 @pytest.mark.parametrize("name", ["keep-right", "TurnLeft", "03_LEFT_eye", "anticlockwise"])
