@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pipelines.augment.transforms import augment_batch
 from pipelines.examples import RECORDED, Batch
-from pipelines.records.shards import READ_BUFFER_BYTES, RecordSet
+from pipelines.records.shards import RecordSet
 from pipelines.settings import Augmentation
 
 MEMORY_LIMIT = 512 * 2**20
@@ -116,10 +116,7 @@ class TrainingBatches:
             return tf.random.experimental.stateless_shuffle(window, seed)
 
         shards = tf.data.Dataset.from_tensor_slices(tf.gather(self._records.paths, shard_order))
-        serialized = shards.interleave(
-            lambda path: tf.data.TFRecordDataset(path, buffer_size=READ_BUFFER_BYTES),
-            cycle_length=_SHARDS_AT_ONCE,
-        )
+        serialized = shards.interleave(tf.data.TFRecordDataset, cycle_length=_SHARDS_AT_ONCE)
         windows = serialized.batch(max(_WINDOW_BYTES // self._image_bytes, 2 * self.batch_size))
         shuffled = windows.enumerate().map(shuffle).unbatch()
         return shuffled.take(self.steps_per_epoch * self.batch_size).batch(self._block)

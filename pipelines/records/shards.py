@@ -20,7 +20,6 @@ from pipelines.settings import Shape
 
 DATASET_NAME = "images"
 SHARD_BYTES = 32 * 2**20
-READ_BUFFER_BYTES = 2**18
 INDEX_SUFFIX = ".shards.json"
 
 _LISTS = {"string": "bytes_list", "int64": "int64_list", "float32": "float_list"}
@@ -65,7 +64,7 @@ class RecordSet:
 
     def serialized(self, positions: np.ndarray | None = None) -> tf.data.Dataset:
         """The unparsed records in order: all of them, or those at these positions."""
-        records = tf.data.TFRecordDataset(self.paths, buffer_size=READ_BUFFER_BYTES)
+        records = tf.data.TFRecordDataset(self.paths)
         records = records.apply(tf.data.experimental.assert_cardinality(self.count))
         if positions is None:
             return records
