@@ -59,7 +59,7 @@ def padding(value: Any) -> str | int:
 
 
 def data_format(value: Any) -> str:
-    """Refuse channels first, also as Keras's default: rows would pass for channels unnoticed."""
+    """Refuse channels first, also as Keras's default: the layer would read the wrong axes."""
     if (value or keras.config.image_data_format()) != "channels_last":
         raise ValueError(
             "This layer takes only (batch, height, width, channels). Give it such tensors and "

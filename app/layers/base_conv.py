@@ -7,17 +7,18 @@ import keras
 from keras import ops
 
 from app.layers import arguments
+from app.layers.composite import Configurable
 from app.layers.convolution import Form, Geometry, Tensor, choose_form
 
 Filters = tuple[Tensor, Tensor | None]
 """A kernel and its bias."""
 
 USUAL_BATCH = 64
-# A larger band or spectrum would swell an export, and is cheap beside the work that it serves.
+# A larger band or spectrum would bloat an export, and costs little to recompute in each call.
 _LARGEST_CONSTANT = 2**19
 
 
-class BaseConv(keras.layers.Layer):
+class BaseConv(Configurable, keras.layers.Layer):
     """A layer that runs one or more convolutions, each in its fastest form.
 
     A subclass sets `geometries` in `build`, and gives their weights in `kernels_and_biases`.
@@ -67,18 +68,7 @@ class BaseConv(keras.layers.Layer):
         self._folded_for = batch_size
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "filters": self.filters,
-            "activation": keras.activations.serialize(self.activation),
-            "use_bias": self.use_bias,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
-            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            "bias_regularizer": keras.regularizers.serialize(self.bias_regularizer),
-            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
-            "bias_constraint": keras.constraints.serialize(self.bias_constraint),
-            "data_format": self.data_format,
-        }
+        return super().get_config() | {"activation": keras.activations.serialize(self.activation)}
 
     def _add_filters(self, shape: tuple[int, ...], suffix: str = "") -> Filters:
         kernel = self.add_weight(

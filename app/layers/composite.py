@@ -1,4 +1,4 @@
-"""Saving a layer or a model whose arguments include other layers."""
+"""Layer configs that follow from the constructor's arguments."""
 
 import inspect
 from typing import Any, Self
@@ -6,20 +6,29 @@ from typing import Any, Self
 import keras
 
 
-class Composite:
-    """Mix in before the Keras class. Each argument of `__init__` must be an attribute too."""
+class Configurable:
+    """Mix in before the Keras class, and keep each argument of `__init__` as an attribute.
+
+    Keras's own automatic config takes only plain values, and stores them as they were passed.
+    """
 
     def arguments(self) -> dict[str, Any]:
-        names = inspect.signature(type(self).__init__).parameters.keys()
-        return {name: getattr(self, name) for name in names if name not in ("self", "kwargs")}
+        """Those of this class and its bases, without the ones that every Keras layer takes."""
+        own = (kind for kind in type(self).__mro__ if issubclass(kind, Configurable))
+        names = (name for kind in own for name in inspect.signature(kind.__init__).parameters)
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    def get_config(self) -> dict[str, Any]:
+        own = keras.tree.map_structure(keras.saving.serialize_keras_object, self.arguments())
+        return keras.Layer.get_config(self) | own
+
+
+class Composite(Configurable):
+    """A layer or a model whose arguments include other layers."""
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these arguments changed. It shares all other layers and their weights."""
         return type(self)(**self.arguments() | changes)
-
-    def get_config(self) -> dict[str, Any]:
-        own = keras.saving.serialize_keras_object(self.arguments())
-        return keras.Layer.get_config(self) | own
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

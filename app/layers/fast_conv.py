@@ -54,13 +54,6 @@ class FastConv(BaseConv):
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         return (input_shape[0], *self._geometry_for(input_shape).output_shape)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "padding": self.padding,
-        }
-
     def _geometry_for(self, input_shape: Sequence[Any]) -> Geometry:
         *size, channels = arguments.image_shape(input_shape)
         rows, columns = (

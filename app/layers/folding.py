@@ -1,4 +1,4 @@
-"""Whole models and their convolution forms: naming them, and folding them for inference."""
+"""Listing a model's convolution forms, and folding its weights into constants for inference."""
 
 from collections.abc import Iterator
 from functools import partial

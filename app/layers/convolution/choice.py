@@ -100,6 +100,7 @@ def _waste(geometry: Geometry, group: int, tile: int, training: bool) -> float:
 
 
 def _idle_lanes(values: int) -> float:
+    """Vector lanes occupied for each useful value."""
     return ceil_div(values, _lanes()) * _lanes() / values
 
 

@@ -7,12 +7,13 @@ import keras
 from keras import ops
 
 from app.layers import arguments
+from app.layers.composite import Configurable
 from app.layers.convolution import Tensor
 from app.layers.convolution.geometry import ceil_div
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
-class Maxout(keras.layers.Layer):
+class Maxout(Configurable, keras.layers.Layer):
     """Takes the largest of each unit's pieces and, in a feature map, of a window of pixels.
 
     The channels hold the first piece of every unit, then the second, and so on. As in Pylearn2,
@@ -48,7 +49,7 @@ class Maxout(keras.layers.Layer):
         _, *windows, units = self.compute_output_shape(inputs.shape)
         if not windows:
             return ops.max(ops.reshape(inputs, (-1, self.pieces, units)), axis=1)
-        # Seen as neighbouring pixels, the pieces are pooled along with the window, in one pass.
+        # Reshape the pieces into neighbouring pixels, so that one max_pool covers both.
         spans = [(count - 1) * self.strides + self.pool_size for count in windows]
         overhangs = [(0, span - side) for span, side in zip(spans, inputs.shape[1:3], strict=True)]
         if any(after for _, after in overhangs):
@@ -69,11 +70,3 @@ class Maxout(keras.layers.Layer):
             )
         windows = (ceil_div(max(side - self.pool_size, 0), self.strides) + 1 for side in sides)
         return (batch_size, *windows, channels // self.pieces)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "pieces": self.pieces,
-            "pool_size": self.pool_size,
-            "strides": self.strides,
-            "data_format": self.data_format,
-        }

@@ -8,11 +8,12 @@ import numpy as np
 from keras import ops
 
 from app.layers import arguments
+from app.layers.composite import Configurable
 from app.layers.convolution import Tensor
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
-class ResponseNormalization(keras.layers.Layer):
+class ResponseNormalization(Configurable, keras.layers.Layer):
     """Computes a / (1 + alpha * sum(a ** 2)) ** beta, summing over neighbouring channels.
 
     >>> ResponseNormalization()(keras.ops.ones((1, 4, 4, 64))).shape[1:] == (4, 4, 64)
@@ -58,11 +59,3 @@ class ResponseNormalization(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> Sequence[Any]:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "size": self.size,
-            "alpha": self.alpha,
-            "beta": self.beta,
-            "data_format": self.data_format,
-        }

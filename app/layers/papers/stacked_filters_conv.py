@@ -105,15 +105,6 @@ class StackedFiltersConv(BaseConv):
     def compute_output_shape(self, input_shape: Sequence[Any]) -> tuple[Any, ...]:
         return (*input_shape[:-1], len(self.factors) * self.filters)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "factors": self.factors,
-            "kernel_sizes": self.kernel_sizes,
-            "strides": self.strides,
-            "gradient": self.gradient,
-            "interpolation": self.interpolation,
-        }
-
     def _for_each_stack(self, name: str, value: Any) -> list[Any]:
         values = list(value) if isinstance(value, Iterable) else [value] * len(self.factors)
         if len(values) != len(self.factors):

@@ -91,15 +91,6 @@ class TiedColumnsConv(BaseConv):
             return [(batch_size, None, None, self.filters)] * self.columns
         return [(batch_size, *each.output_shape) for each in geometries]
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "kernel_size": self.kernel_size,
-            "column_sizes": self.column_sizes,
-            "flip": self.flip,
-            "padding": self.padding,
-            "strides": self.strides,
-        }
-
     def _scale(self, canonical: Tensor, size: int) -> Tensor:
         if size == self.kernel_size:
             return canonical

@@ -29,8 +29,8 @@ def upscale(
             highest = _window_max(upstream, factor)
             if gradient == "max":
                 return highest
-            deepest = _window_max(-upstream, factor)
-            return ops.where(highest >= deepest, highest, -deepest)
+            negated_lowest = _window_max(-upstream, factor)
+            return ops.where(highest >= negated_lowest, highest, -negated_lowest)
 
         return enlarge(small, factor, size, interpolation), backward
 
@@ -63,7 +63,7 @@ def enlarge(
     else:
         wide = ops.matmul(constant(across), ops.reshape(maps, (-1, width, filters)))
     lines = ops.reshape(wide, (-1, height, size[1] * filters))
-    if for_one_image:  # for which the transposes are free, and a plain product starts sooner
+    if for_one_image:  # the transposes are then free, and a 2-D product has less overhead
         lines = ops.reshape(ops.transpose(lines, (1, 0, 2)), (height, -1))
         large = ops.reshape(ops.matmul(constant(down), lines), (size[0], -1, size[1] * filters))
         large = ops.transpose(large, (1, 0, 2))

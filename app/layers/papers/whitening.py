@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from app.layers import arguments
+from app.layers.composite import Configurable
 from app.layers.convolution import Tensor
 
 _FLAT = 1e-8
@@ -16,7 +17,7 @@ _ENOUGH_IMAGES_PER_VALUE = 4
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")
-class Whitening(keras.layers.Layer):
+class Whitening(Configurable, keras.layers.Layer):
     """Gives every image the same contrast, then decorrelates its pixels.
 
     Call `adapt` on training images first; until then only the contrast changes. The layer holds a
@@ -29,7 +30,7 @@ class Whitening(keras.layers.Layer):
 
     Args:
         scale: Euclidean length of each image, once its own mean is subtracted.
-        bias: Added to every variance, so that faint directions are not blown up.
+        bias: Added to every variance, so that directions of low variance are not amplified.
     """
 
     def __init__(self, scale: float = 55.0, bias: float = 0.1, **kwargs: Any) -> None:
@@ -57,9 +58,9 @@ class Whitening(keras.layers.Layer):
             raise ValueError("`adapt` needs at least one image. Received none.")
         mean = total / count
         variances, directions = np.linalg.eigh(products / count - np.outer(mean, mean))
-        # Few images span few directions, and new images would be blown up along all the others.
-        trust = min(count / (_ENOUGH_IMAGES_PER_VALUE * len(mean)), 1)
-        variances = trust * np.maximum(variances, 0) + (1 - trust) * variances.mean()
+        # Shrinkage: with few images, most variances are near zero and would amplify new images.
+        weight = min(count / (_ENOUGH_IMAGES_PER_VALUE * len(mean)), 1)
+        variances = weight * np.maximum(variances, 0) + (1 - weight) * variances.mean()
         gains = (variances + self.bias) ** -0.5
         self.mean.assign(mean.astype("float32"))
         self.matrix.assign(((directions * gains) @ directions.T).astype("float32"))
@@ -70,9 +71,6 @@ class Whitening(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Sequence[Any]) -> Sequence[Any]:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"scale": self.scale, "bias": self.bias}
 
     def _normalized(self, images: Tensor) -> Tensor:
         """One row an image, in float32: its sum of squares would overflow float16."""

@@ -5,16 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import ops
 
-from app.layers.convolution import (
-    Axis,
-    Banded,
-    Direct,
-    Geometry,
-    Spectral,
-    Unrolled,
-    choice,
-    choose_form,
-)
+from app.layers.convolution import Axis, Geometry, choice, choose_form
+from app.layers.convolution.banded import Banded
+from app.layers.convolution.direct import Direct
+from app.layers.convolution.spectral import Spectral
+from app.layers.convolution.unrolled import Unrolled
 from tests.app.layers import references
 from tests.app.layers.backend import assert_close, gradients, noise
 
