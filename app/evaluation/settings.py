@@ -7,13 +7,14 @@ from typing import Annotated
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.inference.settings import ForeignSettings
+from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, Checked
 from pipelines.errors import UserError
 from pipelines.settings import ReadingSettings
 from pipelines.views.protocols import ProtocolName
 
 
 @dataclass(frozen=True)
-class EvaluationSettings(ReadingSettings):
+class EvaluationSettings(Checked, ReadingSettings):
     """Score runs, exports, .keras and .onnx files or SavedModels by scale, on the same images."""
 
     models: Annotated[Positional[tuple[Path, ...]], arg(metavar="MODEL [MODEL ...]")]
@@ -33,9 +34,9 @@ class EvaluationSettings(ReadingSettings):
     """Also score the mean of the models' probabilities."""
     second_look: FlagCreatePairsOff[bool] = False
     """Also score each run of `plain` or `jitter` as `export --second-look` would write it."""
-    per_class: int | None = None
+    per_class: Annotated[int | None, AT_LEAST_1] = None
     """Score a random sample of this many images a class. The SFCNN paper draws 100."""
-    seed: int = 0
+    seed: Annotated[int, NOT_NEGATIVE] = 0
     """Seed for that sample."""
     class_names: tuple[str, ...] | None = None
     """Names for numbered labels, in order from label 0."""
@@ -46,6 +47,7 @@ class EvaluationSettings(ReadingSettings):
     foreign: ForeignSettings = field(default_factory=ForeignSettings)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.models:
             raise UserError(
                 "Name a run, an export, a .keras or .onnx file or a SavedModel to score."
@@ -59,7 +61,3 @@ class EvaluationSettings(ReadingSettings):
             raise UserError("--vote needs two models or more.")
         if self.vote and self.second_look:
             raise UserError("For --vote among second looks, export each with --second-look first.")
-        if self.per_class is not None and self.per_class < 1:
-            raise UserError(f"--per-class must be at least 1, not {self.per_class}.")
-        if self.seed < 0:
-            raise UserError(f"--seed must be 0 or more, not {self.seed}.")

@@ -7,7 +7,7 @@ import numpy as np
 from tyro.conf import FlagCreatePairsOff, arg
 
 from app.recipes.pixels import PixelScaling
-from pipelines.errors import UserError
+from app.recipes.rules import within
 from pipelines.settings import Fit
 
 
@@ -22,16 +22,11 @@ class ForeignSettings(PixelScaling):
     the file's own names, or else the order that images which are not scored show."""
     outputs: Literal["auto", "probabilities", "logits"] = "auto"
     """What the model returns."""
-    image_size: int | None = None
+    image_size: Annotated[int | None, within(1, 4096)] = None
     """Side of the input, for a model that takes any size."""
     fit: Fit | None = None
     """How an image of another shape meets the input: stretch all of it, crop its centre, or pad it
     with black. The default is stretch, and crop for an Ultralytics model."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.image_size is not None and not 1 <= self.image_size <= 4096:
-            raise UserError(f"--image-size must be from 1 to 4096, not {self.image_size}.")
 
     def pixels(self, images: np.ndarray) -> np.ndarray:
         """RGB images from 0 to 255, as the float32 values that the model expects."""

@@ -8,7 +8,7 @@ from pydantic import Field
 from tyro.conf import Suppress
 
 from app.recipes.pixels import PixelScaling
-from app.recipes.rules import require
+from app.recipes.rules import SHARE, Checked, Rule, require, within
 from pipelines.errors import UserError
 
 # Far past any useful network, so that a typo does not exhaust the memory.
@@ -85,7 +85,7 @@ class Sicnn:
 
 
 @dataclass(frozen=True)
-class MaxoutNet:
+class MaxoutNet(Checked):
     """Three convolutions and a dense layer of maxout units, on whitened images."""
 
     architecture: Suppress[Literal["maxout"]] = "maxout"
@@ -95,19 +95,12 @@ class MaxoutNet:
     """Units in the dense layer, of five pieces each."""
     flip: bool = False
     """Add a second column with the same filters, mirrored."""
-    input_dropout: float = 0.2
+    input_dropout: Annotated[float, SHARE] = 0.2
     """Share of the whitened pixels that is dropped in training."""
-    dropout: float = 0.5
+    dropout: Annotated[float, SHARE] = 0.5
     """Share of each hidden layer's outputs that is dropped in training."""
-    initial_range: float = 0.005
+    initial_range: Annotated[float, Rule("above 0, up to 1", lambda limit: 0 < limit <= 1)] = 0.005
     """The first weights are drawn evenly within this distance of zero."""
-
-    def __post_init__(self) -> None:
-        require(
-            0 < self.initial_range <= 1, "initial_range", self.initial_range, "above 0, up to 1"
-        )
-        for flag, share in (("input-dropout", self.input_dropout), ("dropout", self.dropout)):
-            require(0 <= share < 1, flag, share, "at least 0 and below 1")
 
 
 @dataclass(frozen=True)
@@ -130,24 +123,18 @@ class Pretrained(PixelScaling):
     """Of the backbone's weights when the run began."""
     commit: Suppress[str] = ""
     """Of its repository on Hugging Face."""
-    fine_tune: float = 0.25
+    fine_tune: Annotated[float, within(0, 1)] = 0.25
     """Share of the backbone's layers that train, counted from its output. 0 freezes them all."""
     pooling: Literal["attention", "mean"] = "mean"
     """How the feature map is pooled. Attention learns where the object is."""
     class_map: bool = False
     """Also classify each cell of the feature map, which helps with small objects."""
-    dropout: float = 0.0
+    dropout: Annotated[float, SHARE] = 0.0
     """Share of the pooled features that is dropped in training."""
     store_features: bool = False
     """Compute the frozen backbone's features once, for a few augmented views of each image."""
     views: int | None = field(default=None, metadata={"largest": 256})
     """How many views to store. The default is from 2 to 4, and fewer for more images."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(0 <= self.dropout < 1, "dropout", self.dropout, "at least 0 and below 1")
-        if not 0 <= self.fine_tune <= 1:
-            raise UserError(f"--fine-tune must lie between 0 and 1, not {self.fine_tune}.")
 
     @property
     def has_class_map(self) -> bool:

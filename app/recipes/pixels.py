@@ -7,11 +7,12 @@ from typing import Annotated
 import numpy as np
 from tyro.conf import arg
 
+from app.recipes.rules import POSITIVE, Checked
 from pipelines.errors import UserError
 
 
 @dataclass(frozen=True)
-class PixelScaling:
+class PixelScaling(Checked):
     """How a model that was not trained here takes its pixels."""
 
     pixel_range: Annotated[tuple[float, float] | None, arg(metavar="BLACK WHITE")] = None
@@ -19,16 +20,15 @@ class PixelScaling:
     what its file states, or else what does best on images that are not scored."""
     pixel_mean: tuple[float, ...] = (0.0,)
     """Subtracted from the pixels once they are in that range: one value, or one a channel."""
-    pixel_std: tuple[float, ...] = (1.0,)
+    pixel_std: Annotated[tuple[float, ...], POSITIVE] = (1.0,)
     """Then divides the pixels: one value, or one a channel."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not all(map(math.isfinite, (*(self.pixel_range or ()), *self.pixel_mean))):
             raise UserError("--pixel-range and --pixel-mean take finite numbers.")
         if self.pixel_range and self.pixel_range[0] == self.pixel_range[1]:
             raise UserError("--pixel-range takes two different values, such as 0 1 or -1 1.")
-        if not all(0 < std < math.inf for std in self.pixel_std):
-            raise UserError("--pixel-std takes numbers above 0.")
 
     @property
     def is_given(self) -> bool:

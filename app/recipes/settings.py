@@ -1,85 +1,65 @@
 """What a recipe is made of."""
 
-import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 from tyro.conf import Suppress
 
 from app.recipes.incremental import Incremental, Refitting
 from app.recipes.networks import Network, Sicnn, settings_of
-from app.recipes.rules import require
+from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, POSITIVE, SHARE, Checked, Rule, require
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
+_DROPS = Rule("shares of the run, each between 0 and 1", lambda share: 0 < share < 1)
 _RAMP = "a share of the run, up to 1, and then a value from 0 to below 1"
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(Checked):
     """How a network is trained."""
 
-    epochs: int = 15
+    epochs: Annotated[int, AT_LEAST_1] = 15
     """Passes over the training images."""
-    batch_size: int = 64
+    batch_size: Annotated[int, AT_LEAST_1] = 64
     """Images in each step, over all devices."""
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     """AdamW; Muon for convolutions and AdamW for the rest; or SGD with momentum that adds weight
     decay to the gradient, as the papers do."""
-    learning_rate: float = 2e-3
+    learning_rate: Annotated[float, POSITIVE] = 2e-3
     """The highest rate of the run."""
-    weight_decay: float = 0.05
+    weight_decay: Annotated[float, NOT_NEGATIVE] = 0.05
     """Strength of weight decay, as the optimizer defines it."""
-    momentum: float = 0.9
+    momentum: Annotated[float, SHARE] = 0.9
     """The momentum of SGD and Muon, and AdamW's first beta."""
-    warmup: float = 0.05
+    warmup: Annotated[float, SHARE] = 0.05
     """Share of the run over which the rate rises from zero."""
-    rate_drops: tuple[float, ...] | None = None
+    rate_drops: Annotated[tuple[float, ...] | None, _DROPS] = None
     """Shares of the run at which the rate is divided by ten. The default is a cosine decay."""
     linear_decay: tuple[float, float] | None = None
     """Decay linearly instead: over this share of the run, down to this share of the rate."""
     momentum_rise: tuple[float, float] | None = None
     """A share of the run, and the momentum that SGD has reached by then."""
-    convolution_rate: float = 1.0
+    convolution_rate: Annotated[float, POSITIVE] = 1.0
     """Convolutions learn at this multiple of the rate."""
-    backbone_rate: float = 1.0
+    backbone_rate: Annotated[float, POSITIVE] = 1.0
     """A pretrained backbone learns at this multiple of the rate."""
-    label_smoothing: float = 0.0
+    label_smoothing: Annotated[float, SHARE] = 0.0
     """Share of each label spread evenly over the classes."""
     class_weights: bool = False
     """Weigh each class equally in the loss, however few images it has."""
 
     def __post_init__(self) -> None:
-        share = "at least 0 and below 1"
-        rules = {
-            "epochs": (self.epochs >= 1, "at least 1"),
-            "batch_size": (self.batch_size >= 1, "at least 1"),
-            "learning_rate": (0 < self.learning_rate < math.inf, "a number above 0"),
-            "weight_decay": (0 <= self.weight_decay < math.inf, "0 or more"),
-            "momentum": (0 <= self.momentum < 1, share),
-            "warmup": (0 <= self.warmup < 1, share),
-            "label_smoothing": (0 <= self.label_smoothing < 1, share),
-            "convolution_rate": (0 < self.convolution_rate < math.inf, "a number above 0"),
-            "backbone_rate": (0 < self.backbone_rate < math.inf, "a number above 0"),
-            "linear_decay": (_is_ramp(self.linear_decay), _RAMP),
-            "momentum_rise": (_is_ramp(self.momentum_rise), _RAMP),
-            "rate_drops": (
-                all(0 < drop < 1 for drop in self.rate_drops or ()),
-                "shares of the run, each between 0 and 1",
-            ),
-        }
-        for setting, (holds, rule) in rules.items():
-            require(holds, setting, getattr(self, setting), rule)
+        super().__post_init__()
+        for setting in ("linear_decay", "momentum_rise"):
+            if ramp := getattr(self, setting):
+                require(0 < ramp[0] <= 1 and 0 <= ramp[1] < 1, setting, ramp, _RAMP)
         if self.linear_decay and self.rate_drops is not None:
             raise UserError("--rate-drops and --linear-decay exclude each other. Set one to None.")
         if self.momentum_rise and self.optimizer != "sgd":
             raise UserError("--momentum-rise needs --optimizer sgd. Otherwise set it to None.")
-
-
-def _is_ramp(ramp: tuple[float, float] | None) -> bool:
-    return ramp is None or (0 < ramp[0] <= 1 and 0 <= ramp[1] < 1)
 
 
 @dataclass(frozen=True)
@@ -95,7 +75,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Hints:
-    """Measured facts about a network, from which training picks how to run it."""
+    """Measured properties of a network, from which training chooses its precision and batch."""
 
     bfloat16_on_cpu: bool = False
     """A step is faster in bfloat16 on a CPU that has it, and accuracy holds."""

@@ -9,14 +9,12 @@ import tyro
 
 from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
 from app.recipes.networks import Pretrained, backbone_of, settings_of
-from app.recipes.rules import flag, spaced
+from app.recipes.rules import Checked, flag, spaced, within
 from app.recipes.settings import Precision
 from app.recipes.unused import unused_settings
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings, Shape
 from pipelines.views.protocols import ProtocolName
-
-_LARGEST_SEED = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class WarmStart:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Checked):
     """The settings of one run."""
 
     data: DataSettings = field(default_factory=DataSettings)
@@ -60,7 +58,7 @@ class Plan:
     otherwise seven-scales."""
     by: Annotated[tuple[str, ...], tyro.conf.arg(metavar="COLUMN [COLUMN ...]")] = ()
     """Also give accuracy against object_pixels, image_pixels or columns of your table."""
-    seed: int = 0
+    seed: Annotated[int, within(0, 2**31 - 1)] = 0
     """Seed for the first weights, the order of the images and their augmentation."""
     precision: Literal["auto"] | Precision = "auto"
     """Of the training steps. The saved model and its evaluation are always float32."""
@@ -69,8 +67,7 @@ class Plan:
     """The flags or keywords that the user gave. With None, every setting counts as chosen."""
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed <= _LARGEST_SEED:
-            raise UserError(f"--seed must lie between 0 and {_LARGEST_SEED}, not {self.seed}.")
+        super().__post_init__()
         self.recipe.check_image_size(self.data.image_size)
 
     @classmethod

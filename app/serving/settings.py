@@ -10,6 +10,7 @@ from typing import Annotated
 
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
+from app.recipes.rules import AT_LEAST_1, Checked, within
 from pipelines.errors import UserError
 
 KEY_VARIABLE = "SCALEPROOF_API_KEY"
@@ -17,14 +18,14 @@ _HOST_NAME = re.compile(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*|[\da-fA-F]*(:[\da-fA-F]*){
 
 
 @dataclass(frozen=True)
-class ServerSettings:
+class ServerSettings(Checked):
     """Serve every exported model in a folder, with TensorFlow Serving's REST API."""
 
     folder: Annotated[Positional[Path], arg(metavar="DIR")] = Path("saved_models")
     """Folder of exported models. New versions in it are picked up while the server runs."""
     host: str = "127.0.0.1"
     """Address to listen on. One that other machines can reach needs an API key."""
-    port: int = 8501
+    port: Annotated[int, within(0, 65535)] = 8501
     """Port to listen on; 0 takes a free one."""
     api_key: str | None = None
     """Key that clients must send. Prefer SCALEPROOF_API_KEY: other users can read flags."""
@@ -35,17 +36,13 @@ class ServerSettings:
     `*.example.com` covers a domain."""
     batching: bool = True
     """Run concurrent requests as one batch."""
-    queue_size: int = 2048
+    queue_size: Annotated[int, AT_LEAST_1] = 2048
     """Images that open requests may hold together. Past it, requests get 503."""
-    keep_versions: int = 8
+    keep_versions: Annotated[int, AT_LEAST_1] = 8
     """How many of each model's newest versions stay loaded."""
 
     def __post_init__(self) -> None:
-        if not 0 <= self.port <= 65535:
-            raise UserError(f"--port must lie between 0 and 65535, not {self.port}.")
-        for flag, value in (("queue-size", self.queue_size), ("keep-versions", self.keep_versions)):
-            if value < 1:
-                raise UserError(f"--{flag} must be at least 1, not {value}.")
+        super().__post_init__()
         for name in self.allowed_hosts:
             if not _HOST_NAME.fullmatch(name):
                 raise UserError(

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from app.recipes.rules import require
+from app.recipes.rules import AT_LEAST_1, Checked, require, within
 from app.runs import Plan
 
 
@@ -53,21 +53,16 @@ class Narrowing:
 
 
 @dataclass(frozen=True)
-class SearchSettings:
+class SearchSettings(Checked):
     """How to search. Each trial trains for --epochs, or under Hyperband for up to that many."""
 
     algorithm: Literal["bayesian", "random", "hyperband"] = "bayesian"
     """How the next trial is chosen."""
-    trials: int = 20
+    trials: Annotated[int, within(1, 5_000)] = 20
     """Trials in all. The first is the recipe as given, and Hyperband's promotions count."""
-    final_epochs: int | None = None
+    final_epochs: Annotated[int | None, AT_LEAST_1] = None
     """Epochs for retraining the winner and the first trial. The default is --epochs."""
     narrowing: Narrowing = Narrowing()
-
-    def __post_init__(self) -> None:
-        require(1 <= self.trials <= 5_000, "trials", self.trials, "from 1 to 5,000")
-        epochs = self.final_epochs
-        require(epochs is None or epochs >= 1, "final_epochs", epochs, "at least 1")
 
 
 @dataclass(frozen=True)
