@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from app.analysis.settings import AnalysisSettings
-from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.console import command, load_tensorflow, parse, print_results
 
 
 @command
@@ -13,10 +13,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from app.analysis.analyzer import analyze
 
     page, findings = analyze(settings)
-    for finding in findings:
-        if finding.table is not None:
-            print_table(finding.table, finding.title)
-    print_paths({"Report": page})
+    tables = {each.title: each.table for each in findings if each.table is not None}
+    print_results([], tables, {"Report": page})
 
 
 if __name__ == "__main__":

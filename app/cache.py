@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.filesize import decimal
 
-from app.console import command, parse, print_paths, print_table
+from app.console import command, parse, print_results, print_table
 from pipelines.records.cache import cache_path
 from pipelines.records.cache_folders import cache_folders
 
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         table = pd.DataFrame(rows, columns=["folder", "holds", "size"])
         print_table(table, "Cleared" if flags.clear else "Cached")
     print(f"{'Freed' if flags.clear else 'Total'}: {decimal(total)}")
-    print_paths({"Cache": root})
+    print_results([], {}, {"Cache": root})
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ Flags = TypeVar("Flags")
 Arguments = ParamSpec("Arguments")
 
 _PACKAGES = ("app", "pipelines")
-# Class and file names are the user's text; a terminal must show them, not obey them.
+# Class and file names may hold control characters, which a terminal would interpret.
 _VISIBLE_CONTROLS = {
     code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
 }
@@ -99,13 +99,14 @@ def print_table(frame: "pd.DataFrame", title: str) -> None:
     stdout.print(_text(title, "bold"), drawn(frame), "", sep="\n")
 
 
-def print_headlines(sentences: Sequence[str]) -> None:
-    for sentence in sentences:
+def print_results(
+    headlines: Sequence[str], tables: Mapping[str, "pd.DataFrame"], paths: Mapping[str, Path | None]
+) -> None:
+    """A command's last output. Paths below the working directory are shown relative to it."""
+    for sentence in headlines:
         print(_text(sentence).plain, end="\n\n")
-
-
-def print_paths(paths: Mapping[str, Path | None]) -> None:
-    """Say on standard output where results lie, relative to here if they are below it."""
+    for title, table in tables.items():
+        print_table(table, title)
     for label, path in paths.items():
         if path is not None:
             short = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

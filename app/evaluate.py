@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app.console import command, load_tensorflow, parse, print_headlines, print_paths, print_table
+from app.console import command, load_tensorflow, parse, print_results
 from app.evaluation.settings import EvaluationSettings
 
 
@@ -15,10 +15,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from app.evaluation.report.page import REPORT
 
     folder, results = evaluate(settings)
-    print_headlines(results.headlines)
-    for title, table in for_display(results).items():
-        print_table(table, title)
-    print_paths({"Report": folder / REPORT})
+    print_results(results.headlines, for_display(results), {"Report": folder / REPORT})
 
 
 if __name__ == "__main__":

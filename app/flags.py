@@ -40,7 +40,7 @@ BackboneFlag = Annotated[
 def read_flags(
     flags: type[Flags], default: Plan, kind: type[Folder], argv: Sequence[str] | None
 ) -> Flags:
-    """Read what gives the defaults, and then all flags. Their class starts with plan and recipe."""
+    """Parse the flags that set the defaults, then all. `flags` starts with `plan` and `recipe`."""
     prog, words = f"scaleproof {kind.command}", list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     parser.add_argument("--recipe")
@@ -110,6 +110,7 @@ def _defaults(
     out: Path | None = None,
     resume: bool = False,
 ) -> Flags:
+    """From a run to resume, a run to start from, or else the recipe that these flags choose."""
     start_from = start_from if hasattr(flags, "start_from") else None
     if start_from and resume and not out and not start_from.exists():
         out = begun_from(start_from)
@@ -118,35 +119,20 @@ def _defaults(
     if start_from and not resumes(plan, start_from):
         plan = starting_from(start_from, data, recipe, backbone)
     elif not start_from or recipe not in (None, plan.recipe.name):
-        plan = _with_recipe(plan, kind, bool(stored), recipe, backbone, data, widths)
+        if stored or (kind.command == "tune" and not backbone):  # `tune` defaults to sfcnn
+            recipe = recipe or plan.recipe.name
+        if backbone is None and widths is not None:  # only a network from scratch has widths
+            backbone = NO_BACKBONE
+        asked, own = preset_for(data, recipe, backbone), plan.recipe
+        is_own_backbone = backbone is None or backbone_of(asked.network) == backbone_of(own.network)
+        if not (stored and asked.name == own.name and is_own_backbone):
+            plan = replace(plan, recipe=asked)
     make: Any = flags
     return make(plan, plan.recipe.name)
 
 
-def _with_recipe(
-    plan: Plan,
-    kind: type[Folder],
-    stored: bool,
-    recipe: str | None,
-    backbone: str | None,
-    data: str | None,
-    widths: tuple[int, ...] | None,
-) -> Plan:
-    """The plan with the recipe that these flags choose, unless it is stored with that one."""
-    if stored or kind.command == "tune":  # a search is for the pyramid, unless it is told otherwise
-        recipe = recipe or (plan.recipe.name if stored or not backbone else None)
-    if backbone is None and widths is not None:  # only a network from scratch has widths
-        backbone = NO_BACKBONE
-    asked = preset_for(data, recipe, backbone)
-    is_stored_backbone = backbone is None or backbone_of(asked.network) == backbone_of(
-        plan.recipe.network
-    )
-    is_same = stored and asked.name == plan.recipe.name and is_stored_backbone
-    return plan if is_same else replace(plan, recipe=asked)
-
-
 def fetch_backbone(plan: Plan) -> None:
-    """Find out that there is no network before the photos are read, unless they are missing."""
+    """Download it before the photos are read, to fail early. Missing data is reported first."""
     data, backbone = plan.data.data or "", backbone_of(plan.recipe.network)
     path = Path(os.path.expanduser(data))  # noqa: PTH111
     if backbone and (data.startswith("tfds:") or path.exists()):

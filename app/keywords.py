@@ -85,7 +85,7 @@ def converted(name: str, value: object, hint: Any) -> Any:
         if isinstance(plain, bool) and not isinstance(result, bool):
             problem = "It is not a switch"
             break
-        return _at_home(result)
+        return _with_home_expanded(result)
     raise UserError(f"{name} cannot be {reprlib.repr(value)}. {problem}.")
 
 
@@ -115,10 +115,10 @@ def _plain(value: Any) -> Any:
     return str(value) if is_number else value
 
 
-def _at_home(value: Any) -> Any:
+def _with_home_expanded(value: Any) -> Any:
     """Expand `~` in paths, as a shell would have."""
     if isinstance(value, tuple):
-        return tuple(map(_at_home, value))
+        return tuple(map(_with_home_expanded, value))
     # `Path.expanduser` raises on a name such as `~draft`.
     return Path(os.path.expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111
 

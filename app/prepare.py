@@ -6,7 +6,7 @@ from typing import Annotated
 
 import tyro
 
-from app.console import command, load_tensorflow, parse, print_paths, print_table
+from app.console import command, load_tensorflow, parse, print_results
 from app.recipes import preset_for
 from pipelines.settings import DataSettings
 from pipelines.views.protocols import ProtocolName
@@ -36,8 +36,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     data = prepare_data(recipe, flags.data)
     data.build(flags.protocols)
     enlarged = data.train.folder if data.train.folder != data.folder else None
-    print_table(data.counts(), "Images of {}, at {}x{}x{}".format(data.source.name, *data.shape))
-    print_paths({"Records": data.folder, "Enlarged training records": enlarged})
+    title = "Images of {}, at {}x{}x{}".format(data.source.name, *data.shape)
+    paths = {"Records": data.folder, "Enlarged training records": enlarged}
+    print_results([], {title: data.counts()}, paths)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tyro.conf import FlagCreatePairsOff
 
-from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
+from app.console import command, load_tensorflow, print_results
 from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
@@ -50,11 +50,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     outcome = train(flags.plan, flags.out, allow_no_key=flags.allow_no_key, **options)
     if outcome is not None:
         run = outcome.run
-        print_headlines(outcome.headlines)
-        print_table(scales_for_display(run.scales()), f"Accuracy by scale: {run.name}")
-        for title, table in stored_by_for_display(run.folder).items():
-            print_table(table, title)
-        print_paths({"Run": run.folder, "Report": run.report_path, "Export": outcome.export})
+        tables = {f"Accuracy by scale: {run.name}": scales_for_display(run.scales())}
+        paths = {"Run": run.folder, "Report": run.report_path, "Export": outcome.export}
+        print_results(outcome.headlines, tables | stored_by_for_display(run.folder), paths)
 
 
 def check(flags: Flags) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tyro.conf import FlagCreatePairsOff
 
-from app.console import command, load_tensorflow, print_headlines, print_paths, print_table
+from app.console import command, load_tensorflow, print_results
 from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.recipes.rules import require
@@ -53,14 +53,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     from app.tuning.search import join, tune
 
-    if not is_chief:
+    if is_chief:
+        print_results(*tune(flags.plan, flags.out, flags.resume, flags.workers, address))
+    else:
         join(address, flags.plan.data.data, flags.workers)
-        return
-    headlines, tables, paths = tune(flags.plan, flags.out, flags.resume, flags.workers, address)
-    print_headlines(headlines)
-    for title, table in tables.items():
-        print_table(table, title)
-    print_paths(paths)
 
 
 def parse_flags(argv: Sequence[str] | None) -> Flags:
