@@ -22,8 +22,8 @@ from pipelines.wording import some
 _log = logging.getLogger(__name__)
 
 
-def meeting_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) -> Plan:
-    """Say what becomes of the earlier run's classes, and check mirroring only for new ones."""
+def with_earlier_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str]) -> Plan:
+    """Log which classes are kept, dropped and new. Mirroring is checked again only for new ones."""
     known = spelled_as_data(earlier, names)
     new = [name for name in names if name not in known]
     kept = f"{len(names) - len(new):,} of its {len(known):,} classes"
@@ -55,7 +55,7 @@ def inherited_stage(manifest: Manifest, run: Run | None) -> Checkpoint | None:
 
 
 def seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
-    """What earlier runs showed the first weights, and the images here that repeat any of that."""
+    """The images that the initial weights were trained on, and their copies in this data."""
     trunk, seen = trunk_of(manifest.recipe.network), {}
     if manifest.start_from:
         origin, seen = manifest.start_from.folder, warm_start.seen_by(manifest.start_from)

@@ -15,7 +15,7 @@ from app.evaluation.scoring.columns import check_by
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
-from app.inheritance import inherited_stage, meeting_classes, seen_before
+from app.inheritance import inherited_stage, seen_before, with_earlier_classes
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.recipes import Recipe
@@ -157,7 +157,7 @@ def _settle(
         return run, manifest, data
     data = _records(source, plan.recipe, plan.data, shape)
     if plan.start_from:
-        plan = meeting_classes(plan, plan.start_from.class_names, source.class_names)
+        plan = with_earlier_classes(plan, plan.start_from.class_names, source.class_names)
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,
@@ -211,7 +211,7 @@ def _checked_model(
     known = spelled_as_data(manifest.start_from.class_names, data.class_names)
     model = transferred(load_trained(first), known, manifest.recipe, data, manifest.seed)
     if model is None:
-        raise warm_start.misfit(manifest)
+        raise warm_start.mismatch_error(manifest)
     return model
 
 

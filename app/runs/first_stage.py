@@ -6,11 +6,11 @@ from pathlib import Path
 from app.recipes import Recipe
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Sicnn
-from app.runs.plans import ExportSettings, Plan, differences
+from app.runs.plans import ExportSettings, Plan
 from app.runs.run import Run
 from pipelines.errors import UserError
 
-# What the second stage and the scoring decide for themselves.
+# The flags that may differ from the first stage's.
 _FREE = ("recipe", "protocol", "precision", "column_sizes", "flip", "start_from")
 _PAPER = "-paper"
 
@@ -36,13 +36,8 @@ def as_first_stage(run: Run, recipe: Recipe) -> Plan:
 def first_stage(plan: Plan) -> Run:
     """The run that `plan` starts from, if it was trained as `plan` says its first stage is."""
     run = Run.open(Path(plan.recipe.start_from or ""))
-    stored = _single_column(run)[0].deciding_flags()
-    asked = {
-        flag: value
-        for flag, value in plan.deciding_flags().items()
-        if flag in stored and flag not in _FREE
-    }
-    if differing := differences(asked, stored, "run"):
+    stored = _single_column(run)[0]
+    if differing := plan.differences(stored, stored.deciding_flags().keys() - _FREE):
         raise UserError(
             f"Cannot start from {run.folder} with other settings: {'; '.join(differing)}. "
             "Leave those flags out. The --classifier flags set the training that is left."

@@ -100,7 +100,7 @@ class Folder(Generic[Stored]):
 
     @classmethod
     def check_out(cls, plan: Plan, out: Path | None, resume: bool) -> None:
-        """Refuse an `--out` in which the plan can neither go on nor begin."""
+        """Refuse an `--out` in which the plan can neither resume nor start."""
         if out is None or (resume and cls(out).exists()):
             return
         cls(out).check_vacant()
@@ -124,7 +124,7 @@ class Folder(Generic[Stored]):
     def reopen(
         cls, plan: Plan, source: "Source", out: Path | None, held: ExitStack
     ) -> tuple[Self, Stored] | None:
-        """What `--resume` means, locked, and its manifest with the data's and export's places."""
+        """The folder to resume, locked, and its manifest with today's data and export paths."""
         found = cls(out) if out else cls.find(plan, cls._default(plan, source))
         if found is None or not found.exists():
             _log.info("Found no %s to resume, so this one starts from the beginning.", cls.noun)
@@ -168,7 +168,7 @@ class Folder(Generic[Stored]):
             )
 
     def check_vacant(self) -> None:
-        """Refuse a folder that cannot be written, or holds more than an early kill leaves."""
+        """Refuse a folder that is unwritable, or holds more than an interrupted start leaves."""
         if self.exists():
             raise UserError(
                 f"{self.folder} already holds a {self.noun}. "

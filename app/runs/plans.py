@@ -1,6 +1,7 @@
 """What a training is asked to do, and whether a run was asked the same."""
 
 import dataclasses
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -106,8 +107,16 @@ class Plan(Checked):
             compared = {"recipe"}
         elif self.typed is not None and stored.typed is not None:
             compared &= {"start_from", *self.typed, *stored.typed}
-        asked = {name: value for name, value in asked.items() if name in compared}
-        return differences(asked, stored.deciding_flags(), holder)
+        return self.differences(stored, compared, holder)
+
+    def differences(self, stored: "Plan", names: Container[str], holder: str = "run") -> list[str]:
+        """A clause for each of these flags that `holder`, a run or a search, has otherwise."""
+        theirs = stored.deciding_flags()
+        return [
+            f"{flag(name)} is {_shown(value)}, but the {holder} has {_shown(theirs.get(name))}"
+            for name, value in self.deciding_flags().items()
+            if name in names and value != theirs.get(name)
+        ]
 
     def unused_flags(self, has_boxes: bool | None = None) -> dict[str, str]:
         """The flags that would do nothing with these settings, each with the reason."""
@@ -121,15 +130,6 @@ class Plan(Checked):
         for name, reason in self.unused_flags(has_boxes).items():
             if name in (self.typed or ()) and values.get(name):
                 raise UserError(f"{flag(name)} would do nothing: {reason}. Leave it out.")
-
-
-def differences(asked: dict[str, Any], stored: dict[str, Any], holder: str) -> list[str]:
-    """A clause for each flag that `holder`, a run or a search, has another value for."""
-    return [
-        f"{flag(name)} is {_shown(value)}, but the {holder} has {_shown(stored.get(name))}"
-        for name, value in asked.items()
-        if value != stored.get(name)
-    ]
 
 
 def _shown(value: object) -> str:

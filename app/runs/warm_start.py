@@ -20,14 +20,14 @@ from app.recipes.networks import (
 from app.runs.earlier import seen_with_signatures
 from app.runs.first_stage import as_first_stage
 from app.runs.folder import RUNS
-from app.runs.plans import Plan, WarmStart, differences
+from app.runs.plans import Plan, WarmStart
 from app.runs.run import Manifest, Run, is_run
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 
 _FIRST_MODEL = "first.keras"
-_FOR_ANY_DATA = ("image_size", "fit", "split_seed", "validation_fraction", "test_fraction")
+_KEPT_FOR_NEW_DATA = ("image_size", "fit", "split_seed", "validation_fraction", "test_fraction")
 _SET_THE_PIXELS = ("raw_pixels", "pytorch_defaults")
 _SHAPE_THE_WEIGHTS = (
     *("filters", "factors", "kernel_sizes", "widths", "kernel_size", "column_sizes", "flip"),
@@ -45,7 +45,7 @@ def starting_from(folder: Path, data: str | None, name: str | None, backbone: st
     recipe = _with_backbone(earlier.recipe, backbone, folder)
     if name not in (None, recipe.name):
         if isinstance((asked := preset(name)).incremental, Refitting):
-            # Only a run that began elsewhere has more to hand on than its last epoch.
+            # A first stage is loaded as a checkpoint; only one that was warm-started needs more.
             return replace(as_first_stage(run, asked), start_from=earlier.start_from and start)
         recipe = _as_recipe(recipe, asked, folder)
     elif isinstance(recipe.incremental, Refitting):
@@ -53,9 +53,9 @@ def starting_from(folder: Path, data: str | None, name: str | None, backbone: st
     checks = recipe.augmentation.mirror and PRESETS[recipe.name].augmentation.check_mirror
     recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=checks))
     plan = Plan(earlier.data, recipe, seed=earlier.seed, start_from=start)
-    if data is None or _place(data) == _place(earlier.data.data or ""):
+    if data is None or _real_path(data) == _real_path(earlier.data.data or ""):
         return replace(plan, protocols=earlier.protocols, by=earlier.by)
-    kept = {setting: getattr(earlier.data, setting) for setting in _FOR_ANY_DATA}
+    kept = {setting: getattr(earlier.data, setting) for setting in _KEPT_FOR_NEW_DATA}
     return replace(plan, data=DataSettings(**kept))
 
 
@@ -81,12 +81,12 @@ def first_model(manifest: Manifest, run: Run | None) -> Path | None:
     if run and (run.checkpoint_folder / _FIRST_MODEL).is_file():
         return run.checkpoint_folder / _FIRST_MODEL
     if any(_changed(manifest, _SET_THE_PIXELS)):  # the earlier run's scaling would override them
-        raise misfit(manifest)
+        raise mismatch_error(manifest)
     return _earlier(manifest.start_from).model_path
 
 
 def keep_first_model(first: Path, run: Run) -> None:
-    """A checkpoint holds only what learns. With this beside it, the earlier run may go."""
+    """A checkpoint lacks the frozen weights. With this copy, the earlier run may be deleted."""
     if first != (copy := run.checkpoint_folder / _FIRST_MODEL):
         copy.parent.mkdir(exist_ok=True)
         with atomic_file(copy) as scratch:
@@ -97,7 +97,7 @@ def seen_by(start: WarmStart) -> dict[str, str]:
     return seen_with_signatures(_earlier(start))
 
 
-def misfit(manifest: Manifest) -> UserError:
+def mismatch_error(manifest: Manifest) -> UserError:
     """Names the flags that make a network which the earlier run's weights do not fit."""
     assert manifest.start_from
     start, (height, width, _) = manifest.start_from, manifest.start_from.input_shape
@@ -119,10 +119,8 @@ def misfit(manifest: Manifest) -> UserError:
 
 def _changed(manifest: Manifest, names: tuple[str, ...]) -> list[str]:
     assert manifest.start_from
-    stored = _earlier(manifest.start_from).manifest().deciding_flags()
-    asked = manifest.deciding_flags()
-    shared = [name for name in names if name in asked and name in stored]
-    return differences({name: asked[name] for name in shared}, stored, "run")
+    stored = _earlier(manifest.start_from).manifest()
+    return manifest.differences(stored, stored.deciding_flags().keys() & names)
 
 
 def _finished(folder: Path) -> Run:
@@ -145,7 +143,7 @@ def _earlier(start: WarmStart) -> Run:
 
 
 def _with_backbone(recipe: Recipe, backbone: str | None, folder: Path) -> Recipe:
-    """`--backbone` can only say where the run's own is now."""
+    """`--backbone` may only give the new path of the run's own backbone."""
     own, trunk = backbone_of(recipe.network), trunk_of(recipe.network)
     asked = own if backbone is None else backbone_of(preset("plain", backbone).network)
     has_moved = own and Path(own).is_absolute() and not Path(own).exists()
@@ -164,7 +162,7 @@ def _with_backbone(recipe: Recipe, backbone: str | None, folder: Path) -> Recipe
 
 
 def _as_recipe(own: Recipe, asked: Recipe, folder: Path) -> Recipe:
-    """Another recipe, around the run's network."""
+    """The recipe `asked`, with the run's network settings."""
     trunk = trunk_of(own.network)
     if isinstance(trunk, Convnet | Pretrained) and isinstance(trunk_of(asked.network), Convnet):
         asked = preset(asked.name, backbone_of(trunk))
@@ -182,5 +180,5 @@ def _as_recipe(own: Recipe, asked: Recipe, folder: Path) -> Recipe:
     return replace(asked, network=replace(asked.network, **chosen))
 
 
-def _place(data: str) -> str:
+def _real_path(data: str) -> str:
     return data and os.path.realpath(os.path.expanduser(data))  # noqa: PTH111
