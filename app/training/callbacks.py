@@ -1,8 +1,8 @@
-"""What Keras's callbacks expect of a model that Keras's own `fit` trains."""
+"""Keras's callbacks in our own training loop."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import keras
 
@@ -21,14 +21,16 @@ _UNSUPPORTED = {
 _log = logging.getLogger(__name__)
 
 
-class Callbacks:
-    """Calls the train and epoch hooks. A callback that could not do its job is refused at once."""
+class Callbacks(keras.callbacks.CallbackList):
+    """Has the train and epoch hooks. A callback that needs more is refused at once."""
 
     def __init__(
         self, callbacks: Sequence[keras.callbacks.Callback], recipe: Recipe, images: int
     ) -> None:
-        self._callbacks = list(callbacks)
+        super().__init__(list(callbacks))
         self._recipe, self._steps = recipe, max(images // recipe.schedule.batch_size, 1)
+        self._optimizer = keras.optimizers.SGD(name="schedule")
+        self._rate = float(self._optimizer.learning_rate)
         for callback in callbacks:
             _check(callback)
             # Keras reads the direction from compiled metrics, and this model has none.
@@ -38,47 +40,34 @@ class Callbacks:
 
     @contextmanager
     def attached(self, model: keras.Model, epochs: int) -> Iterator[None]:
-        """Lend the model an optimizer that only shows the step and the rate."""
-        self._shown = keras.optimizers.SGD(name="schedule")
-        self._rate = float(self._shown.learning_rate)
-        lent = self._callbacks and not hasattr(model, "optimizer")
-        if lent:
-            model.optimizer = self._shown
-        try:
-            self._hooks = keras.callbacks.CallbackList(
-                self._callbacks, model=model, epochs=epochs, steps=self._steps, verbose=0
-            )
+        """Give the model a placeholder optimizer, from which callbacks read the step and rate."""
+        with ExitStack() as undo:
+            if self.callbacks and not hasattr(model, "optimizer"):
+                model.optimizer = self._optimizer
+                undo.callback(delattr, model, "optimizer")
+            self.set_model(model)
+            self.set_params({"epochs": epochs, "steps": self._steps, "verbose": 0})
             yield
-        finally:
-            if lent:
-                del model.optimizer
-
-    def on_train_begin(self) -> None:
-        self._hooks.on_train_begin()
 
     def on_epoch_begin(self, epoch: int) -> None:
-        self._show(epoch, 0)
-        self._hooks.on_epoch_begin(epoch)
+        self._update_optimizer(epoch, 0)
+        super().on_epoch_begin(epoch)
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> dict[str, float]:
-        """Return the logs with what the callbacks added, which `CallbackList` would lose."""
-        self._show(epoch, self._steps)
-        for callback in self._callbacks:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        """Callbacks may add to `logs`. `CallbackList` would give them a copy."""
+        self._update_optimizer(epoch, self._steps)
+        for callback in self.callbacks:
             callback.on_epoch_end(epoch, logs)
-        return logs
 
-    def on_train_end(self, logs: dict[str, float]) -> None:
-        self._hooks.on_train_end(logs)
-
-    def _show(self, epoch: int, steps_taken: int) -> None:
-        if float(self._shown.learning_rate) != self._rate:
+    def _update_optimizer(self, epoch: int, steps_taken: int) -> None:
+        if float(self._optimizer.learning_rate) != self._rate:
             raise UserError(f"A callback changed model.optimizer.learning_rate. {_RATE}")
-        self._shown.iterations.assign(epoch * self._steps + steps_taken)
+        self._optimizer.iterations.assign(epoch * self._steps + steps_taken)
         schedule = self._recipe.schedule
         if self._recipe.refitting and epoch >= schedule.epochs:
             epoch, schedule = epoch - schedule.epochs, self._recipe.refitting
         self._rate = float(learning_rates(schedule, epoch, self._steps)[max(steps_taken - 1, 0)])
-        self._shown.learning_rate = self._rate
+        self._optimizer.learning_rate = self._rate
 
 
 def _check(callback: keras.callbacks.Callback) -> None:

@@ -20,7 +20,7 @@ _FILE = "state.npz"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The history shares the weights' file, so that a kill cannot put the two out of step."""
+    """The history and the weights are in one file, so that they are replaced atomically."""
 
     values: list[np.ndarray]
     history: History

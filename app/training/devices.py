@@ -59,7 +59,7 @@ def find_hardware() -> Hardware:
 
 
 def describe_gpu(name: str, compute_capability: int) -> Hardware:
-    """Tensor cores took float16 in NVIDIA's generation 7, and bfloat16 in generation 8."""
+    """Tensor cores have float16 from compute capability 7, and bfloat16 from 8."""
     since: dict[Precision, int] = {"bfloat16": 8, "float16": 7}
     fast = tuple(precision for precision in since if compute_capability >= since[precision])
     return Hardware(name, is_gpu=True, fast_precisions=fast)

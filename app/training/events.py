@@ -18,7 +18,7 @@ def write_events(history: History, folder: Path) -> None:
     """Write every epoch so far, under the names that Keras's own callback uses.
 
     Writing them all means that no resume can repeat or lose one. Each file is overwritten in place
-    and its earlier records keep their lengths, so a running TensorBoard reads on where it was.
+    and its earlier records keep their lengths, so a running TensorBoard's offset stays valid.
     """
     try:
         for split in ("train", "validation"):
@@ -26,7 +26,7 @@ def write_events(history: History, folder: Path) -> None:
             with tf.io.TFRecordWriter(str((folder / split / _FILE).absolute())) as file:
                 for event in _events(history, validation=split == "validation"):
                     file.write(event.SerializeToString())
-    except (OSError, tf.errors.OpError) as error:  # curves are not worth a training
+    except (OSError, tf.errors.OpError) as error:  # no reason to stop the training
         _log.warning("Cannot write TensorBoard's files in %s: %s", folder, error)
 
 

@@ -99,7 +99,7 @@ def fit(
             started = time.monotonic()
             hooks.on_epoch_begin(epoch)
             logs = trainer.train_epoch(epoch)
-            started += logs.pop("preparation")  # no later epoch repeats it
+            started += logs.pop("preparation")  # left out of the estimate of the time left
             _check_finite([logs["loss"]], epoch, recipe, execution)
             with cluster.together():
                 if cluster.is_chief:
@@ -107,7 +107,9 @@ def fit(
                     _check_finite(
                         [logs["val_loss"], *model.get_weights()], epoch, recipe, execution
                     )
-                    history.append(_row(epoch, hooks.on_epoch_end(epoch, logs)))
+                    hooks.on_epoch_end(epoch, logs)
+                    row = dict.fromkeys(COLUMNS, 0.0) | {name: float(x) for name, x in logs.items()}
+                    history.append(row | {"epoch": epoch + 1})
                     if checkpoint_folder is not None:
                         state = Checkpoint(trainer.state(), history, bool(model.stop_training))
                         state.save(checkpoint_folder)
@@ -116,11 +118,6 @@ def fit(
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
     return history
-
-
-def _row(epoch: int, logs: dict[str, float]) -> dict[str, float]:
-    numbers = {name: float(value) for name, value in logs.items()}
-    return dict.fromkeys(COLUMNS, 0.0) | numbers | {"epoch": epoch + 1}
 
 
 def _check_finite(

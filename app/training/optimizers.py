@@ -22,7 +22,7 @@ def _state(initial: tf.Tensor | float) -> tf.Variable:
 
 
 class AdamW:
-    """Adam with decoupled decay (Loshchilov and Hutter 2019), which spares biases and norms."""
+    """Adam with decoupled decay (Loshchilov and Hutter 2019), which skips biases and norms."""
 
     BETA_2, EPSILON = 0.999, 1e-7
 
@@ -69,30 +69,30 @@ class Muon:
         schedule: Schedule,
         groups: Mapping[int, tuple[int, int]] | None = None,
     ) -> None:
-        """`groups` is from `filter_groups`: filters with no input in common are never mixed."""
+        """`groups` is from `filter_groups`: each group is orthogonalised on its own."""
         self._weights = weights
         self._momentum = schedule.momentum
         self._decay = schedule.weight_decay
         self._groups = groups or {}
-        self._totals = {
+        self._momenta = {
             index: _state(tf.zeros(weight.shape))
             for index, weight in enumerate(weights)
             if weight.ndim == 4 and weight.shape[-1] > 1
         }
-        self._others = [index for index in range(len(weights)) if index not in self._totals]
+        self._others = [index for index in range(len(weights)) if index not in self._momenta]
         self._adamw = AdamW([weights[index] for index in self._others], schedule)
-        self.variables = [*self._adamw.variables, *self._totals.values()]
+        self.variables = [*self._adamw.variables, *self._momenta.values()]
 
     def apply(self, gradients: Gradients, rates: Rates) -> None:
         self._adamw.apply(*([each[index] for index in self._others] for each in (gradients, rates)))
-        for index, total in self._totals.items():
+        for index, buffer in self._momenta.items():
             weight, gradient, rate = self._weights[index].value, gradients[index], rates[index]
-            ahead = gradient + self._momentum * total.assign(gradient + self._momentum * total)
+            nesterov = gradient + self._momentum * buffer.assign(gradient + self._momentum * buffer)
             if groups := self._groups.get(id(self._weights[index])):
-                matrix = tf.transpose(tf.reshape(ahead, (-1, *groups)), (1, 0, 2))
+                matrix = tf.transpose(tf.reshape(nesterov, (-1, *groups)), (1, 0, 2))
                 direction = tf.transpose(orthogonalised(matrix), (1, 0, 2))
             else:
-                direction = orthogonalised(matrix := tf.reshape(ahead, (-1, weight.shape[-1])))
+                direction = orthogonalised(matrix := tf.reshape(nesterov, (-1, weight.shape[-1])))
             size = rate * self.TYPICAL_ADAM_STEP * max(matrix.shape[-2:]) ** 0.5
             step = tf.reshape(direction, weight.shape) * size
             weight.assign(weight * (1 - rate * self._decay) - step)
@@ -126,17 +126,17 @@ class Sgd:
     def __init__(self, weights: Sequence[keras.Variable], schedule: Schedule) -> None:
         self._weights = weights
         self.momentum = _state(float(schedule.momentum))
-        """Follows from the epoch, so no checkpoint holds it."""
+        """Set from the schedule in each epoch, so checkpoints leave it out."""
         self._decay = schedule.weight_decay
         self.variables = [_state(tf.zeros(weight.shape)) for weight in weights]
 
     def apply(self, gradients: Gradients, rates: Rates) -> None:
         momentum = self.momentum.read_value()
         slots = zip(self._weights, gradients, rates, self.variables, strict=True)
-        for weight, gradient, rate, total in slots:
+        for weight, gradient, rate, buffer in slots:
             decayed = gradient + self._decay * weight.value if self._decay else gradient
             tf.raw_ops.ResourceApplyMomentum(
-                var=weight.handle, accum=total.handle, lr=rate, grad=decayed, momentum=momentum
+                var=weight.handle, accum=buffer.handle, lr=rate, grad=decayed, momentum=momentum
             )
 
 
