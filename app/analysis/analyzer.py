@@ -1,18 +1,15 @@
 """`analyze`: the studies that suit a run's network, and their page."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
 from app.analysis import columns, feature_maps, invariance, parts, probabilities, scouting, stacks
 from app.analysis.context import Context, Finding
 from app.analysis.settings import AnalysisSettings
 from app.analysis.trials import run_trials
-from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
+from app.recipes.networks import Robust, Sfcnn, Sicnn
 from app.reporting.page import write_page
 from pipelines.records.shards import reading_records
-from pipelines.settings import Shape
-
-Study = Callable[[Context], Finding]
 
 
 @reading_records()
@@ -20,30 +17,27 @@ def analyze(settings: AnalysisSettings) -> tuple[Path, list[Finding]]:
     """Write `RUN/analysis/`. Returns its page too."""
     context = Context(settings)
     context.folder.mkdir(exist_ok=True)
-    network = context.own.manifest.recipe.network
-    findings = _of_robust(context) if isinstance(network, Robust) else []
-    findings += [study(context) for study in studies_for(network, context.data.shape)]
+    findings = list(_findings(context))
     page = context.folder / "report.html"
     write_page(page, "analysis.html", "app.analysis", context=context, findings=findings)
     return page, findings
 
 
-def _of_robust(context: Context) -> list[Finding]:
-    trials = run_trials(context, parts.classifiers(context))
-    return [
-        *([scouting.in_real_scenes(context)] if len(context.scenes) else []),
-        scouting.windows(context),
-        scouting.estimates(context, trials),
-        parts.study(context, trials),
-    ]
-
-
-def studies_for(network: Network, shape: Shape) -> list[Study]:
-    studies: list[Study] = []
+def _findings(context: Context) -> Iterator[Finding]:
+    network = context.own.manifest.recipe.network
+    if isinstance(network, Robust):
+        trials = run_trials(context, parts.classifiers(context))
+        if len(context.scenes):
+            yield scouting.in_real_scenes(context)
+        yield scouting.windows(context)
+        yield scouting.estimates(context, trials)
+        yield parts.study(context, trials)
     if isinstance(network, Sfcnn):
-        studies += [stacks.filters, stacks.maps, stacks.activity, stacks.ablation]
-    if invariance.applies_to(network, shape):
-        studies += [invariance.study, feature_maps.study]
+        for study in (stacks.filters, stacks.maps, stacks.activity, stacks.ablation):
+            yield study(context)
+    if invariance.applies_to(network, context.data.shape):
+        yield invariance.study(context)
+        yield feature_maps.study(context)
     if isinstance(network, Sicnn) and network.has_tied_columns:
-        studies += [columns.favourites, columns.responses]
-    return [*studies, probabilities.study]
+        yield from columns.studies(context, network)
+    yield probabilities.study(context)

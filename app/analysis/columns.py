@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from app.analysis.context import SIZES, Context, Finding
+from app.analysis.context import SIZES, Context, Finding, in_batches
 from app.inference.classifier import batch_size_for
+from app.inference.trained import traced
 from app.recipes.networks import Sicnn
 from app.reporting.pictures import mosaic, show
 from app.reporting.style import COLOURS, figure, series
@@ -23,16 +24,32 @@ _CROPS = PROTOCOLS["center-crops"]
 _MOSAIC_SIDE, _MOST_COUNTED = 4, 100
 _IMAGES_OF_A_FILTER = 10
 
+Peaks = Callable[[np.ndarray], np.ndarray]
+"""From uint8 images to the largest value in each final map, (n, columns, filters)."""
 
-def favourites(context: Context) -> Finding:
-    network = _network(context)
-    peaks = _peaks_on_crops(context)
+
+def studies(context: Context, network: Sicnn) -> list[Finding]:
+    features = traced(context.own.model.reader)
+
+    def peaks_of(images: np.ndarray) -> np.ndarray:
+        shape = (len(images), len(network.columns), -1, network.widths[-1])
+        return features(images).reshape(shape).max(axis=2)
+
+    if (chosen := context.settings.filter) is None:  # a random one of those that respond at all
+        images = context.enlarged[: batch_size_for(context.data.shape), 0]
+        active = np.flatnonzero(peaks_of(images).max((0, 1)) > 0)
+        chosen = int(context.random().choice(active)) if len(active) else 0
+    return [study(context, network, peaks_of, chosen) for study in (_top_images, _responses)]
+
+
+def _top_images(context: Context, network: Sicnn, peaks_of: Peaks, chosen: int) -> Finding:
+    peaks = _peaks_on_crops(context, peaks_of)
     ranked = np.argsort(-peaks.reshape(-1, *peaks.shape[2:]), axis=0, kind="stable")
     ranked = ranked[:_MOST_COUNTED]
     scale_numbers, image_numbers = np.divmod(ranked, peaks.shape[1])
     is_excited = peaks[scale_numbers, image_numbers, *np.indices(peaks.shape[2:])] > 0
     crops = peaks.shape[0] * peaks.shape[1]
-    counted = int(np.clip(crops // 10, 1, _MOST_COUNTED))  # the top of a few would be all of them
+    counted = int(np.clip(crops // 10, 1, _MOST_COUNTED))  # at most a tenth of the crops
     hits = [is_excited & (scale_numbers == at) for at in range(len(peaks))]
     counts = np.array(hits)[:, :counted].sum(1)
     table = pd.DataFrame(
@@ -45,7 +62,7 @@ def favourites(context: Context) -> Finding:
     )
     write_csv(table, context.folder / "favourites.csv")
 
-    chosen, sizes = _chosen_filter(context), len(network.column_sizes)
+    sizes = len(network.column_sizes)
     own = _shares(table[table["filter"] == chosen])
     rows, path = len(network.columns) // sizes, context.folder / "favourites.png"
     with figure(path, height=rows * min(10 / sizes, 3.3) + 2.2) as drawing:
@@ -72,14 +89,13 @@ def favourites(context: Context) -> Finding:
     )
 
 
-def responses(context: Context) -> Finding:
-    sizes = _network(context).column_sizes
-    images, peaks = context.enlarged, context.on_enlarged(_peaks(context))[:, :, : len(sizes)]
-    # Chosen over all sizes and columns, so that the choice favours no place for a peak.
+def _responses(context: Context, network: Sicnn, peaks_of: Peaks, chosen: int) -> Finding:
+    sizes, images = network.column_sizes, context.enlarged
+    peaks = in_batches(peaks_of, images)[:, :, : len(sizes)]
+    # Ranked by the mean over sizes and columns, so that the choice does not bias the peaks.
     best = np.argsort(-peaks.mean((1, 2)), axis=0, kind="stable")[:_IMAGES_OF_A_FILTER]
     curves = peaks[best, :, :, np.arange(peaks.shape[-1])].reshape(-1, len(SIZES), len(sizes))
     highest = curves.max(1, keepdims=True)
-    chosen = _chosen_filter(context)
     shown = {
         "activation": curves[chosen],
         "mean_relative_activation": (curves / np.where(highest > 0, highest, 1)).mean(0),
@@ -113,16 +129,9 @@ def responses(context: Context) -> Finding:
     )
 
 
-def _peaks(context: Context) -> Callable[[np.ndarray], np.ndarray]:
-    """From uint8 images to the largest value in each final map, (n, columns, filters)."""
-    network = _network(context)
-    shape = (len(network.columns), -1, network.widths[-1])
-    return lambda images: context.features(images).reshape(len(images), *shape).max(axis=2)
-
-
-def _peaks_on_crops(context: Context) -> np.ndarray:
+def _peaks_on_crops(context: Context, peaks_of: Peaks) -> np.ndarray:
     """(scales, images, columns, filters)."""
-    peaks_of, peaks = _peaks(context), []
+    peaks = []
     record_sets = context.data.scaled(context.images.split, _CROPS.name).values()
     with track("Scanning the columns", sum(each.count for each in record_sets)) as advance:
         for records in record_sets:
@@ -131,15 +140,6 @@ def _peaks_on_crops(context: Context) -> np.ndarray:
                 advance(len(peaks[-1]))
     chosen = context.data.rows(context.images.split).index.isin(context.images.examples.index)
     return np.stack(np.split(np.concatenate(peaks), len(record_sets)))[:, chosen]
-
-
-def _chosen_filter(context: Context) -> int:
-    """The one asked for, or a random one of those that respond to anything."""
-    if context.settings.filter is not None:
-        return context.settings.filter
-    images = context.enlarged[: batch_size_for(context.data.shape), 0]
-    active = np.flatnonzero(_peaks(context)(images).max((0, 1)) > 0)
-    return int(context.random().choice(active)) if len(active) else 0
 
 
 def _shares(table: pd.DataFrame) -> pd.DataFrame:
@@ -154,12 +154,6 @@ def _plot_curves(axes: Axes, curves: np.ndarray, sizes: tuple[int, ...]) -> None
         axes.axvline(SIZES[curve.argmax()], color=series(number)["color"], ls="--", lw=1)
     axes.set_xlabel("Object size")
     axes.xaxis.set_major_formatter("{x:g}%")
-
-
-def _network(context: Context) -> Sicnn:
-    network = context.own.manifest.recipe.network
-    assert isinstance(network, Sicnn)
-    return network
 
 
 def _is_flipped(network: Sicnn, column: int) -> bool:

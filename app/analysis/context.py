@@ -1,4 +1,4 @@
-"""What every study is given, and what it hands back."""
+"""The models and images that every study gets, and the report section that it returns."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,6 @@ from app.evaluation.evaluator import open_data
 from app.evaluation.scoring.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
 from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
-from app.inference.trained import traced
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.reporting.style import Plot
@@ -43,7 +42,7 @@ class Finding:
     text: str
     plot: Path | Plot | None = None
     table: pd.DataFrame | None = None
-    """For people. The figures themselves are in a CSV file."""
+    """Formatted for display. The raw figures are in a CSV file."""
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,8 @@ class Context:
         return self.data.source.native_size != self.data.shape[:2]
 
     @property
-    def affordable(self) -> int | None:
-        """How many images to show the models at many scales, if that is slow."""
+    def image_budget(self) -> int | None:
+        """The most images to score at many scales, for models that are slow. None is no limit."""
         if any(each.model.looks_twice for each in self.models):
             return _MOST_WITH_SECOND_LOOK
         reads_originals = any(each.model.reads_originals for each in self.models)
@@ -140,17 +139,12 @@ class Context:
         return rows.iloc[self.random().permutation(len(rows))]
 
     @cached_property
-    def features(self) -> Callable[[np.ndarray], np.ndarray]:
-        """The reader's output, traced once for all the studies."""
-        return traced(self.own.model.reader)
-
-    @cached_property
     def sample(self) -> np.ndarray:
-        """The numbers of some random images; fewer if they are large."""
-        return self.drawn(_MOST_IN_SAMPLE, _VALUES_IN_SAMPLE)
+        """The indices of some random images; fewer if they are large."""
+        return self.random_indices(_MOST_IN_SAMPLE, _VALUES_IN_SAMPLE)
 
-    def drawn(self, most_images: int, most_values: int) -> np.ndarray:
-        """The numbers of as many random images as both limits allow."""
+    def random_indices(self, most_images: int, most_values: int) -> np.ndarray:
+        """The indices of as many random images as both limits allow."""
         count = min(most_images, max(most_values // int(np.prod(self.data.shape)), 5))
         return self.random().permutation(len(self.labels))[:count]
 
@@ -158,10 +152,6 @@ class Context:
     def enlarged(self) -> np.ndarray:
         """The sample at each of `SIZES`, the first of which is unscaled."""
         return self.pixels(self.sample.tolist(), ENLARGEMENTS)
-
-    def on_enlarged(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The outputs of a function of a batch, as (sample, sizes, ...)."""
-        return in_batches(function, self.enlarged)
 
 
 def in_batches(function: Callable[[np.ndarray], np.ndarray], views: np.ndarray) -> np.ndarray:

@@ -87,7 +87,7 @@ def sampled_by_corners(kernel: np.ndarray, size: int) -> np.ndarray:
 Transform = Callable[[np.ndarray, int], np.ndarray]
 METHODS: dict[str, tuple[Transform, ...]] = {
     "untransformed": (lambda kernel, _: kernel,),
-    # The paper does not say how it samples, so its rival gets the better of two ways.
+    # The paper does not say how it samples, so this baseline gets the better of two methods.
     "sampled": (sampled_by_centres, sampled_by_corners),
     "transformed": (transformed,),
 }

@@ -1,4 +1,4 @@
-"""What each part of `robust` is worth: the same weights, with one part after another left out."""
+"""Ablation of `robust`: the same weights, with one part after another left out."""
 
 from collections.abc import Sequence
 
@@ -58,7 +58,7 @@ def classifiers(context: Context) -> list[Classifier]:
     for baseline in context.models[1:]:
         name = f"baseline: {baseline.name}"
         ways.append((baseline.model, _answer_as(name)))
-        # Averaging several looks helps any model, so a fair rival gets them too.
+        # Averaging several looks helps any model, so the baseline gets them too.
         if not (own.looks_twice or baseline.model.locator):
             columns = {"locator": _WholeImage(), "closer_look": own.closer_look, "closer_share": 1}
             ways.append(

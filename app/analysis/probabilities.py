@@ -13,7 +13,7 @@ _EXAMPLES = 5
 
 
 def study(context: Context) -> Finding:
-    sample = context.sample[: context.affordable]
+    sample = context.sample[: context.image_budget]
     rows, labels = context.images.examples.iloc[sample], context.labels[sample]
     models = [from_run(trained.run, trained.model) for trained in context.models]
     outputs = context.outputs("Scoring enlarged images", models, rows, ENLARGEMENTS)

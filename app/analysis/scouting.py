@@ -24,7 +24,7 @@ _BELOW = "Below each is the window of the closer look."
 
 
 class Sight(NamedTuple):
-    """What a model makes of one image. The box is in shares of the first look."""
+    """A model's intermediate results for one image. The box is in shares of the first look."""
 
     first_look: np.ndarray
     window: np.ndarray
@@ -112,7 +112,7 @@ def estimates(context: Context, trials: Sequence[Trial]) -> Finding:
                 curve["scale"], *band, color=series(number)["color"], alpha=0.15, lw=0
             )
         axes.set(xlabel="True scale, in percent", ylabel="Estimated scale, in percent")
-        axes.update_datalim([(50, 50), (150, 150)])  # or a scout that never moves would seem to
+        axes.update_datalim([(50, 50), (150, 150)])  # or autoscaling would magnify a flat curve
         axes.autoscale_view()
         axes.legend()
     medians = table.pivot_table("median", "protocol", "scale", sort=False)

@@ -7,13 +7,13 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 from app.recipes.networks import Sicnn
-from app.recipes.rules import require
+from app.recipes.rules import NOT_NEGATIVE, Checked, require
 from app.runs import Manifest, Run
 from pipelines.errors import UserError
 
 
 @dataclass(frozen=True)
-class AnalysisSettings:
+class AnalysisSettings(Checked):
     """Show what a run's stacks, columns or scout learned, in RUN/analysis/."""
 
     run: Annotated[Positional[Path], arg(metavar="RUN")]
@@ -28,11 +28,11 @@ class AnalysisSettings:
     """List broken images and go on without them."""
     filter: int | None = None
     """Which filter of the columns' last layer to picture, from 0. The default is a random one."""
-    seed: int = 0
+    seed: Annotated[int, NOT_NEGATIVE] = 0
     """Seed for the choice of images and filters."""
 
     def __post_init__(self) -> None:
-        require(self.seed >= 0, "seed", self.seed, "0 or more")
+        super().__post_init__()
         own, *others = (run.manifest() for run in self.runs)
         for run in self.runs:
             run.trained_model_path()

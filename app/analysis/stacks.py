@@ -1,4 +1,4 @@
-"""What each stack of a filter pyramid learned, and what it is worth."""
+"""The filters, maps and activity of each stack in a filter pyramid, and their ablation."""
 
 from dataclasses import replace
 

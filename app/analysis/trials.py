@@ -22,8 +22,8 @@ class Trial:
 
 
 def run_trials(context: Context, models: Sequence[Classifier]) -> list[Trial]:
-    """Real scenes come first and, where work is limited, get most of it."""
-    numbers, most = context.drawn(_MOST_IMAGES, _MOST_VALUES), context.affordable
+    """Real scenes come first, and get most of any image budget."""
+    numbers, most = context.random_indices(_MOST_IMAGES, _MOST_VALUES), context.image_budget
     chosen = {}
     if len(context.scenes):
         chosen[PROTOCOLS["scenes"]] = context.scenes.head(3 * most if most else len(numbers))
