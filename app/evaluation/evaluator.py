@@ -50,8 +50,8 @@ def score_run(
         _log.info("%s", note)
     stored = run.manifest()
     columns = example_columns(data.source, stored.data, stored.by)
-    results = replace(score(candidates, images, protocols, columns=columns), by_columns=stored.by)
-    results = replace(results, border_findings=_border_findings([run]))
+    results = score(candidates, images, protocols, columns=columns)
+    results = replace(results, by_columns=stored.by, border_findings=_border_findings([run]))
     results.write(run.folder, named=False)
     write_report(run.folder, candidates, images, results, notes)
     return results
@@ -121,8 +121,8 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     for note in notes:
         _log.info("%s", note)
     columns = example_columns(source, data_settings, by)
-    results = replace(score(candidates, images, protocols, settings.vote, columns), by_columns=by)
-    results = replace(results, border_findings=_border_findings(runs))
+    results = score(candidates, images, protocols, settings.vote, columns)
+    results = replace(results, by_columns=by, border_findings=_border_findings(runs))
     for name in (model.name for model in models if model.foreign):
         if name in results.guesswork:
             notes.append(f"If {name} should do better, check --pixel-range and --class-order.")

@@ -8,6 +8,7 @@ Where images are related, `group` names each one's family. A model with a scout 
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -91,6 +92,11 @@ def by_model(predictions: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.Dat
 def by_scale(predictions: pd.DataFrame) -> dict[int | str, pd.DataFrame]:
     """The rows of each scale, and then all of them."""
     return dict(iter(predictions.groupby("scale", sort=False))) | {ALL: predictions}
+
+
+def by_model_and_scale(predictions: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    for keys, own in by_model(predictions):
+        yield from ((keys | {"scale": scale}, rows) for scale, rows in by_scale(own).items())
 
 
 def least_scaled(predictions: pd.DataFrame) -> pd.DataFrame:

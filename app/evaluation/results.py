@@ -11,7 +11,7 @@ from app.evaluation.metrics import accuracy, comparison, confidence
 from app.evaluation.metrics.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.metrics.verdict import verdicts
 from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS, by_model, least_scaled
-from app.evaluation.scoring.columns import stored_name, telling_size
+from app.evaluation.scoring.columns import default_size_column, stored_name
 from app.reporting.tables import write_csv
 from pipelines.views.protocols import CONTROL
 
@@ -76,7 +76,7 @@ class Results:
     @cached_property
     def breakdowns(self) -> dict[str, dict[str, Breakdown]]:
         """By column and model: the columns of `--by`, and then the size if it varies."""
-        names = [*self.by_columns, *telling_size(self.unscaled[self.models[0]])]
+        names = [*self.by_columns, *default_size_column(self.unscaled[self.models[0]])]
         return {
             name: {model: Breakdown(rows, name) for model, rows in self.unscaled.items()}
             for name in dict.fromkeys(names)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from app.evaluation.metrics.intervals import accuracy_interval, effective_size
+from app.evaluation.metrics.intervals import accuracy_row, effective_size
 from app.evaluation.predictions import (
     by_model,
-    by_scale,
+    by_model_and_scale,
     class_names_of,
     is_correct,
     labels_of,
@@ -21,24 +21,15 @@ STEADY_MARGIN = 0.02
 
 def scale_table(predictions: pd.DataFrame) -> pd.DataFrame:
     """One row a scale, then `all`. Precision and recall average the classes that have images."""
-    return pd.DataFrame(
-        keys | {"scale": scale} | _scores(rows)
-        for keys, own in by_model(predictions)
-        for scale, rows in by_scale(own).items()
-    )
+    return pd.DataFrame(keys | _scores(rows) for keys, rows in by_model_and_scale(predictions))
 
 
 def _scores(rows: pd.DataFrame) -> dict[str, float]:
-    low, high = accuracy_interval(rows)
-    images, claimed, hits = _counts(rows)
+    images, predicted, hits = _counts(rows)
     present = images > 0
-    return {
-        "images": len(rows),
-        "accuracy": hits.sum() / len(rows),
-        "accuracy_low": low,
-        "accuracy_high": high,
+    return accuracy_row(rows) | {
         # A class that is never predicted counts as 0.
-        "precision": np.mean(hits[present] / np.maximum(claimed[present], 1)),
+        "precision": np.mean(hits[present] / np.maximum(predicted[present], 1)),
         "recall": np.mean(hits[present] / images[present]),
     }
 
@@ -47,12 +38,12 @@ def class_table(predictions: pd.DataFrame) -> pd.DataFrame:
     """One row a class, over all scales. A rate that has no images to rest on is empty."""
     tables = []
     for keys, rows in by_model(predictions):
-        images, claimed, hits = map(pd.Series, _counts(rows))
+        images, predicted, hits = map(pd.Series, _counts(rows))
         rates = {
             "class": class_names_of(rows),
             "images": images,
             "sensitivity": hits / images,
-            "specificity": 1 - (claimed - hits) / (images.sum() - images),
+            "specificity": 1 - (predicted - hits) / (images.sum() - images),
         }
         tables.append(pd.DataFrame(keys | rates))
     return pd.concat(tables, ignore_index=True)
@@ -67,7 +58,7 @@ def is_uneven(labels: np.ndarray) -> bool:
 def guesswork(predictions: pd.DataFrame) -> str:
     """A sentence if the model has learned nothing that shows on the unscaled images, or else ""."""
     rows = least_scaled(predictions)
-    images, claimed, hits = (each / len(rows) for each in _counts(rows))
+    images, predicted, hits = (each / len(rows) for each in _counts(rows))
     accuracy, largest = hits.sum(), int(images.argmax())
     said = f"{rows['model'].iloc[0]} is no better than guessing: it is right on {accuracy:.1%} of"
     if is_correct(rows).all() or np.count_nonzero(images) < 2:
@@ -77,9 +68,9 @@ def guesswork(predictions: pd.DataFrame) -> str:
         return (
             f"{said} the unscaled images, and always answering {name!r} gets {images[largest]:.1%}."
         )
-    # How far the same answers would get if they were dealt out at random (Cohen's kappa).
-    chance = images @ claimed
-    variance = chance + chance**2 - (images * claimed) @ (images + claimed)
+    # The accuracy of the same answers in random order, as in Cohen's kappa.
+    chance = images @ predicted
+    variance = chance + chance**2 - (images * predicted) @ (images + predicted)
     if accuracy - chance <= 1.645 * np.sqrt(variance / effective_size(rows)):
         return f"{said} {counted(len(rows), 'unscaled image')}, which luck alone could give."
     return ""

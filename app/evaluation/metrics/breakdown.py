@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import hypergeom
 
 from app.evaluation.metrics.accuracy import STEADY_MARGIN
-from app.evaluation.metrics.intervals import accuracy_interval, tested_counts
+from app.evaluation.metrics.intervals import accuracy_row, tested_counts
 from app.evaluation.metrics.ranges import Bins, bins_of
 from app.evaluation.predictions import is_correct
 from app.evaluation.scoring.columns import IMAGE_PIXELS, OBJECT_PIXELS, stored_name
@@ -17,8 +17,8 @@ from pipelines.wording import counted, some
 
 BY_COLUMNS = ["model", "column", "value", "images", "accuracy", "accuracy_low", "accuracy_high"]
 MOST_SHOWN = 16
-_FALSE_ALARMS = 0.05
-_WIDEST_DOUBT = 0.1
+_SIGNIFICANCE = 0.05
+_WIDEST_MARGIN = 0.1
 """Accuracy is said to hold everywhere only if no interval reaches further below it than this."""
 _SIZES = {OBJECT_PIXELS: "object size", IMAGE_PIXELS: "image size"}
 
@@ -49,9 +49,8 @@ class Breakdown:
         """Indexed by the bins' codes."""
         keys = self.rows["model"].iloc[0], self.column
         scores = {
-            code: (*keys, self.bins.labels[code], len(rows), is_correct(rows).mean(), *interval)
+            code: (*keys, self.bins.labels[code], *accuracy_row(rows).values())
             for code, rows in self.rows.groupby(self.bins.codes)
-            for interval in [accuracy_interval(rows)]
         }
         return pd.DataFrame.from_dict(scores, "index", columns=BY_COLUMNS)
 
@@ -63,7 +62,7 @@ class Breakdown:
             return f"By {title}, accuracy {self._holds_and_falls(strong)}."
         accuracy = is_correct(self.rows).mean()
         judged = self._judged()
-        is_sure = accuracy - judged["accuracy_low"] <= _WIDEST_DOUBT
+        is_sure = accuracy - judged["accuracy_low"] <= _WIDEST_MARGIN
         if is_sure.sum() > 1 and judged["images"][is_sure].sum() >= 0.9 * judged["images"].sum():
             floor = np.floor(100 * judged["accuracy_low"][is_sure].min())
             rare = some(judged["value"][~is_sure], 3)
@@ -105,16 +104,16 @@ class Breakdown:
             tails = [numeric[:cut] for cut in cuts] + [numeric[-cut:] for cut in cuts]
             suspects = self.table["accuracy_high"][kept].nsmallest(MOST_SHOWN).index
             chance, weak = min(
-                (self._log_chance(part, [code for code in kept if code not in part]), part)
+                (self._log_p_value(part, [code for code in kept if code not in part]), part)
                 for part in [[code] for code in suspects] + tails
             )
-            if chance > np.log(_FALSE_ALARMS / (len(kept) + len(tails))):
+            if chance > np.log(_SIGNIFICANCE / (len(kept) + len(tails))):
                 break
             kept = [code for code in kept if code not in weak]
         return kept
 
-    def _log_chance(self, weak: list[int], strong: list[int]) -> float:
-        """Of so large a fall by luck: Fisher's exact test, at the effective sizes."""
+    def _log_p_value(self, weak: list[int], strong: list[int]) -> float:
+        """Fisher's exact test for a fall in accuracy, at the effective sample sizes."""
         sides = self._rows_in(weak), self._rows_in(strong)
         if is_correct(sides[1]).mean() - is_correct(sides[0]).mean() <= STEADY_MARGIN:
             return 0.0
@@ -142,7 +141,7 @@ class Breakdown:
     def _worst_end(self, tail: list[int]) -> list[int]:
         """The tail, given from its outer end, or as much of that end as is clearly worse still."""
         for cut in range(1, len(tail)):
-            if self._log_chance(tail[:cut], tail[cut:]) <= np.log(_FALSE_ALARMS / (len(tail) - 1)):
+            if self._log_p_value(tail[:cut], tail[cut:]) <= np.log(_SIGNIFICANCE / (len(tail) - 1)):
                 return sorted(tail[:cut])
         return sorted(tail)
 
@@ -162,11 +161,8 @@ class Breakdown:
         return f"from {bins.edges[first - 1]} to {end}" if first else f"below {end}"
 
     def _score(self, codes: list[int]) -> str:
-        low, high = accuracy_interval(self._rows_in(codes))
-        return f"{self._accuracy(codes):.0%} ({low:.0%} to {high:.0%})"
-
-    def _accuracy(self, codes: list[int]) -> float:
-        return float(is_correct(self._rows_in(codes)).mean())
+        row = accuracy_row(self._rows_in(codes))
+        return "{accuracy:.0%} ({accuracy_low:.0%} to {accuracy_high:.0%})".format(**row)
 
     def _rows_in(self, codes: list[int]) -> pd.DataFrame:
         return self.rows[np.isin(self.bins.codes, codes)]

@@ -1,10 +1,10 @@
-"""Whether a model's probabilities mean what they say, and what a threshold on them buys."""
+"""Calibration of a model's probabilities, and coverage and accuracy at each threshold."""
 
 import numpy as np
 import pandas as pd
 
-from app.evaluation.metrics.intervals import accuracy_interval
-from app.evaluation.predictions import by_model, by_scale, is_correct
+from app.evaluation.metrics.intervals import accuracy_row
+from app.evaluation.predictions import by_model_and_scale, is_correct
 
 _THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _BINS = 10
@@ -16,14 +16,12 @@ def calibration_table(predictions: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         keys
         | {
-            "scale": scale,
             "images": len(rows),
             "probability": rows["probability"].mean(),
             "accuracy": is_correct(rows).mean(),
             "calibration_error": calibration_error(rows),
         }
-        for keys, own in by_model(predictions)
-        for scale, rows in by_scale(own).items()
+        for keys, rows in by_model_and_scale(predictions)
     )
 
 
@@ -41,7 +39,7 @@ def error_by_luck(rows: pd.DataFrame) -> float:
 def reliability(rows: pd.DataFrame) -> pd.DataFrame:
     """The mean probability and the accuracy of each bin that has enough answers to plot."""
     table = pd.DataFrame(
-        {"probability": part["probability"].mean()} | _accuracy(part)
+        {"probability": part["probability"].mean()} | accuracy_row(part)
         for _, part in rows.groupby(_bins(rows))
     )
     return table[table["images"] >= min(_FEWEST_PLOTTED, table["images"].max())]
@@ -50,10 +48,7 @@ def reliability(rows: pd.DataFrame) -> pd.DataFrame:
 def threshold_table(predictions: pd.DataFrame) -> pd.DataFrame:
     """`thresholds.csv`."""
     return pd.DataFrame(
-        keys | {"scale": scale} | row
-        for keys, own in by_model(predictions)
-        for scale, rows in by_scale(own).items()
-        for row in thresholds(rows)
+        keys | row for keys, rows in by_model_and_scale(predictions) for row in thresholds(rows)
     )
 
 
@@ -61,7 +56,7 @@ def thresholds(rows: pd.DataFrame) -> list[dict[str, float]]:
     """The share of the answers that reach each probability, and the accuracy of those."""
     kept = {threshold: rows["probability"] >= threshold for threshold in _THRESHOLDS}
     return [
-        {"threshold": threshold, "coverage": is_kept.mean()} | _accuracy(rows[is_kept])
+        {"threshold": threshold, "coverage": is_kept.mean()} | accuracy_row(rows[is_kept])
         for threshold, is_kept in kept.items()
     ]
 
@@ -75,9 +70,3 @@ def confident_mistakes(rows: pd.DataFrame, count: int) -> list[pd.DataFrame]:
 
 def _bins(rows: pd.DataFrame) -> np.ndarray:
     return np.digitize(rows["probability"], np.arange(1, _BINS) / _BINS)
-
-
-def _accuracy(rows: pd.DataFrame) -> dict[str, float]:
-    low, high = accuracy_interval(rows) if len(rows) else (np.nan, np.nan)
-    accuracy = is_correct(rows).mean()
-    return {"images": len(rows), "accuracy": accuracy, "accuracy_low": low, "accuracy_high": high}

@@ -23,13 +23,17 @@ def effective_size(predictions: pd.DataFrame) -> float:
     return np.clip(share * (1 - share) / variance, fewest, total) if variance > 1e-20 else fewest
 
 
+def accuracy_row(predictions: pd.DataFrame) -> dict[str, float]:
+    """The columns that every table of accuracies has. With no answers, the rates are NaN."""
+    low, high = accuracy_interval(predictions) if len(predictions) else (np.nan, np.nan)
+    counted = {"images": len(predictions), "accuracy": is_correct(predictions).mean()}
+    return counted | {"accuracy_low": low, "accuracy_high": high}
+
+
 def accuracy_interval(predictions: pd.DataFrame) -> tuple[float, float]:
     """Wilson's interval at the effective size."""
-    share, size, z = (
-        is_correct(predictions).mean(),
-        effective_size(predictions),
-        _reach(predictions),
-    )
+    share, size = is_correct(predictions).mean(), effective_size(predictions)
+    z = _critical_value(predictions)
     centre = share + z**2 / (2 * size)
     margin = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2))
     low, high = np.array([centre - margin, centre + margin]) / (1 + z**2 / size)
@@ -37,8 +41,8 @@ def accuracy_interval(predictions: pd.DataFrame) -> tuple[float, float]:
 
 
 def tested_counts(predictions: pd.DataFrame) -> tuple[int, int]:
-    """Right answers and all, as independent ones that would give the same interval."""
-    size = effective_size(predictions) * (ndtri(0.975) / _reach(predictions)) ** 2
+    """The right answers and the total of an independent sample with the same interval."""
+    size = effective_size(predictions) * (ndtri(0.975) / _critical_value(predictions)) ** 2
     size = max(round(size), 1)
     return round(is_correct(predictions).mean() * size), size
 
@@ -59,7 +63,9 @@ def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, fl
         random.multinomial(len(ours), counts / len(ours), 500) for _ in range(_RESAMPLES // 500)
     )
     gained, answers = np.concatenate([each @ kinds for each in draws]).T
-    low, high = np.quantile(gained / answers, ndtr(np.array([-1, 1]) * _reach(own)).round(9))
+    low, high = np.quantile(
+        gained / answers, ndtr(np.array([-1, 1]) * _critical_value(own)).round(9)
+    )
     difference = gains.sum() / len(own)
     return {"difference": difference, "difference_low": low, "difference_high": high}
 
@@ -69,8 +75,8 @@ def units_that_differ(own: pd.DataFrame, baseline: pd.DataFrame) -> int:
     return int((_by_unit(own)["sum"] - _by_unit(baseline)["sum"]).ne(0).sum())
 
 
-def _reach(predictions: pd.DataFrame) -> float:
-    """Standard errors on each side. With few groups, their spread is uncertain too."""
+def _critical_value(predictions: pd.DataFrame) -> float:
+    """The normal quantile or, with groups, Student's t with a small-sample correction."""
     if "group" not in predictions:
         return ndtri(0.975)
     groups = max(predictions["group"].nunique(), 2)

@@ -16,7 +16,7 @@ OBJECT_PIXELS, IMAGE_PIXELS = "object_pixels", "image_pixels"
 
 
 def stored_name(name: str) -> str:
-    """A user's `scale` becomes `table_scale`, and their `table_scale` steps aside in turn."""
+    """A user's `scale` becomes `table_scale`, and their `table_scale` gets a second prefix."""
     bare = name
     while bare.startswith("table_"):
         bare = bare.removeprefix("table_")
@@ -65,8 +65,8 @@ def check_by(by: Sequence[str], source: Source, settings: DataSettings) -> None:
         raise UserError(f"--by {some(unknown)}: {cause}. Choose from {some(known, 50)}.")
 
 
-def telling_size(predictions: pd.DataFrame) -> list[str]:
-    """The size to report on unasked: the objects', or the photos' if they differ twofold."""
+def default_size_column(predictions: pd.DataFrame) -> list[str]:
+    """The size column reported by default: the objects', or the photos' if they differ twofold."""
     if OBJECT_PIXELS in predictions:
         return [OBJECT_PIXELS]
     if IMAGE_PIXELS not in predictions:
