@@ -15,6 +15,7 @@ from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.console import command, load_tensorflow, parse
 from app.inference.exports import find_version
+from app.recipes.rules import AT_LEAST_1, Checked
 from pipelines.cells import as_text
 from pipelines.errors import UserError
 
@@ -23,23 +24,22 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(Checked):
     """Classify images, and print CSV with the columns path, label and probability."""
 
     model: Annotated[Positional[Path], arg(metavar="MODEL")]
     """An export's folder (its latest version), one version, its model.onnx, or a run."""
     paths: Annotated[Positional[tuple[Path, ...]], arg(metavar="PATH [PATH ...]")]
     """Image files, and folders to search for them."""
-    top_k: int = 1
+    top_k: Annotated[int, AT_LEAST_1] = 1
     """Print this many classes for each image, the likeliest first."""
     json: FlagCreatePairsOff[bool] = False
     """Print the rows as a JSON list, with the object's scale and box if the model finds them."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.paths:
             raise UserError("Give at least one image file or folder after the model.")
-        if self.top_k < 1:
-            raise UserError(f"--top-k must be at least 1, not {self.top_k}.")
 
 
 @command

@@ -3,9 +3,8 @@
 import json
 import logging
 import shutil
-import threading
 from collections.abc import Iterable
-from concurrent.futures import Future
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from pipelines.atomic import atomic_file, write_text
@@ -185,17 +184,10 @@ def _check_answers(url: str) -> None:
     """
     from huggingface_hub import get_hf_file_metadata
 
-    answer: Future[object] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(get_hf_file_metadata(url, timeout=2 * _SECONDS_TO_ANSWER))
-        except Exception as error:
-            answer.set_exception(error)
-
-    asking = threading.Thread(target=ask, daemon=True)
-    asking.start()
-    asking.join(_SECONDS_TO_ANSWER)
-    if not answer.done():
+    # Unlike an executor's, this pool's thread does not keep the process from exiting.
+    with ThreadPool(1) as pool:
+        answer = pool.apply_async(get_hf_file_metadata, [url], {"timeout": 2 * _SECONDS_TO_ANSWER})
+        answer.wait(_SECONDS_TO_ANSWER)
+    if not answer.ready():
         raise TimeoutError(f"No answer in {_SECONDS_TO_ANSWER} seconds")
-    answer.result()
+    answer.get()
