@@ -51,7 +51,7 @@ def network(reading: Reading, shape: tuple[int, int, int], classes: int) -> "ker
     from app.models import lenet5
 
     settings = PRESETS["lenet5-paper"].network
-    weights = lenet5.first_weights(settings)
+    weights = lenet5.init_options(settings)
     pixels = keras.Input(shape)
     x = keras.layers.Rescaling((1 - reading.black) / 255, reading.black)(pixels)
     activation = "relu" if reading.relu else None

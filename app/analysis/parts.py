@@ -97,4 +97,5 @@ def _answer_as(name: str) -> Method:
 
 class _WholeImage(Locator):
     def locate(self, look: Look, training: bool = False) -> Outputs:
+        assert look.pixels is not None
         return one_box(ops.zeros_like(look.pixels[:, 0, 0, :1]) + ops.array([0.0, 0.0, 1.0, 1.0]))

@@ -41,7 +41,7 @@ from pipelines.wording import first_line
 TOLERANCE = 1e-4
 """The most that an export's probability, scale or box may differ from the Keras model's."""
 SECOND_LOOK_TOLERANCE = 2e-3
-"""Rounding moves its window a little, and a deep backbone makes more of that."""
+"""Rounding moves its window a little, and a deep backbone amplifies the difference."""
 
 _log = logging.getLogger(__name__)
 
@@ -175,7 +175,7 @@ def _compare(
 
 
 def _probes(count: int, shape: Shape) -> np.ndarray:
-    """Blobs with grain. Pure noise drives a model to one certain answer, which hides errors."""
+    """Smooth images with some noise. Pure noise saturates the softmax, which hides errors."""
     random = np.random.default_rng(0)
     blobs = tf.image.resize(random.uniform(0, 224, (count, 5, 5, shape[-1])), shape[:2]).numpy()
     brightness = np.linspace(1, 0.25, count).reshape(-1, 1, 1, 1)

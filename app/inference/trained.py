@@ -21,7 +21,7 @@ Method = Callable[[Any, tf.Tensor], Any]
 """What to compute, from a model and its images."""
 
 _MOST_CONSTANTS = 2**24
-"""TensorFlow copies a graph's constants many times over. More would take seconds, to save less."""
+"""TensorFlow copies a graph's constants many times over. Larger models keep their variables."""
 
 
 def frozen(

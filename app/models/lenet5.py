@@ -15,10 +15,10 @@ def features(pixels: keras.KerasTensor, network: LeNet5, task: Task) -> keras.Ke
 
 
 def classifier_options(network: LeNet5) -> dict[str, Any]:
-    return first_weights(network)
+    return init_options(network)
 
 
-def first_weights(network: LeNet5 | Sfcnn) -> dict[str, Any]:
+def init_options(network: LeNet5 | Sfcnn) -> dict[str, Any]:
     """The options of one layer. PyTorch draws weights evenly within 1 / sqrt(fan-in) of zero."""
     if not network.pytorch_defaults:
         return {}
@@ -41,10 +41,10 @@ def trunk(maps: keras.KerasTensor, network: LeNet5 | Sfcnn) -> keras.KerasTensor
     first_padding = 2 if min(maps.shape[1:3]) < 32 else 0
     for index, (filters, padding) in enumerate([(6, first_padding), (16, 1)], start=1):
         name = f"conv_{index}"
-        maps = FastConv(filters, 5, padding=padding, name=name, **first_weights(network))(maps)
+        maps = FastConv(filters, 5, padding=padding, name=name, **init_options(network))(maps)
         # ReLU commutes with max pooling, and afterwards has a quarter of the values.
         maps = keras.layers.MaxPooling2D(2, name=f"pool_{index}")(maps)
         maps = keras.layers.ReLU(name=f"relu_{index}")(maps)
-    maps = FastConv(120, 5, activation="relu", name="conv_3", **first_weights(network))(maps)
-    dense = keras.layers.Dense(84, activation="relu", name="dense", **first_weights(network))
+    maps = FastConv(120, 5, activation="relu", name="conv_3", **init_options(network))(maps)
+    dense = keras.layers.Dense(84, activation="relu", name="dense", **init_options(network))
     return dense(keras.layers.Flatten()(maps))

@@ -19,10 +19,10 @@ def features(pixels: keras.KerasTensor, network: Sfcnn, task: Task) -> keras.Ker
         interpolation=network.interpolation,
         activation="relu" if network.relu else None,
         name="pyramid",
-        **lenet5.first_weights(network),
+        **lenet5.init_options(network),
     )
     return lenet5.trunk(pyramid(lenet5.standardize(pixels, network, task)), network)
 
 
 def classifier_options(network: Sfcnn) -> dict[str, Any]:
-    return lenet5.first_weights(network)
+    return lenet5.init_options(network)

@@ -10,7 +10,7 @@ from app.layers.image_classifier import ImageClassifier
 from app.models.task import Task
 from app.recipes.networks import Sicnn
 
-# Deviations of cuda-convnet's first weights. Those that meet raw pixels must be tiny.
+# Deviations of cuda-convnet's initial weights. The first layer's are tiny, for raw pixels.
 _FIRST_LAYER_DEVIATION, _DEVIATION = 1e-4, 1e-2
 
 
@@ -28,7 +28,7 @@ def features(pixels: keras.KerasTensor, network: Sicnn, task: Task) -> keras.Ker
 
 
 def classifier_options(network: Sicnn) -> dict[str, Any]:
-    return _first_weights(network, _DEVIATION)
+    return _init_options(network, _DEVIATION)
 
 
 def grow(model: ImageClassifier, single: ImageClassifier, network: Sicnn) -> None:
@@ -68,7 +68,7 @@ def _convolve(
     deviation = _FIRST_LAYER_DEVIATION if depth == 1 else _DEVIATION
     if network.tied:
         shape = (filters, network.kernel_size, network.column_sizes, network.flip)
-        options = _first_weights(network, deviation)
+        options = _init_options(network, deviation)
         return TiedColumnsConv(*shape, name=f"conv_{depth}", **options)(columns)
     return [
         FastConv(
@@ -76,13 +76,13 @@ def _convolve(
             size,
             padding="same",
             name=f"conv_{depth}_{number}",
-            **_first_weights(network, deviation),
+            **_init_options(network, deviation),
         )(column)
         for number, (size, column) in enumerate(zip(network.columns, columns, strict=True), start=1)
     ]
 
 
-def _first_weights(network: Sicnn, deviation: float) -> dict[str, Any]:
+def _init_options(network: Sicnn, deviation: float) -> dict[str, Any]:
     if not network.raw_pixels:
         return {}
     return {"kernel_initializer": keras.initializers.RandomNormal(stddev=deviation)}

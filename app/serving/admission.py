@@ -103,7 +103,7 @@ class Admission:
 
 
 @contextmanager
-def _blaming(index: int) -> Iterator[None]:
+def _naming_image(index: int) -> Iterator[None]:
     try:
         yield
     except UnreadableImageError as error:
@@ -112,11 +112,11 @@ def _blaming(index: int) -> Iterator[None]:
 
 
 def _checked_pixel_count(instances: list[Instance], channels: int) -> int:
-    """Refuse what the headers give away, before anything is decoded."""
+    """Check sizes and channels from the headers, before anything is decoded."""
     total = 0
     for index, instance in enumerate(instances):
         if isinstance(instance, bytes):
-            with _blaming(index):
+            with _naming_image(index):
                 total += pixel_count(instance)
         elif instance.shape[-1] == channels:
             total += instance.size // channels
@@ -138,7 +138,7 @@ def _shrunk(
     instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], Result]
 ) -> list[Result]:
     def one(index: int, instance: Instance) -> Result:
-        with _blaming(index):
+        with _naming_image(index):
             pixels = decode(instance, channels) if isinstance(instance, bytes) else instance
             if max(pixels.shape) > limits.IMAGE_SIDE:
                 raise ImageTooLargeError(f"a side is longer than {limits.IMAGE_SIDE:,} pixels")

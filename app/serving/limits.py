@@ -1,4 +1,4 @@
-"""What the server accepts, and how it says no. `docs/serving.md` explains each figure."""
+"""The server's limits, and its error type. `docs/serving.md` explains each figure."""
 
 MEGABYTE = 2**20
 

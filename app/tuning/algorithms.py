@@ -69,13 +69,13 @@ class RandomSearch:
         cap = self.space.narrowing.max_parameters
         return cap is None or self.parameters(values) <= cap
 
-    def _draws(self, chance: random.Random, near: Values) -> Iterator[Values]:
+    def _draws(self, generator: random.Random, near: Values) -> Iterator[Values]:
         for draw in range(1_000):
-            changed = chance.sample(sorted(near), min(2, len(near)) if draw % 2 else 0)
+            changed = generator.sample(sorted(near), min(2, len(near)) if draw % 2 else 0)
             values: Values = {}
             for each in filter(lambda each: each.is_active(values), self.space.dimensions):
                 kept = draw % 2 and each.name not in changed and near.get(each.name) in each.choices
-                values[each.name] = near[each.name] if kept else chance.choice(each.choices)
+                values[each.name] = near[each.name] if kept else generator.choice(each.choices)
             yield values
         # Draws can miss the last few, and only a full scan shows that there are none.
         others = [each for each in self.space.dimensions if not each.adds_weights]
@@ -94,7 +94,7 @@ class BayesianSearch(RandomSearch):
         if len(best) < 5 or not (offered := [*islice(self.untried(trials, best[0].values), 500)]):
             return super()._next(trials)
         known = {trial.number: trial for trial in (*best[:100], *trials[-100:])}.values()
-        # A trial that failed or still runs counts as a poor one, which sends workers apart. So does
+        # A trial that failed or still runs counts as a poor one, to diversify workers. So does
         # one far below the rest, which would otherwise hide the differences among the good ones.
         poor = np.quantile([trial.score or 0 for trial in best], 0.25)
         scores = [max(trial.score or 0, poor) for trial in known]

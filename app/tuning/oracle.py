@@ -1,4 +1,4 @@
-"""The chief's oracle: it lends trials to workers, takes them back, and stores every change."""
+"""The chief's oracle: it leases trials to workers, requeues lost ones, and stores every change."""
 
 import threading
 import uuid
@@ -35,8 +35,8 @@ class _Lease:
 class SearchOracle(kt.Oracle):
     """Answers KerasTuner's calls from a `SearchRecord`, which `store` keeps before any is answered.
 
-    A trial's id in those calls is that of its lease, so a word from a worker that was given up,
-    or that worked for an earlier chief, changes nothing.
+    A trial's id in those calls is that of its lease, so a message from a worker that timed out,
+    or that worked for an earlier chief, is ignored.
     """
 
     def __init__(self, record: SearchRecord, algorithm: RandomSearch, store: Callable) -> None:
@@ -74,8 +74,8 @@ class SearchOracle(kt.Oracle):
 
     def create_trial(self, tuner_id: str) -> Message:
         with self._lock:
-            # A worker that asks again without having answered is one that was started again.
-            self._take_back(lambda lease: lease.worker == tuner_id)
+            # A worker that asks again without having answered has been restarted.
+            self._requeue(lambda lease: lease.worker == tuner_id)
             if (trial := self._upcoming()) is None:
                 return Message(kt.HyperParameters(), "", "IDLE" if self._leases else "STOPPED")
             self._put(replace(trial, status="running"))
@@ -99,20 +99,20 @@ class SearchOracle(kt.Oracle):
                 del self._leases[trial.trial_id]
 
     def pass_time(self, seconds: float) -> list[str]:
-        """The workers that are given up. Time is told, so that a suspended chief blames none."""
+        """The workers that timed out. No clock is read, so a suspended chief expires no lease."""
         with self._lock:
             for lease in self._leases.values():
                 lease.silent_seconds += seconds
-            return self._take_back(lambda lease: lease.silent_seconds > LEASE_SECONDS)
+            return self._requeue(lambda lease: lease.silent_seconds > LEASE_SECONDS)
 
     def _upcoming(self) -> Trial | None:
-        """The trial to lend next. It is worked out once, however often idle workers ask."""
+        """The trial to lease next. It is computed once, however often idle workers ask."""
         if self._proposal[0] is not self.record:
             waiting = next((each for each in self.record.trials if each.status == "waiting"), None)
             self._proposal = (self.record, waiting or self._algorithm.propose(self.record.trials))
         return self._proposal[1]
 
-    def _take_back(self, is_lost: Callable[[_Lease], bool]) -> list[str]:
+    def _requeue(self, is_lost: Callable[[_Lease], bool]) -> list[str]:
         lost = {key: lease.worker for key, lease in self._leases.items() if is_lost(lease)}
         for key in lost:
             trial = self.record.trials[self._leases.pop(key).number - 1]

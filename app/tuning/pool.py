@@ -75,7 +75,7 @@ def assign_devices(workers: int | None, gpus: int, cores: int) -> list[dict[str,
 
 
 class WorkerPool:
-    """Trials run in workers, so that one that exhausts memory cannot take the search with it."""
+    """Trials run in workers, so that one that exhausts memory does not end the search."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class WorkerPool:
         pool = uuid.uuid4().hex[:8]  # two machines may be given one name
         self._variables = [own | chief.variables(f"{pool}-{n}") for n, own in enumerate(devices)]
         self._logs, self._arguments = logs, [str(os.getpid()), str(checkpoints), data]
-        self._false_starts, self.is_over = [0] * len(devices), False
+        self._failed_starts, self.is_over = [0] * len(devices), False
         self._processes = {slot: self._start(slot) for slot in range(len(devices))}
 
     def close(self) -> None:
@@ -96,18 +96,18 @@ class WorkerPool:
             with process:
                 process.kill()
 
-    def tend(self, given_up: Sequence[str] = ()) -> None:
-        """Replace the dead, and those given up: a frozen one would hold its device for ever."""
+    def tend(self, timed_out: Sequence[str] = ()) -> None:
+        """Restart workers that died or timed out. A hung one would hold its device for ever."""
         for slot, process in list(self._processes.items()):
-            if self._variables[slot][NAME] in given_up:
+            if self._variables[slot][NAME] in timed_out:
                 process.kill()
             if (status := process.poll()) is None:
                 continue
             said = self._processes.pop(slot).communicate()[0].decode(errors="replace")
             if status == REFUSED:
                 raise UserError(said.removeprefix(READY))
-            self._false_starts[slot] = 0 if said == READY else self._false_starts[slot] + 1
-            if self._false_starts[slot] == 3:
+            self._failed_starts[slot] = 0 if said == READY else self._failed_starts[slot] + 1
+            if self._failed_starts[slot] == 3:
                 raise UserError(
                     f"Worker {slot + 1} ended 3 times before it could begin, last with status "
                     f"{status}. If memory is short, lower --workers. See {self._logs or 'above'}."

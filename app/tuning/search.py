@@ -28,7 +28,7 @@ from app.tuning.trials import Search, SearchRecord, Trial, winner
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 
-_POLL_SECONDS, _FAREWELL_SECONDS = 0.2, 3.0
+_POLL_SECONDS, _SHUTDOWN_SECONDS = 0.2, 3.0
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +49,7 @@ def tune(
     if plan.recipe.incremental and plan.search.algorithm == "hyperband":
         raise UserError("Hyperband would judge trials before their columns join. Use another.")
     training.join_cluster()
-    # Nothing is written until all that could be refused has been built.
+    # Run every check before anything is written.
     Search.check_out(plan, out, resume)
     data, space, algorithm = _set_up(plan)
     check_target(plan.export, data.class_names, data.shape[-1])
@@ -63,15 +63,15 @@ def tune(
         search.write_manifest(record)
         held.enter_context(search.resumable())
         oracle = SearchOracle(record, algorithm, search.write_manifest)
-        # It answers to the very end, since a worker elsewhere may be starting as the trials end.
+        # Serve until the very end, since a remote worker may be starting as the trials end.
         chief = held.enter_context(oracle.serving(address))
         if address != Address():
             _log.info("Workers can join at %s. It asks for no password.", chief)
         _run_trials(
             oracle, space, search.folder, chief, [] if oracle.is_over else _devices(workers)
         )
-        if address != Address():  # with no winner to retrain, the end would come at once
-            time.sleep(_FAREWELL_SECONDS)
+        if address != Address():  # give remote workers time to learn that the search is over
+            time.sleep(_SHUTDOWN_SECONDS)
         return _finish(oracle.record, space, data, search)
 
 

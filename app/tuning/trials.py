@@ -23,7 +23,7 @@ class Trial:
     can_win: bool = True
     """False for a baseline that lies outside the user's limits."""
     bracket: int | None = None
-    """Which of Hyperband's contests it takes part in."""
+    """Its bracket under Hyperband."""
     status: Literal["waiting", "running", "completed", "failed"] = "waiting"
     score: float | None = None
     seconds: float | None = None
@@ -38,7 +38,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class SearchRecord(Record, SearchPlan):
-    """One file replaced at a stroke, so that no kill can put settings and trials out of step."""
+    """Settings and trials are in one file, so that they are replaced atomically."""
 
     trials: tuple[Trial, ...] = ()
 

@@ -42,14 +42,14 @@ def work(checkpoints: Path, location: str, on_ready: Callable[[], object]) -> bo
             if trial.status == "IDLE":
                 time.sleep(0.5)
                 continue
-            threading.Thread(target=_beat, args=(chief, trial, ended), daemon=True).start()
+            threading.Thread(target=_heartbeat, args=(chief, trial, ended), daemon=True).start()
             folder = checkpoints / cache_key(search)
             result = run_trial(hypermodel, trial.hyperparameters.values, folder)
             chief.end_trial(Message(as_hyperparameters(result), trial.trial_id, "COMPLETED"))
             ended.set()
             keras.backend.clear_session()
             gc.collect()
-            # TensorFlow keeps part of every graph that it has run, so make way for a new process.
+            # TensorFlow keeps part of every graph that it has run, so restart as memory grows.
             memory = psutil.Process().memory_info().rss
             if memory > 1.15 * (first_memory := first_memory or memory):
                 break
@@ -59,7 +59,7 @@ def work(checkpoints: Path, location: str, on_ready: Callable[[], object]) -> bo
 
 
 def run_trial(hypermodel: ScaleHyperModel, asked: Values, checkpoints: Path) -> Values:
-    """The score and the seconds, or why there are none, unless the machine itself is at fault."""
+    """The score and the seconds, or a failure's message. An `OSError` ends the worker."""
     recipe, hp = hypermodel.space.recipe_for(asked), as_hyperparameters(dict(asked))
     _log.info("Trial %d: %s", asked[NUMBER], hypermodel.space.settings(asked))
     # Named for the recipe, so that a second attempt or a promotion carries on where it can. On
@@ -87,13 +87,13 @@ def _hypermodel(plan: SearchRecord, location: str) -> ScaleHyperModel:
     # A machine that lacks the backbone must refuse now, or it would fail every trial in seconds.
     new_model(plan.recipe, data)
     _ = data.validation, data.scaled("validation", plan.protocols[0])
-    # The chief keeps to the user's limits, and trial one must train even if it lies outside them.
+    # Without the user's limits: the chief applies them, and trial one trains even outside them.
     return ScaleHyperModel(
         plan.recipe, data, protocol=plan.protocols[0], seed=plan.seed, precision=plan.precision
     )
 
 
-def _beat(chief: oracle_client.OracleClient, trial: Message, ended: threading.Event) -> None:
+def _heartbeat(chief: oracle_client.OracleClient, trial: Message, ended: threading.Event) -> None:
     while not ended.wait(LEASE_SECONDS / 12):
         with suppress(grpc.RpcError):
             chief.update_trial(trial.trial_id, {})

@@ -63,9 +63,8 @@ def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, fl
         random.multinomial(len(ours), counts / len(ours), 500) for _ in range(_RESAMPLES // 500)
     )
     gained, answers = np.concatenate([each @ kinds for each in draws]).T
-    low, high = np.quantile(
-        gained / answers, ndtr(np.array([-1, 1]) * _critical_value(own)).round(9)
-    )
+    levels = ndtr(np.array([-1, 1]) * _critical_value(own)).round(9)
+    low, high = np.quantile(gained / answers, levels)
     difference = gains.sum() / len(own)
     return {"difference": difference, "difference_low": low, "difference_high": high}
 

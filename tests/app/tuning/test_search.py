@@ -38,7 +38,7 @@ def test_a_worker_that_asks_during_the_retraining_hears_the_end(tiny_npz, tmp_pa
         result = as_hyperparameters({"score": 0.5, "seconds": 1.0})
         guest.end_trial(Message(result, guest.create_trial("guest").trial_id, "COMPLETED"))
 
-    monkeypatch.setattr(search, "_FAREWELL_SECONDS", 0)
+    monkeypatch.setattr(search, "_SHUTDOWN_SECONDS", 0)
     monkeypatch.setattr(search, "_finish", lambda *_: guest.create_trial("late").status)
     plan = SearchPlan(
         DataSettings(str(tiny_npz)),
