@@ -8,8 +8,7 @@ from pipelines.listing import is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes import read_boxes
 from pipelines.sources.boxes.source import source_from_boxes
-from pipelines.sources.choosing import with_chosen_classes
-from pipelines.sources.flags import FOLD_FLAGS, TABLE_FLAGS, refuse_flags
+from pipelines.sources.flags import FILE_FLAGS, FOLD_FLAGS, TABLE_FLAGS, refuse_flags
 from pipelines.sources.folders import data_files, open_folder
 from pipelines.sources.idx import holds_idx, open_idx
 from pipelines.sources.npz import open_npz
@@ -37,11 +36,11 @@ def open_source(settings: DataSettings) -> Source:
     if settings.group_column not in (None, NONE) and settings.group_pattern is not None:
         raise UserError("--group-column and --group-pattern both set the groups. Give one.")
     if settings.data is None:
-        return _arrays(open_sample(settings), settings)
+        return open_sample(settings)
     if settings.data.startswith("tfds:"):
         from pipelines.sources.tfds import open_tfds
 
-        refuse_flags(settings, *TABLE_FLAGS, *FOLD_FLAGS, "image_root", "group_pattern")
+        refuse_flags(settings, *FILE_FLAGS)
         return open_tfds(settings.data.removeprefix("tfds:"), settings)
     if not settings.data:
         raise UserError(f"--data is empty. {_KINDS}")
@@ -57,7 +56,7 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. {_KINDS}")
     if path.is_dir() and holds_idx(path):
-        return _arrays(open_idx(path, settings), settings)
+        return open_idx(path, settings)
     if path.suffix.lower() == ".json" and path.is_file() and lists_photos(path):
         return open_table(path, settings)
     if settings.rules.boxes and (boxes := read_boxes(path, settings)):
@@ -65,7 +64,7 @@ def _open_path(path: Path, settings: DataSettings) -> Source:
     if path.is_dir():
         return _open_folder(path, settings)
     if path.suffix.lower() == ".npz":
-        return _arrays(open_npz(path, settings), settings)
+        return open_npz(path, settings)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return _with_images_inside(path, [path], settings) or open_table(path, settings)
     raise UserError(f"{path} is not a kind of file that can be read. {_KINDS}")
@@ -94,8 +93,3 @@ def _with_images_inside(path: Path, files: list[Path], settings: DataSettings) -
 
     shards = list(filter(holds_images, files))
     return open_parquet(path, shards, settings) if shards else None
-
-
-def _arrays(source: Source, settings: DataSettings) -> Source:
-    refuse_flags(settings, *TABLE_FLAGS, *FOLD_FLAGS, "image_root", "group_pattern")
-    return with_chosen_classes(source, settings)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from math import prod
 from typing import IO
@@ -16,8 +16,9 @@ from pipelines.images import with_channels
 from pipelines.images.blank import Levels, check_visible
 from pipelines.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
 from pipelines.settings import DataSettings
+from pipelines.sources.choosing import choose_classes
+from pipelines.sources.flags import FILE_FLAGS, refuse_flags
 from pipelines.sources.known import recognise
-from pipelines.sources.labels import number_classes
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.sources.spool import Spool
 from pipelines.splits.signatures import signatures_of
@@ -34,15 +35,16 @@ class StoredArray:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    open_data: Callable[[], AbstractContextManager[IO[bytes]]]
-    """Opens the file at the first byte after the header."""
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    header_bytes: int
     fortran_order: bool = False
 
     def chunks(self) -> Iterator[np.ndarray]:
         count, row = self.shape[0], self.shape[1:]
         row_bytes = prod(row) * self.dtype.itemsize
         step = count if self.fortran_order else max(_CHUNK_BYTES // row_bytes, 1)
-        with self.open_data() as file:
+        with self.open() as file:
+            file.read(self.header_bytes)
             for start in range(0, count, step):
                 rows = min(step, count - start)
                 data = file.read(rows * row_bytes)
@@ -62,6 +64,7 @@ def source_from_arrays(
     is_published: bool = False,
 ) -> Source:
     """Check each split's (images, labels), and bring the pixels to 8 bits, channels last."""
+    refuse_flags(settings, *FILE_FLAGS)
     spool = Spool()
     listed: list[Example] = []
     levels: list[Levels] = []
@@ -85,7 +88,8 @@ def source_from_arrays(
     known, is_whole = recognise(compress(pairs, is_test), compress(pairs, ~is_test))
     if settings.class_names is None and known is None:
         _note_gaps(labels)
-    names_in_order, examples["label"] = number_classes(labels, settings.class_names or known)
+    named = replace(settings, class_names=settings.class_names or known)
+    names, examples["label"] = choose_classes(labels, named, merge_spellings=not named.class_names)
     shapes = examples[["height", "width", "channels"]].to_numpy()
 
     def load(row: int, channels: int) -> np.ndarray:
@@ -93,7 +97,8 @@ def source_from_arrays(
 
     if not (published := is_published or is_whole):
         examples["signature"] = signatures_of(load(row, 1) for row in examples.index)
-    return Source(title, location, names_in_order, examples, load, is_published=published)
+    kept = examples[examples["label"] >= 0]
+    return Source(title, location, names, kept, load, is_published=published)
 
 
 def _pixels(images: StoredArray, count: int, labels_name: str) -> Iterator[tuple[np.ndarray, bool]]:

@@ -39,28 +39,24 @@ def source_from_chosen_files(
     return source_from_files(title, location, examples, lambda at: read(rows[at]), named)
 
 
-def with_chosen_classes(source: Source, settings: DataSettings) -> Source:
-    """The same for arrays, which have been read whole and have named their classes."""
-    labels = [source.class_names[label] for label in source.examples["label"]]
-    order: tuple[str, ...] | None = source.class_names
-    if not settings.class_names:
-        spelled = class_spellings(labels, settings)
-        if any(label != name for label, name in spelled.items()):
-            labels, order = [spelled[label] for label in labels], None
-    names, numbers = _kept(*number_classes(labels, order), settings)
-    examples = source.examples.assign(label=numbers)[numbers >= 0]
-    return replace(source, class_names=names, examples=examples)
-
-
 def choose_classes(
-    labels: Sequence[str | int], settings: DataSettings
+    labels: Sequence[str | int], settings: DataSettings, *, merge_spellings: bool = True
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The class names, and each label's position among them, or -1 if it is left out."""
-    if isinstance(labels[0], str):
+    if merge_spellings and isinstance(labels[0], str):
         texts = cast(Sequence[str], labels)
         spelled = class_spellings(texts, settings)
         labels = [spelled[label] for label in texts]
-    return _kept(*number_classes(labels, settings.class_names), settings)
+    names, numbers = number_classes(labels, settings.class_names)
+    if settings.classes is not None:
+        if not settings.classes:
+            raise UserError(f"--classes names no class. Choose from {some(names, 20)}.")
+        wanted = {_find_class(name, names, settings) for name in settings.classes}
+        keep = np.array([name in wanted for name in names])
+        numbers = np.where(keep, keep.cumsum() - 1, -1)[numbers]
+        names = tuple(name for name in names if name in wanted)
+    warn_of_lookalikes(names)
+    return names, numbers
 
 
 def grouped(examples: list[Example], settings: DataSettings) -> list[Example]:
@@ -74,20 +70,6 @@ def grouped(examples: list[Example], settings: DataSettings) -> list[Example]:
         groups = list(map(cache(group_name), groups))
     places = zip(examples, groups, own_splits(examples, settings), strict=True)
     return [example._replace(group=group, split=split) for example, group, split in places]
-
-
-def _kept(
-    names: tuple[str, ...], labels: np.ndarray, settings: DataSettings
-) -> tuple[tuple[str, ...], np.ndarray]:
-    if settings.classes is not None:
-        if not settings.classes:
-            raise UserError(f"--classes names no class. Choose from {some(names, 20)}.")
-        wanted = {_find_class(name, names, settings) for name in settings.classes}
-        keep = np.array([name in wanted for name in names])
-        labels = np.where(keep, keep.cumsum() - 1, -1)[labels]
-        names = tuple(name for name in names if name in wanted)
-    warn_of_lookalikes(names)
-    return names, labels
 
 
 def _find_class(wanted: str, names: Sequence[str], settings: DataSettings) -> str:

@@ -5,10 +5,12 @@ from pipelines.settings import NONE, DataSettings
 
 TABLE_FLAGS = ("path_column", "label_column", "group_column")
 FOLD_FLAGS = ("split_column", "test_fold", "validation_fold")
+FILE_FLAGS = (*TABLE_FLAGS, *FOLD_FLAGS, "image_root", "group_pattern")
+"""All those that need a table or file names."""
 
 
 def refuse_flags(settings: DataSettings, *names: str) -> None:
-    """A flag that did nothing would leave the user sure of groups that are not there."""
+    """Ignoring a flag would let the user believe that its groups or splits were applied."""
     for name in names:
         if getattr(settings, name) not in (None, NONE):
             lacks = "no file names" if name == "group_pattern" else "no table"

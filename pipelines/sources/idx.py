@@ -53,10 +53,9 @@ def _files(folder: Path) -> dict[tuple[Split, str], Path]:
 
 
 @contextmanager
-def _opened(path: Path, skip: int = 0) -> Iterator[IO[bytes]]:
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            file.read(skip)
             yield cast(IO[bytes], file)
     except (OSError, EOFError, struct.error, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}. Copy or download it again.") from error
@@ -69,5 +68,5 @@ def _stored(path: Path) -> StoredArray:
             raise UserError(f"{path} is not an IDX file. If it is gzipped, end its name in .gz.")
         shape = struct.unpack(f">{axes}I", file.read(4 * axes))
     return StoredArray(
-        str(path), shape, np.dtype(_DTYPES[code]), lambda: _opened(path, 4 + 4 * axes)
+        str(path), shape, np.dtype(_DTYPES[code]), lambda: _opened(path), 4 + 4 * axes
     )

@@ -2,10 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO
 
 from numpy.lib import format as npy
 
@@ -55,17 +53,10 @@ def _stored(archive: zipfile.ZipFile, member: str) -> StoredArray:
         old = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
-        header_bytes = file.tell()
+        offset = file.tell()
     if dtype.hasobject:
         raise UserError(
             f"{name} holds pickled Python objects, which can run code and are never loaded. Save "
             "images of one size with numpy.stack, and text labels with .astype(str)."
         )
-
-    @contextmanager
-    def open_data() -> Iterator[IO[bytes]]:
-        with archive.open(member) as file:
-            file.read(header_bytes)
-            yield file
-
-    return StoredArray(name, shape, dtype, open_data, fortran_order)
+    return StoredArray(name, shape, dtype, partial(archive.open, member), offset, fortran_order)
