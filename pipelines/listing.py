@@ -1,4 +1,4 @@
-"""The files in a folder, without the hidden ones and the litter of operating systems."""
+"""The files in a folder, without the hidden ones and those that operating systems add."""
 
 import os
 from collections.abc import Iterator
@@ -35,6 +35,11 @@ def images_in(folder: Path) -> list[str]:
 
 def is_image(name: str) -> bool:
     return f".{name.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and "." in name
+
+
+def valid_utf8(name: str) -> str:
+    """A file's name with any invalid bytes escaped, so that it can be stored."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _listing(folder: Path) -> list[os.DirEntry[str]]:

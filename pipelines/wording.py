@@ -1,6 +1,6 @@
 """Phrases that messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def some(items: Iterable[object], limit: int = 5) -> str:
@@ -8,6 +8,12 @@ def some(items: Iterable[object], limit: int = 5) -> str:
     quoted = [repr(str(item)) for item in items]
     more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + more
+
+
+def itemized(items: Sequence[str], limit: int = 10) -> str:
+    """The first few items, each on a new indented line, and how many more there are."""
+    more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
+    return "".join(f"\n  {line}" for line in [*items[:limit], *more])
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -9,7 +9,7 @@ from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes import read_boxes
 from pipelines.sources.boxes.source import source_from_boxes
 from pipelines.sources.flags import FILE_FLAGS, FOLD_FLAGS, TABLE_FLAGS, refuse_flags
-from pipelines.sources.folders import data_files, open_folder
+from pipelines.sources.folders import data_files, in_class_folders, open_folder
 from pipelines.sources.idx import holds_idx, open_idx
 from pipelines.sources.npz import open_npz
 from pipelines.sources.sample import open_sample
@@ -80,7 +80,7 @@ def _open_folder(root: Path, settings: DataSettings) -> Source:
         if tables := find_label_files(root, files, settings):
             return open_with_tables(root, files, tables, settings)
     refuse_flags(settings, *TABLE_FLAGS, *FOLD_FLAGS, "image_root")
-    return open_folder(root, settings)
+    return open_folder(root, in_class_folders(root, settings), settings)
 
 
 def _with_images_inside(path: Path, files: list[Path], settings: DataSettings) -> Source | None:

@@ -8,6 +8,8 @@ FOLD_FLAGS = ("split_column", "test_fold", "validation_fold")
 FILE_FLAGS = (*TABLE_FLAGS, *FOLD_FLAGS, "image_root", "group_pattern")
 """All those that need a table or file names."""
 
+BY_FOLDER = "To take the classes from the folders' names, give --label-column none."
+
 
 def refuse_flags(settings: DataSettings, *names: str) -> None:
     """Ignoring a flag would let the user believe that its groups or splits were applied."""

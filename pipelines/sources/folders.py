@@ -1,14 +1,14 @@
 """A folder of class folders, with or without `train`, `val` and `test` above them."""
 
 import logging
-import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import files_below, images_in, is_image, subfolders
+from pipelines.listing import files_below, images_in, is_image, subfolders, valid_utf8
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.own_splits import EVALUATION, split_called, split_mentioned
@@ -27,10 +27,13 @@ _LIKE_A_SPLIT = re.compile(
 _log = logging.getLogger(__name__)
 
 
-def open_folder(root: Path, settings: DataSettings) -> Source:
-    paths, examples = zip(*in_class_folders(root, settings), strict=True)
+def open_folder(
+    root: Path, listed: Sequence[tuple[str, Example]], settings: DataSettings
+) -> Source:
+    """A source of these examples, each of which comes with its path from `root`."""
+    paths, examples = zip(*listed, strict=True)
     return source_from_chosen_files(
-        as_text(root.name),
+        valid_utf8(root.name),
         str(root),
         examples,
         lambda row: (root / paths[row]).read_bytes(),
@@ -56,10 +59,10 @@ def in_class_folders(root: Path, settings: DataSettings) -> list[tuple[str, Exam
     class_folders = _class_folders(root, settings)
     inner: list[str] = []
     for folder, split in class_folders.items():
-        label, above = as_text(folder.name), folder.relative_to(root).as_posix()
+        label, above = valid_utf8(folder.name), folder.relative_to(root).as_posix()
         for below in files_below(folder):
             if is_image(below):
-                examples.append(Example(as_text(f"{above}/{below}"), label, split))
+                examples.append(Example(valid_utf8(f"{above}/{below}"), label, split))
                 paths.append(f"{above}/{below}")
                 inner.append(below.partition("/")[0] if "/" in below else "")
             else:
@@ -78,7 +81,7 @@ def in_class_folders(root: Path, settings: DataSettings) -> list[tuple[str, Exam
     if settings.rules.input_checks:
         _check_for_splits(root, classes)
     filled = {tidy(name).casefold() for name in classes}
-    empty = [f for f in class_folders if tidy(as_text(f.name)).casefold() not in filled]
+    empty = [f for f in class_folders if tidy(valid_utf8(f.name)).casefold() not in filled]
     if empty and settings.classes is None:
         raise UserError(
             f"No images in class {some((f.relative_to(root) for f in empty), 20)} of {root}. "
@@ -195,8 +198,3 @@ def _ambiguous(folder: Path, others: list[Path]) -> UserError:
 
 def _has_images(folder: Path) -> bool:
     return any(map(is_image, files_below(folder)))
-
-
-def as_text(name: str) -> str:
-    """A file's name as text that can be stored, even if an old archive left it invalid UTF-8."""
-    return os.fsencode(name).decode(errors="backslashreplace")

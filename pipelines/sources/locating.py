@@ -40,8 +40,8 @@ def image_root(default: Path, settings: DataSettings) -> Path:
 
 def locate(listing: Path, root: Path, examples: Sequence[Example]) -> list[Path]:
     """Each example's file. If no path leads from `root` to one, the folders below are searched."""
-    files = [at_path(root, example.source) for example in examples]
-    if any(map(os.path.isfile, files)):
+    files = [_at_path(root, example.source) for example in examples]
+    if not files or any(map(os.path.isfile, files)):
         return files
     matches = _search(root, {example.source for example in examples})
     if not matches:
@@ -56,7 +56,7 @@ def locate(listing: Path, root: Path, examples: Sequence[Example]) -> list[Path]
     ]
 
 
-def at_path(folder: Path, name: str) -> Path:
+def _at_path(folder: Path, name: str) -> Path:
     """The file, whichever way its system stores accents."""
     if name.isascii():
         return folder / name

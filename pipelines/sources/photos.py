@@ -23,14 +23,14 @@ from pipelines.records.cache import cache_key, cache_root, locked
 from pipelines.settings import DataSettings
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
-from pipelines.splits.signatures import signatures, thumbnail
-from pipelines.wording import counted, some
+from pipelines.splits.signatures import signatures_of
+from pipelines.wording import counted, itemized, some
 
 CONTENTS_VERSION = 3
 """Part of the cache key. Raise it when the decoder gives other pixels for the same file."""
 
+MEND_OR_SKIP = "Mend or remove them, or pass --skip-unreadable to go on without them."
 _FILES_AT_ONCE = 512
-_PROBLEMS_LISTED = 10
 _log = logging.getLogger(__name__)
 
 
@@ -137,7 +137,7 @@ def _check(data: bytes) -> _Checked:
     pixels = image.pixels()
     content = Content(digest, *pixels.shape) if digest else Content.of(pixels)
     levels = Levels.of(image, pixels)
-    return _Checked(content, levels, image.damage, was_refused, *signatures([thumbnail(pixels)]))
+    return _Checked(content, levels, image.damage, was_refused, *signatures_of([pixels]))
 
 
 def _refusal(file: _Checked, settings: DataSettings) -> str:
@@ -161,15 +161,8 @@ def _file_hash(data: bytes) -> str:
 
 
 def _report(problems: list[str], location: str, settings: DataSettings) -> None:
-    if not problems:
-        return
     heading = f"{counted(len(problems), 'image')} of {location}"
-    listing = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_LISTED])
-    if len(problems) > _PROBLEMS_LISTED:
-        listing += f"\n  and {len(problems) - _PROBLEMS_LISTED:,} more"
-    if not settings.skip_unreadable:
-        raise UserError(
-            f"Cannot read {heading}:{listing}\n"
-            "Mend or remove them, or pass --skip-unreadable to go on without them."
-        )
-    _log.warning("Skipping %s that cannot be read:%s", heading, listing)
+    if problems and not settings.skip_unreadable:
+        raise UserError(f"Cannot read {heading}:{itemized(problems)}\n{MEND_OR_SKIP}")
+    if problems:
+        _log.warning("Skipping %s that cannot be read:%s", heading, itemized(problems))

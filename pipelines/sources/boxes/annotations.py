@@ -1,11 +1,11 @@
 """Photos and boxes as every reader hands them on."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from pipelines.examples import Example
+from pipelines.listing import valid_utf8
 from pipelines.portable import relative_path
 
 Corners = tuple[float, float, float, float]
@@ -42,8 +42,7 @@ class Annotations:
 
     def name(self, file: Path) -> str:
         relative = relative_path(file, self.root)
-        name = file.as_posix() if relative.startswith("../../") else relative
-        return os.fsencode(name).decode(errors="backslashreplace")
+        return valid_utf8(file.as_posix() if relative.startswith("../../") else relative)
 
     def add_photo(self, photo: Path, example: Example) -> None:
         if photo not in self.photos or not self.photos[photo].split:

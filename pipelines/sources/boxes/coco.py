@@ -118,7 +118,7 @@ def _read_file(file: Path, found: Annotations, settings: DataSettings) -> None:
         raise UserError(f"Two {kind} in {file} have the same id. Give each its own.")
     listed = [Example(image.file_name.replace("\\", "/"), "", split) for image in coco.images]
     root = image_root(_data_set(file.parent), settings)
-    photos = dict(zip(images, locate(file, root, listed) if listed else [], strict=True))
+    photos = dict(zip(images, locate(file, root, listed), strict=True))
     for photo, example in zip(photos.values(), listed, strict=True):
         found.add_photo(photo, example)
     is_label_studio = is_current and "Label Studio" in str(coco.info)

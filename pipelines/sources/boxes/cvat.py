@@ -60,7 +60,7 @@ class _Export:
             Example(self._subfolder(image) + image.get("name", ""), "", self._split(image))
             for image in images
         ]
-        photos = locate(self._file, self._images, listed) if listed else []
+        photos = locate(self._file, self._images, listed)
         for image, example, photo in zip(images, listed, photos, strict=True):
             self._found.add_photo(photo, example)
             for shape in image.iterchildren(etree.Element):

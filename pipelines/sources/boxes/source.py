@@ -13,9 +13,9 @@ from pipelines.settings import DataSettings
 from pipelines.sources.boxes.annotations import Annotations, Box, Corners
 from pipelines.sources.boxes.cleaning import cleaned
 from pipelines.sources.choosing import choose_classes, grouped
-from pipelines.sources.photos import source_from_files
+from pipelines.sources.photos import MEND_OR_SKIP, source_from_files
 from pipelines.sources.source import Source
-from pipelines.wording import counted
+from pipelines.wording import counted, itemized
 
 _BoxesByPhoto = dict[Path, list[tuple[int, Box]]]
 """Each box has its number among its photo's objects, whichever classes are chosen."""
@@ -24,7 +24,6 @@ _SLACK_PIXELS = 2.0
 _SLACK_SHARE = 0.01
 """How far rounding may put a box outside its photo. Shares may have as few as two decimals."""
 
-_PROBLEMS_LISTED = 10
 _log = logging.getLogger(__name__)
 
 
@@ -82,7 +81,7 @@ def _photos(
     _require_boxes(listed, problems, path)
     _report(problems, path, settings.skip_unreadable)
     if empty:
-        _log.warning("Leaving out boxes that have no area:%s", _listing(empty))
+        _log.warning("Leaving out boxes that have no area:%s", itemized(empty))
 
     present = {example.label for example in listed if example.box}
     names = tuple(name for name in order if name in present)
@@ -165,22 +164,13 @@ def _require_boxes(left: list, problems: list[str], path: Path) -> None:
     if not left:
         raise UserError(
             f"{path} has no boxes that can be used. Give photos with their boxes."
-            + _listing(problems)
+            + itemized(problems)
         )
 
 
 def _report(problems: list[str], path: Path, skip: bool) -> None:
-    heading = f"{counted(len(problems), 'faulty annotation')} in {path}:{_listing(problems)}"
+    heading = f"{counted(len(problems), 'faulty annotation')} in {path}:{itemized(problems)}"
     if problems and not skip:
-        raise UserError(
-            f"Found {heading}\nMend or remove them, or pass --skip-unreadable to go on without "
-            "them."
-        )
+        raise UserError(f"Found {heading}\n{MEND_OR_SKIP}")
     if problems:
         _log.warning("Skipping %s", heading)
-
-
-def _listing(problems: list[str]) -> str:
-    more = len(problems) - _PROBLEMS_LISTED
-    lines = problems[:_PROBLEMS_LISTED] + [f"and {more:,} more"] * (more > 0)
-    return "".join(f"\n  {line}" for line in lines)

@@ -9,8 +9,9 @@ from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.boxes import label_studio
 from pipelines.sources.boxes.annotations import Annotations, Box, Corners, is_flag_set
+from pipelines.sources.columns import plain
 from pipelines.sources.locating import image_root, locate, split_named_in
-from pipelines.sources.tables.headings import example_in, open_rows, plain
+from pipelines.sources.tables.headings import checked_rows, example_in, read_csv, require_columns
 from pipelines.sources.tables.rows import Row, Table
 from pipelines.wording import counted
 
@@ -40,7 +41,8 @@ def read_box_tables(folder: Path, files: list[Path], settings: DataSettings) -> 
     """A table for each split, in the split's folder."""
     found = Annotations(folder)
     for file in files:
-        table, rows = open_rows(file, settings)
+        table, rows = checked_rows(read_csv(file, settings), settings)
+        require_columns(table, "label")
         add_boxes(found, table, rows, settings, split_named_in(file.parent.name))
     return found
 
@@ -70,7 +72,7 @@ def add_boxes(
     examples = [example_in(table, row, without=used) for row in rows]
     examples = [example._replace(split=example.split or split) for example in examples]
     root = image_root(table.file.parent, settings)
-    photos = locate(table.file, root, examples) if examples else []
+    photos = locate(table.file, root, examples)
     name, sizes = found.name(table.file), _size_columns(table, used)
     boxes = []
     for row, example, photo in zip(rows, examples, photos, strict=True):

@@ -7,6 +7,7 @@ from pipelines.errors import UserError
 from pipelines.listing import is_image
 from pipelines.sources.boxes.label_studio import holds_tasks
 from pipelines.sources.boxes.yolo_rows import ROW
+from pipelines.sources.flags import BY_FOLDER
 
 _SIGNATURES = {
     "LabelMe": (".json .xml", rb'"imagePath"|<pt>\s*<x>'),
@@ -37,10 +38,7 @@ def refuse_unread_boxes(folder: Path, files: list[str]) -> None:
             k for k, (ends, sign) in _SIGNATURES.items() if suffix in ends and re.search(sign, data)
         )
         if fault := _fault(next(kinds, ""), path.name):
-            raise UserError(
-                f"{folder / path} {fault}. To take the classes from the folders' names, give "
-                "--label-column none."
-            )
+            raise UserError(f"{folder / path} {fault}. {BY_FOLDER}")
 
 
 def _fault(kind: str, name: str) -> str:

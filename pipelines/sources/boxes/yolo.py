@@ -12,8 +12,9 @@ from pipelines.sources.boxes import yolo_config, yolo_rows
 from pipelines.sources.boxes.annotations import Annotations, Box
 from pipelines.sources.boxes.shapes import clipped
 from pipelines.sources.boxes.splits import outermost_split, split_of
-from pipelines.sources.boxes.yolo_config import NAME_LISTS, Config, listed_names, read_text
+from pipelines.sources.boxes.yolo_config import NAME_LISTS, Config, listed_names
 from pipelines.sources.locating import split_named_in
+from pipelines.sources.tables.rows import read_text
 
 
 def find_configs(folder: Path, files: list[str], rules: Rules) -> list[Path]:

@@ -17,6 +17,7 @@ from pipelines.sources.boxes.splits import by_photo, split_of
 from pipelines.sources.boxes.yolo_rows import Names
 from pipelines.sources.locating import split_named_in
 from pipelines.sources.source import SPLIT_WORDS
+from pipelines.sources.tables.rows import read_text
 from pipelines.wording import some
 
 SUFFIXES = (".yaml", ".yml", ".data")
@@ -150,13 +151,6 @@ def listed_names(files: list[Path], rules: Rules) -> Names:
     if any(other != names[0] for other in names):
         raise UserError(f"The class lists {some(lists)} differ. Keep the right one.")
     return names[0] if names else None
-
-
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _values(file: Path) -> dict:

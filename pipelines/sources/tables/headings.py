@@ -39,13 +39,6 @@ EXPORTED_HEADINGS = {
 _log = logging.getLogger(__name__)
 
 
-def open_rows(file: Path, settings: DataSettings) -> tuple[Table, list[Row]]:
-    """A CSV or TSV that has labels."""
-    table, rows = checked_rows(read_csv(file, settings), settings)
-    require_labels(table)
-    return table, rows
-
-
 def read_csv(file: Path, settings: DataSettings) -> Table:
     return read_table(file, lambda header: _columns_of(header, settings))
 
@@ -70,10 +63,6 @@ def checked_rows(
     if one_hot and "label" not in columns and settings.label_column is None:
         return from_one_hot(table, rows, settings)
     return table, rows
-
-
-def require_labels(table: Table) -> None:
-    _require(table, "label")
 
 
 def labelled_examples(table: Table, rows: list[Row], settings: DataSettings) -> list[Example]:
@@ -153,7 +142,7 @@ def _check_header(table: Table, settings: DataSettings) -> None:
                 f"{table.file} has no column {heading!r} for --{column}-column. {found}"
             )
     if "path" not in table.columns:
-        _require(table, "path", "label")
+        require_columns(table, "path", "label")
     for column, at in table.columns.items():
         spell = str if column in flags else plain
         if [*map(spell, header)].count(spell(header[at])) > 1:
@@ -163,7 +152,7 @@ def _check_header(table: Table, settings: DataSettings) -> None:
             _log.info("Taking column %r as the %s.", heading, column)
 
 
-def _require(table: Table, *columns: str) -> None:
+def require_columns(table: Table, *columns: str) -> None:
     if missing := [column for column in columns if column not in table.columns]:
         raise UserError(
             f"{table.file} has no {' column and no '.join(missing)} column. Its columns are "

@@ -11,6 +11,7 @@ from pipelines.examples import Example
 from pipelines.listing import files_below, is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.columns import plain
+from pipelines.sources.flags import BY_FOLDER
 from pipelines.sources.locating import NoFilesError, image_root, locate
 from pipelines.sources.own_splits import file_splits, split_called, split_mentioned
 from pipelines.sources.tables.formats import head_of, read_list
@@ -19,7 +20,6 @@ from pipelines.sources.tables.opening import read_rows
 from pipelines.sources.tables.rows import Row, Table
 
 NAMED_FOR_LABELS = re.compile(r"label|annot|truth|class|^gt$|^project-\d+-at-", re.IGNORECASE)
-BY_FOLDER = "To take the classes from the folders' names, give --label-column none."
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
 _STORAGE = re.compile(r"|(.*[-_ ])?(data|images?|imgs?|photos|files|masks|thumbnails)")

@@ -21,7 +21,7 @@ from pipelines.sources.tables.headings import (
     checked_rows,
     labelled_examples,
     read_csv,
-    require_labels,
+    require_columns,
 )
 from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.rows import Row, Table
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 def open_table(file: Path, settings: DataSettings) -> Source:
     table, rows = read_rows(file, settings)
-    require_labels(table)
+    require_columns(table, "label")
     if not rows:
         raise UserError(f"{file} has no rows below its header. Add one row for each image.")
     _note_other_splits(file)

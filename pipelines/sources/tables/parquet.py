@@ -20,7 +20,7 @@ from pipelines.sources.own_splits import file_splits
 from pipelines.sources.source import Source
 from pipelines.sources.spool import Spool
 from pipelines.sources.tables.formats import table_of
-from pipelines.sources.tables.headings import checked_rows, labelled_examples, require_labels
+from pipelines.sources.tables.headings import checked_rows, labelled_examples, require_columns
 from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.rows import Table
 from pipelines.wording import counted, first_line, some
@@ -61,7 +61,7 @@ def open_parquet(path: Path, files: list[Path], settings: DataSettings) -> Sourc
     for file, name, split in shards:
         first = len(spool)
         table, rows = checked_rows(*_spooled(file, name, spool, settings))
-        require_labels(table)
+        require_columns(table, "label")
         labelled = [row for row in rows if row.cells[table.columns["label"]]]
         if count := len(rows) - len(labelled):
             _log.info("Passing over %s without labels in %s.", counted(count, "image"), name)

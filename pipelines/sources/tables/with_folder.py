@@ -13,23 +13,22 @@ from pathlib import Path
 
 from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import is_image
+from pipelines.listing import is_image, valid_utf8
 from pipelines.portable import relative_path
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes.annotations import Annotations
 from pipelines.sources.boxes.source import source_from_boxes
 from pipelines.sources.boxes.tables import add_boxes, holds_boxes
-from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.columns import other_columns, words
-from pipelines.sources.folders import as_text, in_class_folders
+from pipelines.sources.flags import BY_FOLDER
+from pipelines.sources.folders import in_class_folders, open_folder
 from pipelines.sources.groups import holds_groups
 from pipelines.sources.own_splits import split_called, tells_splits
 from pipelines.sources.source import Source
 from pipelines.sources.spellings import tidy
-from pipelines.sources.tables.headings import example_in, labelled_examples, require_labels
+from pipelines.sources.tables.headings import example_in, labelled_examples, require_columns
 from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.label_files import (
-    BY_FOLDER,
     NAMED_FOR_LABELS,
     LabelFile,
     are_class_names,
@@ -74,20 +73,13 @@ def open_with_tables(
         _check_unlisted(unlisted, labels, described, names)
         _log.info("Taking the labels from %s.", names)
         listed = [
-            (path, Example(as_text(path), label)) for path in labels for label in labels[path]
+            (path, Example(valid_utf8(path), label)) for path in labels for label in labels[path]
         ]
     rows = [(path, row) for path, own in listed for row in _merged(own, described.get(path, []))]
-    examples = [example for _, example in rows]
-    if {example.split for example in examples} == {"train"}:  # It is all that there is to split.
-        examples = [example._replace(split="") for example in examples]
-    source = source_from_chosen_files(
-        as_text(root.name),
-        str(root),
-        examples,
-        lambda row: (root / rows[row][0]).read_bytes(),
-        settings,
-    )
-    return replace(source, headings=(labelling or tables)[0].table.headings)
+    if {example.split for _, example in rows} == {"train"}:  # All splits must be drawn from it.
+        rows = [(path, example._replace(split="")) for path, example in rows]
+    headings = (labelling or tables)[0].table.headings
+    return replace(open_folder(root, rows, settings), headings=headings)
 
 
 def _described(root: Path, tables: list[LabelFile], settings: DataSettings) -> Described:
@@ -164,7 +156,7 @@ def _check_for_labels(tables: list[LabelFile], described: Described, photos: lis
             NAMED_FOR_LABELS.search(stem) or is_hugging_faces or not has_classes
         ):
             try:
-                require_labels(each.table)
+                require_columns(each.table, "label")
             except UserError as error:
                 raise UserError(f"{error} {BY_FOLDER}") from error
 
