@@ -1,4 +1,4 @@
-"""Whether a stamp, strip or frame gives the class away, judged from the training images.
+"""Whether a stamp, strip or frame predicts the class, judged from the training images.
 
 One quick classifier is cross-validated on the images' border, and again on their middle. It is a
 diagonal linear discriminant that favours the cells in which the classes differ most, so that a
@@ -82,7 +82,7 @@ def _suspects(border: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> np.n
 def _middle_scores(
     middle: np.ndarray, targets: np.ndarray, folds: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Held-out scores from several classifiers, the cheapest first. The middle gets the best."""
+    """Held-out scores from several classifiers, the cheapest first. The best one counts."""
     anywhere = _standardized([np.stack([middle.mean(1), middle.std(1)], axis=1)])
     yield _held_out_scores(anywhere, targets, folds, sparse=False)
     yield _held_out_scores(middle, targets, folds)

@@ -1,4 +1,4 @@
-"""A limit on what threads hold between them, so that large photos do not add up in memory."""
+"""A weighted semaphore, to bound the memory of photos that are decoded at the same time."""
 
 import threading
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Budget:
-    """A semaphore whose holders take unequal shares. One that wants more than all runs alone."""
+    """Each holder takes a share of the total. One that asks for more than that runs alone."""
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total

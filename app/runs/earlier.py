@@ -34,6 +34,6 @@ def seen_with_signatures(run: Run) -> dict[str, str]:
     if not (manifest.data.rules.near_duplicates or manifest.published or any(seen.values())):
         with suppress(UserError):
             if (source := open_source(manifest.data)).has_signatures:
-                texts = zip(source.examples["digest"], source.kinship.abridged, strict=True)
+                texts = zip(source.examples["digest"], source.clusters.hex_hashes, strict=True)
                 seen |= {digest: text for digest, text in texts if digest in seen}
     return seen

@@ -18,7 +18,7 @@ _NEARLY_WHITE = 240
 
 
 class Levels(NamedTuple):
-    """The darkest and brightest of an image's 8-bit samples, and what may have squeezed them."""
+    """The darkest and brightest of an image's 8-bit samples, and what may have made it blank."""
 
     low: int
     high: int
@@ -36,9 +36,9 @@ class Levels(NamedTuple):
 def check_visible(
     levels: Sequence[Levels], names: Sequence[str], location: str, *, may_be_dark: bool = False
 ) -> None:
-    """A dark picture has some bright pixels, and a good data set may have some blank frames.
+    """Raise an error if many images are blank or nearly black. A few such images are allowed.
 
-    With `may_be_dark`, only a picture that is lost to the way it was saved is a fault.
+    With `may_be_dark`, only those that transparency or 16-bit scaling made so are refused.
     """
     low, high, deep, hidden = np.array(levels).T
     deep, hidden = deep.astype(bool), hidden.astype(bool)
@@ -81,7 +81,7 @@ def check_visible(
 
 
 def _narrow(low: np.ndarray, high: np.ndarray, brightest: int) -> np.ndarray:
-    """Up to 12 bits are dark. 13 or 14 show by ending just at their limit, or by lying flat."""
+    """Mask of 12-bit images, which are dark, and of 13 or 14 bits: flat or at their limit."""
     if brightest in (2 * _DARK, 4 * _DARK):
         return high <= brightest
     return (high <= _DARK) | ((high - low <= _DARK) & (brightest <= 4 * _DARK))

@@ -1,4 +1,4 @@
-"""Damage that the decoders pass over in silence."""
+"""Damage that the decoders do not report."""
 
 import re
 import struct
@@ -42,7 +42,7 @@ def jpeg_damage(data: bytes, image: Image.Image, has_end: bool) -> str:
 
 
 def ppm_damage(data: bytes, image: ImageFile.ImageFile) -> str:
-    """Nothing but their number marks the samples, so one added byte shifts all that follow."""
+    """Check the length: raw samples have no markers, so one added byte shifts all the rest."""
     if data[:2] not in (b"P4", b"P5", b"P6"):
         return ""
     codec, _, start, arguments = image.tile[0]
@@ -58,7 +58,7 @@ def ppm_damage(data: bytes, image: ImageFile.ImageFile) -> str:
 
 
 def heif_is_cut(data: bytes) -> bool:
-    """Phones store a photo as tiles, and libheif leaves missing ones blank without a word."""
+    """Phones store a photo as tiles, and libheif silently leaves missing ones blank."""
     box_start = 0
     while box_start + 16 <= len(data):
         size, kind, long_size = struct.unpack_from(">I4sQ", data, box_start)
@@ -75,7 +75,7 @@ def _has_doubled_line_ends(data: bytes, start: int, rest: bytes) -> bool:
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, bytes]]:
-    """The kind and body of each. Going by their lengths passes over the thumbnail's markers."""
+    """Each segment's kind and body. Following their lengths skips a thumbnail's markers."""
     position = 2
     while marker := _JPEG_MARKER.search(jpeg, position):
         kind, start = marker[0][1], marker.end()

@@ -22,7 +22,7 @@ from pipelines.images.profiles import conversion
 if TYPE_CHECKING:
     from tifffile import TiffPage
 
-# Files may come from strangers, so Pillow's rarer readers stay shut: one runs Ghostscript.
+# Files may be untrusted, so Pillow's other readers are disabled: one runs Ghostscript.
 _SUFFIXES_BY_FORMAT = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
     "PNG": (".png", ".apng"),
@@ -44,7 +44,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-# glibc keeps freed blocks of up to 32 MB for their thread, so each would keep a photo's worth.
+# glibc keeps freed blocks of up to 32 MB for their thread, so allocate larger ones.
 Image.core.set_block_size(64 * 2**20)
 
 

@@ -31,7 +31,7 @@ ToSrgb = Callable[[Image.Image], Image.Image]
 
 
 def flatten(image: Image.Image, to_srgb: ToSrgb | None = None) -> np.ndarray:
-    """Give uint8 (height, width, 1 or 3). Working in strips spares a large photo its copies."""
+    """Give uint8 (height, width, 1 or 3). It works in strips, so a large photo is not copied."""
     width, height = image.size
     swapped, down, across = _stored_as(image)
     step = max(STRIP_PIXELS // width, 1)

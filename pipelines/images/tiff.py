@@ -12,7 +12,7 @@ from pipelines.images.flatten import NO_RANGE, STRIP_PIXELS, to_levels
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
-# Files may come from strangers, so the codecs that hold whole images of their own stay shut.
+# Files may be untrusted, so codecs that embed whole images, such as JPEG, are disabled.
 _COMPRESSIONS = {
     COMPRESSION[name]
     for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")

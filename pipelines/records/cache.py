@@ -62,7 +62,7 @@ def unless_read_only() -> Iterator[None]:
 
 
 def scratch_file() -> IO[bytes]:
-    """A nameless file. The system's folder for them is second choice: it is often in memory."""
+    """An unnamed temporary file, in the cache if possible: the system's folder may be in RAM."""
     with writing_to(root := cache_root()):
         with unless_read_only():
             return tempfile.TemporaryFile(dir=root)
@@ -71,14 +71,14 @@ def scratch_file() -> IO[bytes]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer in a folder of the cache. The system frees a killed process's lock.
+    """Hold the write lock of a cache folder. The system frees a killed process's lock.
 
     A read-only folder is entered without the lock, so that only a write fails.
     """
     with writing_to(folder):
         lock = FileLock(folder / LOCK)
         try:
-            # Until the lock is held, `cache --clear` may take the folder away.
+            # Until the lock is held, `cache --clear` may delete the folder.
             for _ in range(10):
                 with suppress(FileNotFoundError, FileExistsError):
                     _enter(folder, lock)
@@ -98,5 +98,5 @@ def _enter(folder: Path, lock: BaseFileLock) -> None:
         except Timeout:
             _log.info("Waiting for another process that is writing to %s", folder)
             lock.acquire()
-        for left_by_a_kill in folder.glob(".partial-*"):
-            left_by_a_kill.unlink()
+        for partial_file in folder.glob(".partial-*"):
+            partial_file.unlink()

@@ -51,7 +51,7 @@ class CacheFolder:
     def clear(self) -> bool:
         """Delete those files. If a process is writing there, do nothing and return false."""
         lock = FileLock(self.path / LOCK, blocking=False)
-        # Another clearing may have taken the folder meanwhile.
+        # Another process may have deleted the folder meanwhile.
         with writing_to(self.path), suppress(FileNotFoundError, FileExistsError):
             try:
                 held = lock.acquire()
@@ -69,7 +69,9 @@ class CacheFolder:
             return False
         if self.kind != "image checks" or found[1]:
             return True
-        with file.open("rb") as opened:  # Others too might use these names.
+        with file.open(
+            "rb"
+        ) as opened:  # Other programs might use these names, so check the content.
             return bool(_START_OF_CHECKS.match(opened.read(64)))
 
 

@@ -216,7 +216,7 @@ class PreparedData:
 
     @cached_property
     def border_finding(self) -> str | None:
-        """What to say first, if the border gives the class away. An object's crop has no stamp."""
+        """A warning if the border predicts the class. Crops around boxes are not checked."""
         finding = None if self.source.has_boxes else border_finding(*self._sample, self.class_names)
         if finding:
             _log.warning("%s", finding)
@@ -232,9 +232,9 @@ class PreparedData:
         return images, rows["label"].to_numpy()[chosen]
 
     def seen(self) -> Seen:
-        """The training and validation images."""
+        """The digests and perceptual hashes of the training and validation images."""
         rows = self.source.examples
-        texts = self._splits.kinship.abridged if self.source.has_signatures else ""
+        texts = self._splits.clusters.hex_hashes if self.source.has_signatures else ""
         used = self.rows("train").index.union(self.rows("validation").index)
         return dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
 
@@ -265,13 +265,9 @@ class PreparedData:
 
     def _folder(self, shape: Shape, fields: Sequence[str] = ()) -> Path:
         settings = self._settings
-        splitting: tuple = (
-            settings.split_seed,
-            settings.validation_fraction,
-            settings.test_fraction,
-        )
+        draw = (settings.split_seed, settings.validation_fraction, settings.test_fraction)
         # Records of surroundings have other fields than the rest, so TFDS needs another folder.
-        splitting += (self._families, "photo_extent" in fields and fields)
+        splitting = (*draw, self._families, "photo_extent" in fields and fields)
         key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
         return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
 

@@ -98,7 +98,7 @@ def in_class_folders(root: Path, settings: DataSettings) -> list[tuple[str, Exam
 
 
 def _check_for_splits(root: Path, classes: set[str]) -> None:
-    """Kaggle's train/ and test1/ hold their images without classes."""
+    """Refuse classes that look like splits, such as Kaggle's train/ and test1/."""
     words = {name: match[1] for name in classes if (match := _LIKE_A_SPLIT.fullmatch(name.lower()))}
     splits = {SPLIT_WORDS.get(word, word) for word in words.values()}
     if len(splits) > 1 and "train" in splits:
@@ -113,16 +113,16 @@ def _check_for_splits(root: Path, classes: set[str]) -> None:
 
 def _class_folders(root: Path, settings: DataSettings) -> dict[Path, str]:
     """Each class folder, with its split if it has one."""
-    folders = _look_into(root)
+    folders = _data_folders(root)
     if splits := _split_folders(folders):
         if settings.rules.named_splits and settings.split_column != NONE:
             _check_passed_over(folders, splits)
-        return {below: SPLIT_WORDS[f.name.lower()] for f in splits for below in _look_into(f)}
+        return {below: SPLIT_WORDS[f.name.lower()] for f in splits for below in _data_folders(f)}
     return dict.fromkeys(folders, "")
 
 
 def _check_passed_over(folders: list[Path], splits: list[Path]) -> None:
-    """No split is drawn in place of one that the user made under another name."""
+    """Refuse a folder that looks like a missing split, which would otherwise be drawn."""
     missing = {"validation", "test"} - {SPLIT_WORDS[folder.name.lower()] for folder in splits}
     classes = {below.name for folder in splits for below in subfolders(folder)}
     for folder in (folder for folder in folders if folder not in splits and missing):
@@ -134,8 +134,8 @@ def _check_passed_over(folders: list[Path], splits: list[Path]) -> None:
             )
 
 
-def _look_into(parent: Path) -> list[Path]:
-    """The subfolders that may be classes or splits. All else that could matter is reported."""
+def _data_folders(parent: Path) -> list[Path]:
+    """The subfolders that may be classes or splits. Logs skipped images and folders."""
     if loose := images_in(parent):
         number = counted(len(loose), "image")
         _log.warning("Passing over %s in %s but in no class: %s.", number, parent, some(loose))
@@ -151,13 +151,13 @@ def _look_into(parent: Path) -> list[Path]:
 
 
 def _holds_results(folder: Path) -> bool:
-    """A command that is given `--data .` writes its plots among the classes."""
+    """Whether it holds runs or exports, which `--data .` puts beside the class folders."""
     by_default = folder.name in ("runs", "saved_models") and not images_in(folder)
     return by_default or any((folder / name).is_file() for name in ("scales.csv", "trials.csv"))
 
 
 def _holds_only_notes(folder: Path) -> bool:
-    """Not if it is empty, or has files such as raw photos that were meant to be a class."""
+    """False if it is empty or has other files, such as raw photos: it may then be a class."""
     return any(files_below(folder)) and all(map(_NOTE.search, files_below(folder)))
 
 

@@ -17,8 +17,8 @@ _RANKS = (
     " wsi specimen observation plant tree",
     "lesion clip sequence seq series scan volume burst track tracklet",
 )
-"""What images are taken of or from. A later rank lies within an earlier one, and its numbers may
-start again in each, as a patient's visits do."""
+"""Nouns that name groups, the widest kind first. A later rank is nested in an earlier one, and
+its numbers may restart in each, as a patient's visits do."""
 
 _RANK = {noun: rank for rank, nouns in enumerate(_RANKS) for noun in nouns.split()}
 _ONE_MEANING = "patient|participant|donor|mrn|video|recording|specimen|wsi|lesion|clip|burst"
@@ -72,7 +72,7 @@ def named_groups(examples: Sequence[Example]) -> list[str]:
 
 
 def holds_groups(heading: str, cells: Sequence[str]) -> bool:
-    """As `patient` does, or `animal` with ids. With `cat` and `dog`, that column holds classes."""
+    """True for a `patient` column, or `animal` with ids, but not `animal` with cat and dog."""
     if not (match := _match(heading)):
         return False
     return bool(re.fullmatch(_ONE_MEANING, match[2]) or any(re.search(r"\d", c) for c in cells))

@@ -1,4 +1,4 @@
-"""Finding the files that a table or an annotation names, without ever taking a namesake."""
+"""Finding the files that a table or an annotation names, and never another of the same name."""
 
 import logging
 import os
@@ -57,7 +57,7 @@ def locate(listing: Path, root: Path, examples: Sequence[Example]) -> list[Path]
 
 
 def _at_path(folder: Path, name: str) -> Path:
-    """The file, whichever way its system stores accents."""
+    """The file's path, with its accents in the Unicode form that exists on disk."""
     if name.isascii():
         return folder / name
     spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
@@ -121,7 +121,7 @@ def _may_replace(folder: str, name: str, dropped: list[str]) -> bool:
 def _choose(
     listing: Path, examples: Sequence[Example], matches: dict[str, Matches]
 ) -> list[Matches]:
-    """At most one match for each example, by what the names of folders and their contents tell."""
+    """At most one match for each example, chosen by the folders' names and contents."""
     held = Counter(folder for found in matches.values() for folder in {f for f, _ in found})
     split = split_named_in(listing.stem)
     folders = {folder for folder in held if split and split_named_in(folder) == split} or {*held}

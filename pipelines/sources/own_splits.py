@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 def split_called(name: str) -> str:
-    """The split that all of a cell or a folder's name means, as `Dev` and `train_images` do."""
+    """The split that a whole cell or folder name means, such as `Dev` or `train_images`."""
     match = _NAME.fullmatch(name.lower())
     return _WORDS.get("".join(words(name))) or (_WORDS[match[1]] if match else "")
 
@@ -51,21 +51,21 @@ def split_mentioned(name: str) -> str:
     return splits.pop() if len(splits) == 1 else ""
 
 
-def settled(splits: Sequence[str]) -> list[str]:
-    """Without `EVALUATION`."""
+def resolve_evaluation(splits: Sequence[str]) -> list[str]:
+    """Replace `EVALUATION` with validation or test."""
     meant = "validation" if "test" in splits and "validation" not in splits else "test"
     return [meant if split == EVALUATION else split for split in splits]
 
 
-def flags_a_split(heading: str) -> bool:
-    """As `is_test` does. A bare `train` may be a class."""
+def is_split_flag(heading: str) -> bool:
+    """Whether the heading is like `is_test`. A bare `train` may be a class."""
     match = _FLAG.fullmatch("".join(words(heading)))
     return bool(match and (match[1] or match[3]))
 
 
 def own_splits(examples: Sequence[Example], settings: DataSettings) -> list[str]:
     """Each example's split, or an empty text. Those held out already stay as they are."""
-    given = settled([example.split for example in examples])
+    given = resolve_evaluation([example.split for example in examples])
     if settings.split_column == NONE:
         return given
     if settings.split_column or settings.test_fold or settings.validation_fold:
@@ -97,7 +97,7 @@ def own_splits(examples: Sequence[Example], settings: DataSettings) -> list[str]
 
 
 def splits_in_paths(paths: Sequence[str], examples: Sequence[Example]) -> list[str]:
-    """As in `train/1.jpg` or `cat/test/1.jpg`, if most paths have one and some are held out."""
+    """Splits from paths like `cat/test/1.jpg`, if most paths name one and some are held out."""
     shared = os.path.commonprefix(list(paths)).rfind("/") + 1  # noqa: RUF071
 
     @cache
@@ -106,7 +106,9 @@ def splits_in_paths(paths: Sequence[str], examples: Sequence[Example]) -> list[s
         return next(filter(None, named), "")
 
     folders = (path[shared:].rpartition("/")[0] for path in paths)
-    splits = settled([split_of(f, e.label) for f, e in zip(folders, examples, strict=True)])
+    splits = resolve_evaluation(
+        [split_of(f, e.label) for f, e in zip(folders, examples, strict=True)]
+    )
     if "train" in splits and _HELD_OUT & {*splits} and splits.count("") * 2 < len(splits):
         _log.info("Taking the splits from the names of the images' folders.")
         return splits
@@ -124,7 +126,7 @@ def _readings(columns: dict[str, list[str]]) -> dict[str, list[str]]:
     flags = _flag_columns(columns)
     if len(flags) == 1:
         [(heading, (_, marks))] = flags.items()
-        if not flags_a_split(heading) or _may_mean_usable(heading, marks):
+        if not is_split_flag(heading) or _may_mean_usable(heading, marks):
             return readings
     if flags:
         readings[" and ".join(flags)] = _from_marks(flags.values())
@@ -137,7 +139,7 @@ def _flag_columns(columns: dict[str, list[str]]) -> dict[str, tuple[str, list[bo
     for heading, cells in columns.items():
         if not (match := _FLAG.fullmatch("".join(words(heading)))):
             continue
-        if flags_a_split(heading) and 0 < len(wrong := not_booleans(cells)) < len(cells) / 2:
+        if is_split_flag(heading) and 0 < len(wrong := not_booleans(cells)) < len(cells) / 2:
             raise UserError(
                 f"Column {heading!r} marks a split, but holds {some(sorted({*wrong}))}. Write 1 or "
                 "0, or give --split-column none."
@@ -152,13 +154,13 @@ def _flag_columns(columns: dict[str, list[str]]) -> dict[str, tuple[str, list[bo
 
 
 def _may_mean_usable(heading: str, marks: list[bool | None]) -> bool:
-    """fastai's `is_valid` marks the validation images, which are the fewer."""
+    """Whether `is_valid` is mostly true. It then may mean usable, and not fastai's validation."""
     return "valid" in words(heading) and marks.count(True) > marks.count(False)
 
 
 def _from_marks(flags: Iterable[tuple[str, list[bool | None]]]) -> list[str]:
     splits, columns = zip(*flags, strict=True)
-    splits = tuple(settled(splits))
+    splits = tuple(resolve_evaluation(splits))
     rest = next((split for split in ("train", "test", "validation") if split not in splits), "")
     found = []
     for marks in zip(*columns, strict=True):
@@ -175,7 +177,7 @@ def _from_words(heading: str, cells: list[str]) -> list[str]:
             f"Column {heading!r} gives splits, but holds {some(unknown)}. Use train, val or test, "
             "choose the test images with --test-fold VALUE, or give --split-column none."
         )
-    return settled([splits[cell] for cell in cells])
+    return resolve_evaluation([splits[cell] for cell in cells])
 
 
 def _holds_folds(heading: str) -> bool:
@@ -220,7 +222,7 @@ def _from_flags(examples: Sequence[Example], settings: DataSettings) -> list[str
         splits = _from_marks(flags.values())
     else:
         splits = _from_words(heading, cells)
-    return settled([new or old.split for new, old in zip(splits, examples, strict=True)])
+    return resolve_evaluation([new or old.split for new, old in zip(splits, examples, strict=True)])
 
 
 def file_splits(names: Sequence[str], settings: DataSettings) -> list[str]:
@@ -230,10 +232,10 @@ def file_splits(names: Sequence[str], settings: DataSettings) -> list[str]:
         *folders, file = name.split("/")
         named = [split_mentioned(file.rpartition(".")[0]), *map(split_called, folders[::-1])]
         splits.append(next(filter(None, named), ""))
-    return [""] * len(names) if settings.split_column == NONE else settled(splits)
+    return [""] * len(names) if settings.split_column == NONE else resolve_evaluation(splits)
 
 
-def tells_splits(heading: str, cells: list[str]) -> bool:
+def is_split_column(heading: str, cells: list[str]) -> bool:
     """Whether a column is, or may be, about the splits."""
     is_named = _holds_folds(heading) or _FLAG.fullmatch("".join(words(heading)))
     return bool(is_named) or all(split_called(cell) for cell in {*cells} if cell)

@@ -141,7 +141,7 @@ def _check(data: bytes) -> _Checked:
 
 
 def _refusal(file: _Checked, settings: DataSettings) -> str:
-    """A run stored by 0.4 keeps the files that it had, and goes on without those it skipped."""
+    """Why the file is unusable, if it is. A run of format 1 keeps exactly the files it had."""
     if settings.rules.input_checks:
         return file.damage
     if file.was_refused and settings.skip_unreadable:

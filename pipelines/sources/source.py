@@ -13,7 +13,7 @@ import pandas as pd
 
 from pipelines.examples import as_table, fingerprints
 from pipelines.records.cache import cache_key
-from pipelines.splits.families import Kinship, kinship
+from pipelines.splits.families import Clusters, find_clusters
 from pipelines.views.protocols import DEFAULT_PROTOCOL, ProtocolName
 
 Split = Literal["train", "validation", "test"]
@@ -118,8 +118,8 @@ class Source:
         return "signature" in self.examples and not self.is_published
 
     @cached_property
-    def kinship(self) -> Kinship:
-        return kinship(self.examples)
+    def clusters(self) -> Clusters:
+        return find_clusters(self.examples)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -34,7 +34,7 @@ def class_spellings(labels: Sequence[str], settings: DataSettings) -> dict[str, 
 
 
 def tidy(label: str) -> str:
-    """Without what nobody can see: spare spaces, and the way that accents are stored."""
+    """Remove invisible characters and spare spaces, and normalise accents to NFC."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", label)).split()) or label
 
 
@@ -51,7 +51,7 @@ def group_name(text: str) -> str:
 
 
 def _unfolded(name: str) -> str:
-    """Wide letters and ligatures spell the same word, but a lone symbol may be its own class."""
+    """Normalise wide letters and ligatures (NFKC), except in symbols, which may be classes."""
     return unicodedata.normalize("NFKC", name) if sum(map(str.isalpha, name)) > 2 else name
 
 
@@ -86,7 +86,7 @@ def _ignores_case(counts: Counter[str], settings: DataSettings) -> bool:
 
 
 def _are_words(spellings: list[str]) -> bool:
-    """As Cat and cat, or No and no. Case may be the very point of a letter, or of CO and Co."""
+    """True for Cat and cat, or No and no. False where case may matter: A and a, CO and Co."""
     for words in map(set, zip(*map(_WORD.findall, spellings), strict=False)):
         length = min(map(len, words))
         is_short_word = length == len(words) == 2 and any(map(str.islower, words))
@@ -96,7 +96,7 @@ def _are_words(spellings: list[str]) -> bool:
 
 
 def _are_alphabet(clashes: list[list[str]], counts: Counter[str]) -> bool:
-    """Letters that each come often in both cases: not M, m, F and f, nor a few mistyped grades."""
+    """Whether the labels are letters common in both cases, unlike M, m, F, f or a few typos."""
     if any(len(name) > 1 for alike in clashes for name in alike):
         return False
     letters = sorted(ord(alike[0]) for alike in clashes)

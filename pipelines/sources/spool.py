@@ -8,7 +8,7 @@ from pipelines.records.cache import cache_path, scratch_file, writing_to
 
 
 class Spool:
-    """A list of byte strings in a nameless file, which not even a kill leaves behind."""
+    """A list of byte strings in an unnamed temporary file, which a killed process frees too."""
 
     def __init__(self) -> None:
         self._file = scratch_file()

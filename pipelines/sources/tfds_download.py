@@ -1,6 +1,6 @@
 """TFDS's downloads, made to stop on Ctrl-C and to give up soon when there is no network.
 
-TFDS still decides what to fetch, and retries a busy server. Left alone it has no timeout, retries
+TFDS still decides what to fetch, and retries a busy server. By default it has no timeout, retries
 an absent network for minutes, and downloads in threads that Python waits for at exit. It has no
 settings for these, so parts of its downloader are replaced while it runs.
 """
@@ -108,7 +108,7 @@ class _Downloads:
             raise FetchError(url, error) from error
 
     def stop(self) -> None:
-        """End what is still running, and delete its parts: TFDS never goes on from them."""
+        """Stop the running downloads and delete their partial files, which TFDS cannot resume."""
         self._is_stopped = True
         self._waiting.put(None)
         for scratch in [*self._unfinished]:

@@ -15,7 +15,7 @@ import pandas as pd
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLITS, Source, Split
-from pipelines.splits.families import Kinship, families_of, kinship
+from pipelines.splits.families import Clusters, families_of, find_clusters
 from pipelines.wording import counted, some
 
 _log = logging.getLogger(__name__)
@@ -43,17 +43,17 @@ class Splits:
         return examples[examples["split"] == split]
 
     @cached_property
-    def kinship(self) -> Kinship:
+    def clusters(self) -> Clusters:
         if self._settings.rules.flipped_copies:
-            return self._source.kinship
-        return kinship(self._source.examples, flipped=False)
+            return self._source.clusters
+        return find_clusters(self._source.examples, flipped=False)
 
     @cached_property
     def examples(self) -> pd.DataFrame:
         """Every example, with the number of its `family`."""
         source, near = self._source, None
         if self._settings.near_duplicates and source.has_signatures:
-            near = self.kinship.near
+            near = self.clusters.ids
         return source.examples.assign(family=families_of(source.examples, near))
 
     @cached_property
@@ -61,7 +61,7 @@ class Splits:
         """The different images of each `scene` that has several, the largest scene first."""
         if not (self._settings.near_duplicates and self._source.has_signatures):
             return pd.DataFrame()
-        images = self._source.examples.assign(scene=self.kinship.near)
+        images = self._source.examples.assign(scene=self.clusters.ids)
         images = images.drop_duplicates("digest")
         sizes = images.groupby("scene")["scene"].transform("size")
         return images.assign(size=sizes)[sizes > 1].sort_values(
@@ -137,14 +137,14 @@ class Splits:
 
 def _in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
     families: Families = defaultdict(dict)
-    lots: dict[int, bytes] = {}
+    keys: dict[int, bytes] = {}
     columns = (rows[column].tolist() for column in ("family", "label", "group", "digest"))
     for family, label, group, digest in zip(*columns, strict=True):
         families[family][label] = families[family].get(label, 0) + 1
         # By the group's name, so that a group keeps its place when it gains an image.
-        lot = hashlib.sha256(f"{seed}/{group or digest}".encode()).digest()
-        lots[family] = min(lot, lots.get(family, lot))
-    return {family: families[family] for family in sorted(lots, key=lots.__getitem__)}
+        key = hashlib.sha256(f"{seed}/{group or digest}".encode()).digest()
+        keys[family] = min(key, keys.get(family, key))
+    return {family: families[family] for family in sorted(keys, key=keys.__getitem__)}
 
 
 def _draw(pool: Families, share: float, keep: int) -> set[int]:

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from pipelines.splits.near_duplicates import components, near_families
-from pipelines.splits.signatures import abridged, as_array, from_abridged
+from pipelines.splits.signatures import as_array, from_hex_hashes, hex_hashes
 
 Seen = Mapping[str, str]
-"""The images that a model has seen: each one's digest, and its abridged signature if it has one."""
+"""The images that a model has seen: each one's digest, and its perceptual hash if it has one."""
 
 # Roboflow names augmented copies NAME_jpg.rf.HASH, and a video's frames NAME_mp4-17_jpg.rf.HASH.
 _COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{8,}\.[^/]*$")
@@ -27,38 +27,39 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Kinship:
-    """Arrays with one value for each example."""
+class Clusters:
+    """Clusters of near duplicates. Each field has one value for each example."""
 
-    near: np.ndarray
-    """The same number for the images of one scene."""
-    abridged: list[str]
+    ids: np.ndarray
+    hex_hashes: list[str]
     resembles_seen: np.ndarray
 
 
-def kinship(examples: pd.DataFrame, seen: Seen | None = None, *, flipped: bool = True) -> Kinship:
+def find_clusters(
+    examples: pd.DataFrame, seen: Seen | None = None, *, flipped: bool = True
+) -> Clusters:
     """The near duplicates among examples that have signatures, and between them and `seen`."""
     contents, digests = pd.factorize(examples["digest"])
     distinct = examples.drop_duplicates("digest")
     absent = [text for digest, text in (seen or {}).items() if text and digest not in digests]
-    found = np.concatenate([as_array(distinct["signature"]), from_abridged(absent)])
-    # A photo with boxes has no one class.
+    found = np.concatenate([as_array(distinct["signature"]), from_hex_hashes(absent)])
+    # A photo with boxes may hold several classes, so all such photos get label 0.
     labels = np.full(len(found), -1)
     labels[: len(distinct)] = 0 if "box" in examples else distinct["label"]
     places = _places(distinct["source"])
     elsewhere = places.max() + _GAP_BETWEEN_FOLDERS * np.arange(1, len(absent) + 1)
     places = np.concatenate([places, elsewhere])
-    families, staged = near_families(found, labels, places, flipped=flipped)
-    if staged.any() and not seen:
+    families, fixed = near_families(found, labels, places, flipped=flipped)
+    if fixed.any() and not seen:
         _log.info(
-            f"{staged.sum():,} images share one scene, as from a fixed camera, so only the closest "
+            f"{fixed.sum():,} images share one scene, as from a fixed camera, so only the closest "
             "count as copies. If they are recordings, name those with --group-pattern."
         )
-    found["flat"][staged] = 100  # so that later images from that camera are judged as strictly
+    found["flat"][fixed] = 100  # so that later images from that camera are judged as strictly
     own, others = np.split(families, [len(distinct)])
-    texts = np.array(abridged(found[: len(distinct)]), object)[contents].tolist()
+    texts = np.array(hex_hashes(found[: len(distinct)]), object)[contents].tolist()
     near = joined(own[contents], _named_alike(examples))
-    return Kinship(near, texts, np.isin(near, near[np.isin(own, others)[contents]]))
+    return Clusters(near, texts, np.isin(near, near[np.isin(own, others)[contents]]))
 
 
 def families_of(examples: pd.DataFrame, near: np.ndarray | None = None) -> np.ndarray:
@@ -67,7 +68,7 @@ def families_of(examples: pd.DataFrame, near: np.ndarray | None = None) -> np.nd
 
 
 def joined(first: pd.Series | np.ndarray, second: pd.Series) -> np.ndarray:
-    """Number the sets that two keys connect. The second may be missing."""
+    """Number the components that equal values of either key connect. `second` may have gaps."""
     (ones, distinct), twos = pd.factorize(first), pd.factorize(second)[0]
     has, nodes = twos >= 0, len(distinct) + len(twos)
     return components(nodes, ones[has], twos[has] + len(distinct))[ones]
@@ -82,8 +83,8 @@ def _named_alike(examples: pd.DataFrame) -> pd.Series:
     photos = [copy and f"{copy[1]}/{label}" for copy, label in zip(copies, labels, strict=True)]
     times, sizes = Counter(photos), Counter(labels)
     names = []
-    # A name that covers much of the data is a long video, whose content says where it may be
-    # divided, or one that many uploads shared.
+    # Ignore a name that covers much of the data: it is either a long video, which its content
+    # divides into scenes, or a name that many unrelated uploads shared.
     for photo, video, label in zip(photos, videos, labels, strict=True):
         is_common = times[photo] > max(0.2 * sizes[label], 10 if "box" not in examples else 50)
         is_clip = video and lengths[video] <= 0.2 * len(videos)

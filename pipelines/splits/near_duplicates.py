@@ -1,9 +1,9 @@
 """Which images show one scene: copies, the shots of a burst, and the frames of a video.
 
-Two images are linked if their hashes are much nearer to each other than to the crowd of their
-look-alikes. So digits and products on white, which all resemble each other, stay apart, while
-the same distance links two photos of a garden. Distances count the bits in which two hashes differ,
-at the best of a few shifts and flips; strangers lie beyond 90.
+Two images are linked if their hashes are much nearer to each other than to their k-th nearest
+neighbours, as in a ratio test. So digits and products on white, which all resemble each other, stay
+apart, while the same distance links two photos of a garden. Distances are Hamming distances, at the
+best of a few shifts and flips; those between unrelated images exceed 90.
 """
 
 import numpy as np
@@ -13,13 +13,13 @@ from scipy.sparse.csgraph import connected_components
 
 from pipelines.splits.signatures import FLIPS, HASHED, hashes, moved_hashes
 
-_STRANGERS = 105
-_CROWD = 4
-"""The crowd begins at the fourth nearest family."""
-# From a photo full of detail to a drawing on a plain ground, by the percentage that is flat: the
-# distance that always links, and the share of the crowd's distance that does.
-_FLAT, _ALWAYS, _SHARE = (12, 36), (42, 0), (0.72, 0.42)
-_SHARE_OF_WIDER = 0.3
+_UNRELATED = 105
+_K = 4
+"""An image's local scale is the distance to its neighbour of this rank."""
+# Interpolated by flatness, from a detailed photo to a drawing on a plain background: the distance
+# that always links two images, and the ratio to their local scale that does.
+_FLAT, _ALWAYS, _RATIO = (12, 36), (42, 0), (0.72, 0.42)
+_WIDER_RATIO = 0.3
 _NEXT, _SEQUENCE = 3, 40
 """Files this close in a folder may be consecutive frames, and may belong to one video."""
 _COARSE = 10
@@ -28,78 +28,79 @@ _TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 12, 512, 2, 4096
 
 
 def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Number the connected parts of a graph with these edges."""
+    """Number the connected components of a graph with these edges."""
     edges = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(edges, directed=False)[1]
 
 
 def near_families(
-    found: np.ndarray, labels: np.ndarray, places: np.ndarray, *, flipped: bool = True
+    signatures: np.ndarray, labels: np.ndarray, positions: np.ndarray, *, flipped: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's family, and whether it shares its whole scene with much of the data.
+    """Each image's family, and whether it comes from a fixed camera.
 
     Args:
-        found: The `SIGNATURE` of each distinct image.
+        signatures: The `SIGNATURE` of each distinct image.
         labels: Its class, or -1.
-        places: Its position among the files, with a wide gap between folders.
+        positions: Its position among the files, with a wide gap between folders.
         flipped: Whether to also find copies that are flipped horizontally or vertically.
     """
     flips = FLIPS if flipped else FLIPS[:1]
-    neighbours = _candidates(found, places, flips)
-    distances = _distances(found, neighbours, flips)
-    first, rank = np.nonzero(distances < _STRANGERS)
+    neighbours = _candidates(signatures, positions, flips)
+    distances = _distances(signatures, neighbours, flips)
+    first, rank = np.nonzero(distances < _UNRELATED)
     edges = np.array([first, neighbours[first, rank], distances[first, rank]], np.int32)
     edges = edges[:, np.argsort(edges[2].astype(np.uint8), kind="stable")]
-    families = _linked(edges, found["flat"], places)
-    if (staged := _on_one_stage(families, labels, hashes(found), places)).any():
-        families = _linked(edges, np.where(staged, 100, found["flat"]), places)
-    return families, staged
+    families = _linked(edges, signatures["flat"], positions)
+    if (fixed := _from_fixed_camera(families, labels, hashes(signatures), positions)).any():
+        families = _linked(edges, np.where(fixed, 100, signatures["flat"]), positions)
+    return families, fixed
 
 
-def _linked(edges: np.ndarray, flat: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _linked(edges: np.ndarray, flat: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """`edges` holds two images and their distance in each column, the nearest first."""
     (first, second, distance), count = edges, len(flat)
-    plainness = np.maximum(flat[first], flat[second])
-    always, share = (np.interp(plainness, _FLAT, ends) for ends in (_ALWAYS, _SHARE))
-    detailed, apart = plainness < _FLAT[1], np.abs(places[first] - places[second])
-    near, far = (_crowds(each, count) for each in (edges, edges[:, apart > _SEQUENCE]))
-    crowd = np.where(
+    flatness = np.maximum(flat[first], flat[second])
+    always, ratio = (np.interp(flatness, _FLAT, ends) for ends in (_ALWAYS, _RATIO))
+    detailed, apart = flatness < _FLAT[1], np.abs(positions[first] - positions[second])
+    near, far = (_local_scales(each, count) for each in (edges, edges[:, apart > _SEQUENCE]))
+    scale = np.where(
         detailed & (apart <= _NEXT),
         np.minimum(far[first], far[second]),
         np.minimum(near[first], near[second]),
     )
-    links = distance < np.maximum(always, share * crowd)
-    # Many copies of one plain image are its crowd themselves, so it is also sought further out.
-    wider = _crowds(edges, count, 3 * _CROWD)
-    links |= distance < _SHARE_OF_WIDER * np.minimum(wider[first], wider[second])
-    # A video's frames are each other's crowd, until they have joined and count as one.
+    links = distance < np.maximum(always, ratio * scale)
+    # Many copies of one plain image are its own nearest neighbours, so also try a larger k.
+    wider = _local_scales(edges, count, 3 * _K)
+    links |= distance < _WIDER_RATIO * np.minimum(wider[first], wider[second])
+    # A video's frames are each other's neighbours, so repeat with each family as one node.
     for _ in range(3):
         families = components(count, first[links], second[links])
         own, other = families[first], families[second]
-        sizes, crowds = np.bincount(families), _crowds(np.array([own, other, distance]), count)
-        # A large family's stray frames crowd it, so the smaller side decides.
-        larger = np.where(sizes[own] < sizes[other], _STRANGERS, crowds[other])
-        crowd = np.minimum(larger, np.where(sizes[other] < sizes[own], _STRANGERS, crowds[own]))
-        if not (new := detailed & (own != other) & (distance < share * crowd)).any():
+        sizes = np.bincount(families)
+        scales = _local_scales(np.array([own, other, distance]), count)
+        # Unlinked frames shrink a large family's local scale, so use the smaller family's.
+        larger = np.where(sizes[own] < sizes[other], _UNRELATED, scales[other])
+        scale = np.minimum(larger, np.where(sizes[other] < sizes[own], _UNRELATED, scales[own]))
+        if not (new := detailed & (own != other) & (distance < ratio * scale)).any():
             break
         links |= new
     return components(count, first[links], second[links])
 
 
-def _crowds(edges: np.ndarray, count: int, rank: int = _CROWD) -> np.ndarray:
+def _local_scales(edges: np.ndarray, count: int, rank: int = _K) -> np.ndarray:
     """For each node, the distance to its neighbour of that rank."""
     both = pd.DataFrame({"own": edges[:2].ravel("F"), "other": edges[1::-1].ravel("F")})
     nearest = both[both["own"] != both["other"]].drop_duplicates()
     last = nearest[nearest.groupby("own", sort=False).cumcount() == rank - 1]
-    crowds = np.full(count, _STRANGERS)
-    crowds[last["own"]] = edges[2, last.index // 2]
-    return crowds
+    scales = np.full(count, _UNRELATED)
+    scales[last["own"]] = edges[2, last.index // 2]
+    return scales
 
 
-def _on_one_stage(
-    families: np.ndarray, labels: np.ndarray, bits: np.ndarray, places: np.ndarray
+def _from_fixed_camera(
+    families: np.ndarray, labels: np.ndarray, bits: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:
-    """The images of a fixed camera, where the small differences are what matters.
+    """The images of a fixed camera, in which small differences decide the class.
 
     They form a family that is most of several classes, or nearly all of one. A long video does the
     latter too, but it drifts. And if every class is a family of its own, each is one recording.
@@ -107,7 +108,7 @@ def _on_one_stage(
 
     def drifts(family: int) -> bool:
         members = np.flatnonzero(families == family)
-        own = bits[members[np.argsort(places[members])]]
+        own = bits[members[np.argsort(positions[members])]]
         next_to, afar = (
             np.bitwise_count(own ^ np.roll(own, n, 0)).sum() for n in (1, len(own) // 2)
         )
@@ -124,28 +125,28 @@ def _on_one_stage(
     return np.isin(families, [*dominant[classes > 1], *still])
 
 
-def _candidates(found: np.ndarray, places: np.ndarray, flips: np.ndarray) -> np.ndarray:
+def _candidates(signatures: np.ndarray, positions: np.ndarray, flips: np.ndarray) -> np.ndarray:
     """(n, k): the images with the nearest coarse hashes, and the files on either side.
 
     Large sets are cut into leaves by random projections, and compared only within a leaf.
     """
-    count = len(found)
-    bits = np.unpackbits(hashes(found), axis=1).reshape(count, HASHED, HASHED)
+    count = len(signatures)
+    bits = np.unpackbits(hashes(signatures), axis=1).reshape(count, HASHED, HASHED)
     signs = 2 * bits[:, :_COARSE, :_COARSE].reshape(count, -1).astype(np.float32) - 1
     flips = flips[:, :_COARSE, :_COARSE].reshape(len(flips), -1)
     random, everyone = np.random.default_rng(0), np.arange(count)
     if count <= _ALL_PAIRS_UP_TO:
-        likeness, wanted = _likeness(signs, flips), _TREES * _PER_TREE // 2
-        columns = [_nearest(likeness.copy(), places, wanted, afar) for afar in (False, True)]
+        similarity, wanted = _similarity(signs, flips), _TREES * _PER_TREE // 2
+        columns = [_nearest(similarity.copy(), positions, wanted, afar) for afar in (False, True)]
     else:
         columns = [np.empty((count, _PER_TREE), np.int32) for _ in range(_TREES)]
         for tree, column in enumerate(columns):
             # Half of the trees find flipped copies, by splitting on the terms that no flip changes.
             tried = flips[:1] if tree < _TREES // 2 else flips
             for leaf in _leaves(signs[:, (tried > 0).all(0)], everyone, random):
-                likeness = _likeness(signs[leaf], tried)
-                column[leaf] = leaf[_nearest(likeness, places[leaf], _PER_TREE, tree % 2 == 1)]
-    in_order = np.argsort(places, kind="stable")
+                similarity = _similarity(signs[leaf], tried)
+                column[leaf] = leaf[_nearest(similarity, positions[leaf], _PER_TREE, tree % 2 == 1)]
+    in_order = np.argsort(positions, kind="stable")
     steps = np.r_[-_NEXT:0, 1 : _NEXT + 1]
     columns.append(in_order[(np.argsort(in_order)[:, None] + steps).clip(0, count - 1)])
     return np.hstack(columns, dtype=np.int32)
@@ -154,7 +155,7 @@ def _candidates(found: np.ndarray, places: np.ndarray, flips: np.ndarray) -> np.
 def _leaves(signs: np.ndarray, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
     if len(rows) <= _LEAF:
         return [rows]
-    # The difference of two members points where this part of the data varies. Noise breaks ties.
+    # Split along the difference of two random members. The noise breaks ties.
     direction = np.subtract(*signs[random.choice(rows, 2)]) + 0.01 * random.random(
         signs.shape[1], np.float32
     )
@@ -162,35 +163,35 @@ def _leaves(signs: np.ndarray, rows: np.ndarray, random: np.random.Generator) ->
     return [leaf for half in halves for leaf in _leaves(signs, half, random)]
 
 
-def _likeness(signs: np.ndarray, flips: np.ndarray) -> np.ndarray:
+def _similarity(signs: np.ndarray, flips: np.ndarray) -> np.ndarray:
     """(n, n): the coarse hashes' dot products, each pair at its best flip."""
-    likeness = signs @ signs.T
+    similarity = signs @ signs.T
     for flip in flips[1:]:
-        np.maximum(likeness, (signs * flip) @ signs.T, out=likeness)
-    return likeness
+        np.maximum(similarity, (signs * flip) @ signs.T, out=similarity)
+    return similarity
 
 
-def _nearest(likeness: np.ndarray, places: np.ndarray, wanted: int, afar: bool) -> np.ndarray:
-    """With `afar` they are from outside an image's own sequence, which would hide its crowd."""
-    rows, columns = np.arange(len(likeness)), []
+def _nearest(similarity: np.ndarray, positions: np.ndarray, wanted: int, afar: bool) -> np.ndarray:
+    """(n, wanted) neighbours. With `afar`, skip nearby files, which may be frames of one video."""
+    rows, columns = np.arange(len(similarity)), []
     if afar:
-        likeness[np.abs(places[:, None] - places) <= _SEQUENCE] -= _COARSE**2
+        similarity[np.abs(positions[:, None] - positions) <= _SEQUENCE] -= _COARSE**2
     best = rows
     for _ in range(wanted):
-        likeness[rows, best] = -np.inf
-        columns.append(best := likeness.argmax(1))
+        similarity[rows, best] = -np.inf
+        columns.append(best := similarity.argmax(1))
     return np.column_stack(columns)
 
 
-def _distances(found: np.ndarray, neighbours: np.ndarray, flips: np.ndarray) -> np.ndarray:
-    stored = np.stack([hashes(found, flip) for flip in flips]).view(np.uint64)
+def _distances(signatures: np.ndarray, neighbours: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    stored = np.stack([hashes(signatures, flip) for flip in flips]).view(np.uint64)
     best_flips = _best_flips(stored, neighbours)
-    everyone, distances = np.arange(len(found)), np.full(neighbours.shape, HASHED**2, "u2")
+    everyone, distances = np.arange(len(signatures)), np.full(neighbours.shape, HASHED**2, "u2")
     # A plain image must match more closely, so it is also moved by half steps.
-    for chosen, step in ((everyone, 1.0), (everyone[found["flat"] > _FLAT[0]], 0.45)):
+    for chosen, step in ((everyone, 1.0), (everyone[signatures["flat"] > _FLAT[0]], 0.45)):
         for start in range(0, len(chosen), 256):
             rows = chosen[start : start + 256]
-            moved = moved_hashes(found[rows], step).view(np.uint64)
+            moved = moved_hashes(signatures[rows], step).view(np.uint64)
             theirs = stored[best_flips[rows], neighbours[rows]]
             differing = np.zeros((*theirs.shape[:2], moved.shape[1]), np.uint16)
             for word in range(stored.shape[-1]):

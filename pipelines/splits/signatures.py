@@ -1,4 +1,4 @@
-"""What an image looks like, in a form that survives resizing, recompression and a change of light.
+"""Perceptual signatures and hashes, which survive resizing, recompression and a change of light.
 
 A grey thumbnail's local contrast is normalised, so that faint detail in a background counts as
 much as a bold outline that every image of a class shares. Its signature is the low end of that
@@ -29,14 +29,14 @@ vertically and both ways. A flip negates the odd terms along its axis."""
 _ZOOMS, _SHIFTS = (-0.06, 0.0, 0.06), (-0.035, 0.0, 0.035)
 
 
-def thumbnail(pixels: np.ndarray) -> np.ndarray:
+def _thumbnail(pixels: np.ndarray) -> np.ndarray:
     """uint8 (SIDE, SIDE) from uint8 (height, width, 1 or 3)."""
-    step = max(min(pixels.shape[:2]) // (32 * SIDE), 1)  # spares a huge photo a whole copy
+    step = max(min(pixels.shape[:2]) // (32 * SIDE), 1)  # avoids copying a huge photo
     grey = as_image(pixels[::step, ::step]).convert("L")
     return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
-def signatures(thumbnails: Sequence[np.ndarray]) -> list[bytes]:
+def _signatures(thumbnails: Sequence[np.ndarray]) -> list[bytes]:
     grey = np.array(thumbnails, np.float32).reshape(-1, SIDE, SIDE)
     detail = grey - _both_axes(_blur(2.0), grey)
     contrast = np.sqrt(_both_axes(_blur(2.5), detail**2))
@@ -51,9 +51,9 @@ def signatures(thumbnails: Sequence[np.ndarray]) -> list[bytes]:
 
 
 def signatures_of(images: Iterable[np.ndarray]) -> list[bytes]:
-    thumbnails, found = map(thumbnail, images), []
-    while some := list(islice(thumbnails, 256)):
-        found += signatures(some)
+    thumbnails, found = map(_thumbnail, images), []
+    while batch := list(islice(thumbnails, 256)):
+        found += _signatures(batch)
     return found
 
 
@@ -61,12 +61,12 @@ def as_array(found: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(found), SIGNATURE)
 
 
-def abridged(found: np.ndarray) -> list[str]:
-    """The hash and the flatness as text, which is all that a run stores of an image's looks."""
+def hex_hashes(found: np.ndarray) -> list[str]:
+    """Each hash and flatness in hexadecimal. A run stores only this part of a signature."""
     return [row.tobytes().hex() for row in np.column_stack([hashes(found), found["flat"]])]
 
 
-def from_abridged(texts: Sequence[str]) -> np.ndarray:
+def from_hex_hashes(texts: Sequence[str]) -> np.ndarray:
     rows = np.frombuffer(bytes.fromhex("".join(texts)), np.uint8).reshape(-1, HASH_BYTES + 1)
     found = np.zeros(len(rows), SIGNATURE)
     bits = np.unpackbits(rows[:, :-1], axis=1).reshape(-1, HASHED, HASHED)

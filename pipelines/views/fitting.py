@@ -1,4 +1,4 @@
-"""The arithmetic of fitting an image to an input size. The server uses it, so no Keras."""
+"""The arithmetic of fitting an image to an input size. It needs no Keras, for the server."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -46,7 +46,7 @@ def view_images(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) 
     if view.zoom > 1:
         images = _crop(images, tf.constant(size))
     if view.zoom < 1 and view.fill in ("mirror", "smear"):
-        # The bars of a padded image are part of it, and are carried outwards with it.
+        # Add a padded image's black bars first, so that they are mirrored or smeared too.
         images = _pad(images, _pixels(target * view.zoom), "CONSTANT")
         if view.fill == "mirror":
             images = _pad(images, tf.constant(size), "SYMMETRIC")

@@ -73,7 +73,7 @@ PROTOCOLS: dict[str, Protocol] = {
     for protocol in (
         # Kumar and Sharma 2021
         Protocol("seven-scales", _seven_scales("black")),
-        # The same scales, with no black frame to give them away
+        # The same scales, with no black frame that reveals the scale
         Protocol("seven-scales-mirror", _seven_scales("mirror")),
         Protocol("seven-scales-clutter", _seven_scales("clutter")),
         # A border that no augmentation offers, so that no model can have learned it
@@ -82,7 +82,7 @@ PROTOCOLS: dict[str, Protocol] = {
         Protocol("center-crops", tuple(View(keep=side / 32) for side in (32, 28, 24))),
         # For data whose objects already vary in size
         Protocol("unscaled", (View(),)),
-        # Real surroundings, for data with boxes, and how much they alone give away
+        # Real surroundings, for data with boxes, and a control with the object painted out
         Protocol("scenes", _scenes("scene")),
         Protocol(CONTROL, _scenes("painted-out")),
     )

@@ -10,7 +10,7 @@ METHODS = ("bilinear", "nearest", "bicubic")
 
 
 def cubic(distances: Array, ops: Any, a: float = -0.5, exact: bool = True) -> Array:
-    """The kernel of Keys (1981). Its centre and its negative lobes are each 0 under the other.
+    """The kernel of Keys (1981), from a centre and negative lobes that do not overlap.
 
     Adding them saves a comparison, but is not `exact`: a graph optimiser may reorder the sum.
     """

@@ -12,7 +12,7 @@ from app.runs.earlier import bars_near_copies, may_split_near_copies
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.sources import Source
-from pipelines.splits.families import Seen, families_of, kinship
+from pipelines.splits.families import Seen, families_of, find_clusters
 from pipelines.views.scenes import why_left_out
 from pipelines.wording import counted, some
 
@@ -111,8 +111,8 @@ def related(seen: Seen, source: Source, *, near: bool) -> set[str]:
             examples["digest"][examples["split"] != "test"]
         )
     if near and source.has_signatures:
-        kin = kinship(examples, seen)
-        scenes, is_seen = kin.near, is_seen | kin.resembles_seen
+        clusters = find_clusters(examples, seen)
+        scenes, is_seen = clusters.ids, is_seen | clusters.resembles_seen
     families = families_of(examples, scenes)
     return set(examples["digest"][np.isin(families, families[is_seen])])
 

@@ -1,4 +1,4 @@
-"""Photos and boxes as every reader hands them on."""
+"""Photos and boxes in the form that every reader returns."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

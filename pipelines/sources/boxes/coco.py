@@ -64,13 +64,13 @@ class _File(msgspec.Struct):
 
 
 def find(folder: Path, files: list[str], rules: Rules) -> list[Path]:
-    named = split_of if rules.box_exports else split_named_in
     stems = {PurePosixPath(file).stem for file in files if is_image(file)}
     paths = [PurePosixPath(file) for file in files if file.lower().endswith(".json")]
     paths = [p for p in paths if p.stem not in stems and (len(p.parts) <= 3 or rules.box_exports)]
-    splits = {path: named(path.stem) or named(str(path)) for path in paths}
-    if not rules.box_exports:
-        splits = {path: named(str(path)) for path in paths}
+    if rules.box_exports:
+        splits = {path: split_of(path.stem) or split_of(str(path)) for path in paths}
+    else:
+        splits = {path: split_named_in(str(path)) for path in paths}
     # COCO itself has key points and captions beside its instances.
     if instances := {path: splits[path] for path in paths if path.name.startswith("instances")}:
         covered = {*instances.values(), ""}

@@ -47,7 +47,7 @@ def _photos(
     ignored: _BoxesByPhoto,
     without: dict[Path, Example],
 ) -> Source:
-    """A row for each photo that has usable boxes, and for each of those `without` objects."""
+    """A row for each photo that has usable boxes, and for each photo in `without`."""
     problems, files = list(found.problems), []
     for file in (*numbered, *without):
         if os.path.isfile(file):  # noqa: PTH113  (Path raises on a long name)

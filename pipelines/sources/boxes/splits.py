@@ -9,7 +9,7 @@ from pathlib import Path
 from pipelines.listing import is_image, subfolders
 from pipelines.sources.boxes.annotations import Annotations
 from pipelines.sources.locating import split_named_in
-from pipelines.sources.own_splits import settled, split_mentioned, splits_in_paths
+from pipelines.sources.own_splits import resolve_evaluation, split_mentioned, splits_in_paths
 from pipelines.sources.source import SPLITS
 from pipelines.wording import some
 
@@ -32,7 +32,9 @@ def by_photo(lists: Collection[tuple[str, list[Path]]], *, nested: bool = True) 
     of `trainval`. A test list that repeats the validation list takes its place.
     """
     members: dict[str, list[Path]] = {split: [] for split in (*SPLITS, "")}
-    meant = dict(zip(words := list({split for split, _ in lists}), settled(words), strict=True))
+    meant = dict(
+        zip(words := list({split for split, _ in lists}), resolve_evaluation(words), strict=True)
+    )
     for split, photos in lists:
         members[meant[split]] += photos
     splits: dict[Path, str] = {}

@@ -94,7 +94,7 @@ def add_boxes(
     # Beside corners, `width` and `height` may be the box's own.
     if all(map(_states_own_size, boxes)) and any(max(box.corners[:2]) > 1 for box in boxes):
         boxes = [box._replace(stated_size=None) for box in boxes]
-    # No box in pixels lies within the first two of them.
+    # If every coordinate is below 2, they are shares of the photo and not pixels.
     in_shares = all(max(box.corners) < 2 for box in boxes)
     found.boxes += [box._replace(in_shares=box.in_shares or in_shares) for box in boxes]
 

@@ -1,4 +1,4 @@
-"""A stop for boxes that no reader has taken, so that folder names never stand in for them."""
+"""Refuses boxes that no reader took, so that folder names are never used in their place."""
 
 import re
 from pathlib import Path, PurePosixPath

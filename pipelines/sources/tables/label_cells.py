@@ -12,7 +12,7 @@ from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import DataSettings
 from pipelines.sources.columns import booleans, not_booleans, plain
-from pipelines.sources.own_splits import flags_a_split
+from pipelines.sources.own_splits import is_split_flag
 from pipelines.sources.spellings import tidy
 from pipelines.sources.tables.rows import Row, Table
 from pipelines.wording import counted, some
@@ -31,7 +31,7 @@ def from_one_hot(table: Table, rows: list[Row], settings: DataSettings) -> tuple
     hot = {
         at: marks
         for at, heading in enumerate(header)
-        if heading and at not in table.columns.values() and not flags_a_split(heading)
+        if heading and at not in table.columns.values() and not is_split_flag(heading)
         if any(row.cells[at] for row in rows)
         if (marks := booleans([row.cells[at] for row in rows]))
     }

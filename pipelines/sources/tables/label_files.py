@@ -77,7 +77,7 @@ def _candidates(files: Sequence[str]) -> Iterator[str]:
 
 
 def _is_named(stem: str) -> bool:
-    """As label files and lists of a split are."""
+    """Whether the name is that of a label file, or of a split's list."""
     return bool(NAMED_FOR_LABELS.search(stem) or split_mentioned(stem) or stem == "metadata")
 
 
@@ -88,7 +88,7 @@ def class_folder(path: str) -> str:
 
 
 def are_class_names(folders: set[str]) -> bool:
-    """Unlike `images`, or `part1` and `part2`."""
+    """Whether the folders may be classes, unlike `images`, or `part1` and `part2`."""
     stems = {re.sub(r"(?<=\D)[\W_]*\d+$", "", name.lower()) for name in folders}
     return len([stem for stem in stems if not (_STORAGE.fullmatch(stem) or split_called(stem))]) > 1
 

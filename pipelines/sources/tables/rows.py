@@ -1,4 +1,4 @@
-"""A CSV or TSV as a header and numbered rows, none of which is lost on the way."""
+"""A CSV or TSV as a header and numbered rows, with checks for rows that parsing would lose."""
 
 import csv
 import io
@@ -72,7 +72,7 @@ class Table:
         self._check_quotes(self.header)
 
     def _check_quotes(self, row: Row) -> None:
-        """Two stray quotes make a valid cell of the rows between them, so look into such cells."""
+        """Two stray quotes merge the rows between them into one valid cell. Detect that."""
         if not row.lines:
             return
         own = sum(row.breaks[: self.columns["path"]])
@@ -80,7 +80,9 @@ class Table:
         needed = max(self.columns["path"], self.columns.get("label", 1), quoted)
         for number, cells in enumerate(row.lines):
             is_row = len(cells) > 1 and is_image(self._path(cells))
-            if not is_image(self._path(row.cells)):  # Ids have no extension to know them by.
+            if not is_image(
+                self._path(row.cells)
+            ):  # For ids without an extension, count the cells.
                 is_row |= len(cells) > needed
             if is_row and number != own:
                 raise UserError(
@@ -112,10 +114,10 @@ def read_table(file: Path, columns_of: Callable[[list[str]], Columns]) -> Table:
             if {"path", "label"} <= near[-1].columns.keys():
                 return near[-1]
             above = [*above, row]
-    return max(near, key=_likeness)
+    return max(near, key=_header_score)
 
 
-def _likeness(table: Table) -> tuple[bool, int]:
+def _header_score(table: Table) -> tuple[bool, int]:
     """A title may be one word such as `Photos`, but a header has more cells."""
     return "path" in table.columns, len(table.columns) + sum(map(bool, table.header.cells))
 

@@ -23,7 +23,7 @@ from pipelines.sources.columns import other_columns, words
 from pipelines.sources.flags import BY_FOLDER
 from pipelines.sources.folders import in_class_folders, open_folder
 from pipelines.sources.groups import holds_groups
-from pipelines.sources.own_splits import split_called, tells_splits
+from pipelines.sources.own_splits import is_split_column, split_called
 from pipelines.sources.source import Source
 from pipelines.sources.spellings import tidy
 from pipelines.sources.tables.headings import example_in, labelled_examples, require_columns
@@ -142,7 +142,7 @@ def _check_for_labels(tables: list[LabelFile], described: Described, photos: lis
         cells
         for heading, cells in columns.items()
         if 1 < len({*cells}) <= len(cells) / 2 or _LIKE_LABELS.search(heading)
-        if not (holds_groups(heading, cells) or tells_splits(heading, cells))
+        if not (holds_groups(heading, cells) or is_split_column(heading, cells))
         if _DESCRIPTIVE.isdisjoint(words(heading))
     ]
     for cells in like_labels:
@@ -164,7 +164,7 @@ def _check_for_labels(tables: list[LabelFile], described: Described, photos: lis
 def _check_unlisted(
     unlisted: list[str], labels: dict[str, list[str]], described: Described, names: str
 ) -> None:
-    """Kaggle's test photos have no labels. Many others without any speak against the tables."""
+    """Allow unlabelled test photos, as Kaggle has, but stop if most others have no label."""
     classes = {label for found in labels.values() for label in found}
     held = {p for p in unlisted if split_called(p.partition("/")[0]) not in ("", "train")}
     sorted_by_class = any(class_folder(path) in classes for path in held)

@@ -10,7 +10,7 @@ from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.splits import near_duplicates
 from pipelines.splits.assignment import Splits
-from pipelines.splits.signatures import abridged, as_array, signatures_of
+from pipelines.splits.signatures import as_array, hex_hashes, signatures_of
 from tests.scenery import photo, save_classes
 
 RANDOM = np.random.default_rng
@@ -163,6 +163,6 @@ def test_roboflows_names_join_what_no_longer_looks_alike(tmp_path, stem):
 def test_the_hash_that_runs_store_never_changes():
     rows, columns = np.mgrid[:60, :80]
     pixels = np.uint8((rows * columns // 9 + 3 * (rows // 7) ** 2) % 256)[..., None]
-    (found,) = abridged(as_array(signatures_of([pixels])))
+    (found,) = hex_hashes(as_array(signatures_of([pixels])))
     stored = "0010276f7d3047cd5ef3313c6d0a50f9270674fcad83525a54e5211dbb218a4e00"
     assert (int(found, 16) ^ int(stored, 16)).bit_count() <= 2  # processors round differently
