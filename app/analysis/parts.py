@@ -74,7 +74,9 @@ def variant_logits(model: ImageClassifier, images: Tensor, seen: Outputs) -> Out
         return {WHOLE: seen["logits"], "first look alone": first, "second look alone": closer}
     assert model.closer_look
     zooms, boxes = model.closer_look.zooms, seen["boxes"]
-    middle = model.closer_look.replace(zooms=[np.clip(1, min(zooms), max(zooms))], mirrored=None)
+    zoom = np.clip(1, min(zooms), max(zooms))
+    # With a shift it would make a seed variable, which a trace cannot.
+    middle = model.closer_look.replace(zooms=[zoom], mirrored=None, shift=None)
     single, centre = model.replace(closer_look=middle), ops.ones_like(boxes[..., :2]) / 2
     variants = {
         "one column": boxes,

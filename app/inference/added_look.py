@@ -35,6 +35,7 @@ def with_second_look(run: Run) -> ImageClassifier:
         closer_look=second_looks([1.0], manifest.recipe.augmentation.mirror),
         closer_share=0.5,
         average="probabilities",
+        scale_line=None,
     )
 
 

@@ -50,7 +50,7 @@ class SecondLook(Composite, keras.layers.Layer):
         return [self._look(looks, frames, originals, training)["logits"]] * self._output_count()
 
     def compute_output_spec(self, looks: Tensor, *args: Any, **kwargs: Any) -> list[Tensor]:
-        tokens = keras.KerasTensor(self.trunk.output_shape)
+        tokens = keras.KerasTensor((looks.shape[0], *self.trunk.output_shape[1:]))
         return [self.pooling.compute_output_spec(tokens)[0] for _ in range(self._output_count())]
 
     def _output_count(self) -> int:

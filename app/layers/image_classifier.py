@@ -40,6 +40,7 @@ class ImageClassifier(Composite, keras.Model):
             read. With less, training reads only the first look.
         average: What that mean is taken of.
         scale_line: The unit and the power in `scale = (the box's longer side / unit) ** power`.
+            With None, `answers` gives neither `scale` nor `box`.
     """
 
     def __init__(
@@ -51,14 +52,14 @@ class ImageClassifier(Composite, keras.Model):
         closer_look: CloserLook | None = None,
         closer_share: float = 0.0,
         average: Literal["logits", "probabilities"] = "logits",
-        scale_line: Sequence[float] = (1.0, 1.0),
+        scale_line: Sequence[float] | None = (1.0, 1.0),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.first_look, self.locator, self.closer_look = first_look, locator, closer_look
         self.reader, self.head = reader, head
         self.closer_share, self.average = closer_share, average
-        self.scale_line = tuple(scale_line)
+        self.scale_line = tuple(scale_line) if scale_line else None
         if not head.built:
             head.build(reader.output_shape)
         self.built = True
@@ -89,9 +90,10 @@ class ImageClassifier(Composite, keras.Model):
         """The outputs of an export: `probabilities` and, with a locator, `scale` and `box`."""
         seen = self.look(images)
         outputs = {"probabilities": ops.softmax(seen["logits"])}
-        if self.locator:
-            outputs["scale"] = seen["scale"]
-        if self.locator and self.reads_originals:  # otherwise the caller has fitted the image
+        if not (self.locator and self.scale_line):
+            return outputs
+        outputs["scale"] = seen["scale"]
+        if self.reads_originals:  # otherwise the caller has fitted the image
             outputs["box"] = ops.clip(within(seen["frames"], seen["boxes"][:, 0]), 0.0, 1.0)
         return outputs
 
@@ -124,14 +126,14 @@ class ImageClassifier(Composite, keras.Model):
             return seen
         if boxes is not None:
             seen["boxes"] = boxes
-        best, (unit, power) = seen["boxes"][:, 0], self.scale_line
+        best, (unit, power) = seen["boxes"][:, 0], self.scale_line or (1.0, 1.0)
         seen["scale"] = ops.power(ops.max(best[:, 2:] - best[:, :2], axis=1) / unit, power)
         seen["windows"] = self.closer_look(
             looks, frames, originals, seen["boxes"], training=training
         )
         features = self.reader(seen["windows"], training=training)
         closer = self.head(features, training=training)["logits"]
-        count = seen["boxes"].shape[1] * (1 if training else len(self.closer_look.zooms))
+        count = seen["boxes"].shape[1] * self.closer_look.windows_per_box(training)
         each = ops.reshape(closer, (-1, count, closer.shape[-1]))
         shares = [self.closer_share / count] * count
         if self.looks_twice:

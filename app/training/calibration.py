@@ -39,7 +39,7 @@ def calibrate(model: ImageClassifier, data: PreparedData) -> None:
     answers = (_answers(classifier, data, name, stride) for name in rows if len(rows[name]))
     scored = joined(itertools.chain(*answers))
     model.head.temperature *= temperature(scored["logits"], scored["label"])
-    if model.locator and model.looks_twice:
+    if model.locator and model.looks_twice and model.scale_line:
         unit, power = model.scale_line
         sides = scored["scale"] ** (1 / power)
         if model.locator.target:

@@ -43,9 +43,10 @@ class Rows:
         needed, free = self.count * self.row.itemsize, shutil.disk_usage(cache_root()).free
         if needed > free:
             raise UserError(
-                f"A view's features need {decimal(needed)}, and {cache_root()} has {decimal(free)} "
-                "free. Set SCALEPROOF_CACHE to a larger disk, or give a smaller --image-size or "
-                "--no-store-features. For tiny images, use --backbone none."
+                f"Stored training inputs need {decimal(needed)}, and {cache_root()} has "
+                f"{decimal(free)} free. Set SCALEPROOF_CACHE to a larger disk, or give a smaller "
+                "--image-size or, on a frozen backbone, --no-store-features. For tiny images, use "
+                "--backbone none."
             )
         with track(title, self.count) as advance:
             for batch in batches:

@@ -59,8 +59,9 @@ class TrainingStep:
         self.fields = ("image", "label", *([self._locator.target] if self._locator else []))
         self._trained = model.head if on_features else model
         variables = checkpointed(model, on_features)
-        learning = set(map(id, model.trainable_variables))
-        self._weights = [each for each in variables if id(each) in learning]
+        learning = set(map(id, model.trainable_variables)) & set(map(id, variables))
+        # Stored checkpoints have the optimizer's state in this order, on stored features too.
+        self._weights = [each for each in checkpointed(model, False) if id(each) in learning]
         self._of_convolutions = {
             id(weight)
             for layer in model._flatten_layers()

@@ -57,7 +57,8 @@ class Trainer:
     steps, and `model` receives its weights after each epoch.
 
     If the reader is frozen, the rest trains on its stored features, on one device and without
-    XLA. `refitting` is a schedule that follows the recipe's epochs, and freezes the reader.
+    XLA. `refitting` is a schedule that follows the recipe's epochs. It freezes the reader, and
+    trains the head in float32.
     """
 
     def __init__(
@@ -75,10 +76,8 @@ class Trainer:
         self._first_epoch = recipe.schedule.epochs if refitting else 0
         self._on_features = bool(refitting) or stores_features(recipe.network)
         if self._on_features:
-            execution, cluster = (
-                replace(execution, xla=False),
-                Cluster(tf.distribute.get_strategy()),
-            )
+            execution = Execution("float32" if refitting else execution.precision, xla=False)
+            cluster = Cluster(tf.distribute.get_strategy())
         self._model = self._working = model
         self._recipe, self._data, self._seed, self._cluster = recipe, data, seed, cluster
         self._steps_per_call = 1
@@ -137,7 +136,7 @@ class Trainer:
             "accuracy": accuracy,
             "seconds": seconds + preparation,
             "images_per_second": steps * size / seconds,
-            "preparation": preparation,
+            "preparation": started - began,
         }
 
     def validate(self) -> dict[str, float]:

@@ -50,10 +50,8 @@ class CellNetwork(keras.layers.Layer):
         self.reduce.build(shape)
         self.convolutions, channels = [], self.widths[0]
         for number, width in enumerate(self.widths):
-            name = f"conv_{number}"
-            self.convolutions.append(
-                keras.layers.Conv2D(width, 3, padding="same", name=name, **own)
-            )
+            options = own | {"data_format": "channels_last", "name": f"conv_{number}"}
+            self.convolutions.append(keras.layers.Conv2D(width, 3, padding="same", **options))
             self.convolutions[-1].build((None, *self.grid, channels))
             channels = width
         last = {"kernel_initializer": "zeros", "dtype": "float32", "name": "project"}

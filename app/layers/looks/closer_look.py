@@ -45,9 +45,14 @@ class CloserLook(Composite, keras.layers.Layer):
         super().__init__(**kwargs | {"autocast": False})
         self.zooms = arguments.factors("zooms", zooms)
         self.mirrored = tuple(mirrored or [False] * len(self.zooms))
+        if len(self.mirrored) != len(self.zooms):
+            raise ValueError(f"`mirrored` takes one value for each zoom. Received: {mirrored!r}")
         self.context, self.shift, self.seed = context, shift, seed
         if shift is not None:
             self.seed_generator = keras.random.SeedGenerator(seed)
+
+    def windows_per_box(self, training: bool = False) -> int:
+        return 1 if training and self.shift is not None else len(self.zooms)
 
     def call(
         self,
@@ -73,7 +78,7 @@ class CloserLook(Composite, keras.layers.Layer):
             side = self.context * ops.max(sides * pixels, axis=-1, keepdims=True)
             side = ops.maximum(side, _SMALLEST_SQUARE * ops.max(pixels, axis=-1, keepdims=True))
             sides = ops.minimum(side / pixels, 1)
-            centres = ops.clip(centres, sides / 2, 1 - sides / 2)
+            centres = ops.minimum(ops.maximum(centres, sides / 2), 1 - sides / 2)  # broadcasts
         windows = around(centres, sides * signs)
         windows = ops.reshape(windows, (-1, windows.shape[1] * windows.shape[2], 4))
         if self.context:
@@ -82,8 +87,16 @@ class CloserLook(Composite, keras.layers.Layer):
         seen = read_windows(originals, frames, windows, (height, width), shown)
         return seen + _mean_colour_outside(looks, *shown)
 
-    def compute_output_spec(self, looks: Tensor, *args: Any, **kwargs: Any) -> keras.KerasTensor:
-        return keras.KerasTensor((None, *looks.shape[1:]), "float32")
+    def compute_output_spec(
+        self,
+        looks: Tensor,
+        frames: Tensor,
+        originals: Tensor,
+        boxes: Tensor,
+        training: bool = False,
+    ) -> keras.KerasTensor:
+        batch, count = looks.shape[0], boxes.shape[1] * self.windows_per_box(training)
+        return keras.KerasTensor((batch and batch * count, *looks.shape[1:]), "float32")
 
 
 def columns(

@@ -90,7 +90,7 @@ def boxes_by_cosine_similarity(tokens: Tensor, attention: Tensor, grid: Sequence
     cells = ops.cast(tokens[:, tokens.shape[1] - attention.shape[1] :], "float32")
     # Weighting by distance from the mean cell finds objects too small for attention to learn.
     unusual = ops.mean(ops.square(cells - ops.mean(cells, axis=1, keepdims=True)), axis=-1) + 1e-6
-    unusual = ops.square(ops.square(unusual / ops.max(unusual, axis=1, keepdims=True)))
+    unusual = ops.square(ops.square(unusual / _largest(unusual)))
     weights = near_peak(attention * unusual + 1e-20, grid)
     query = ops.matmul(weights[:, None], cells)
     lengths = ops.sum(ops.square(cells), -1) * ops.sum(ops.square(query), -1)
@@ -106,9 +106,14 @@ def near_peak(shares: Tensor, grid: Sequence[int]) -> Tensor:
     squares = np.sum(np.square(centres[:, None] - centres), axis=-1)
     smoothed = ops.matmul(shares, np.exp(-squares / (2 * _PEAK**2)))
     # A steep softmax for the largest, so that rounding never sends two runtimes to other cells.
-    peak = ops.softmax(30 * smoothed / ops.max(smoothed, axis=1, keepdims=True))
+    peak = ops.softmax(30 * smoothed / _largest(smoothed))
     near = shares * ops.matmul(peak, np.exp(-squares / (2 * _NEIGHBOURHOOD**2)))
     return near / ops.sum(near, axis=1, keepdims=True)
+
+
+def _largest(values: Tensor) -> Tensor:
+    """Of each row, to normalise by. Compiled by JAX, this maximum's gradient is NaN."""
+    return ops.stop_gradient(ops.max(values, axis=1, keepdims=True))
 
 
 def cell_centres(grid: Sequence[int]) -> Any:

@@ -58,7 +58,6 @@ def read_windows(
     windows: Tensor,
     size: Sequence[int],
     shown: Sequence[Tensor] = (1.0, 1.0),
-    flip: bool = False,
 ) -> Tensor:
     """Resample (n, H, W, c) of any size, so that each window (n, 4) fills `size`. float32.
 
@@ -69,13 +68,11 @@ def read_windows(
             its image, it is zero.
         shown: What multiplies each row (n, k, height) and each column (n, k, width) of the result.
             It must hide those that lie beyond the frame.
-        flip: Mirror the result.
     """
     (_, height, width, _), channels = ops.shape(images), images.shape[-1]
     frames, windows = frames[:, None], windows[:, None] if len(windows.shape) == 2 else windows
-    across = ops.flip(windows[..., ::2], 2) if flip else windows[..., ::2]
     rows = _taps(height, size[0], frames[..., 1::2], windows[..., 1::2], shown[0])
-    columns = _taps(width, size[1], frames[..., ::2], across, shown[1])
+    columns = _taps(width, size[1], frames[..., ::2], windows[..., ::2], shown[1])
     if not isinstance(width, int):  # Leave out the columns that no window reads.
         lines = ops.reshape(images, (-1, width * channels))
         first, stop = _span(columns.centres, columns.reach, width)

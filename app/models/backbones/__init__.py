@@ -54,7 +54,8 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
     is_raw = network.is_file and takes_raw_pixels(whole)
     model = _without_looks(model)
 
-    features = without_head(model) if network.is_file else model.outputs[0]
+    has_head = network.is_file and not has_parts(whole)
+    features = without_head(model) if has_head else model.outputs[0]
     if features.ndim not in (2, 3, 4):
         raise UserError(
             f"The backbone {network.backbone} returns shape {features.shape}. It must return a "
