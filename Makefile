@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-backends bench reproduce race scenes
+.PHONY: train test quick lint test-jax test-backends bench reproduce race scenes
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -19,6 +19,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every layer in both modes, and its outputs and gradient against TensorFlow's. Compiling dominates.
+test-jax: .venv/installed-dev .venv/installed-jax
+	KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest \
+	  tests/app/layers/test_conformance.py -k "symbolic_shapes or fresh_tensorflow" $(ARGS)
 
 test-backends: .venv/installed-dev .venv/installed-bench
 	for backend in jax torch; do \

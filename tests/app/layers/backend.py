@@ -31,13 +31,14 @@ def gradients(function, arrays, upstream):
     if keras.backend.backend() == "torch":
         import torch
 
-        return torch.autograd.grad(total(*[t.requires_grad_() for t in tensors]), tensors)
+        value = total(*[t.requires_grad_() for t in tensors])
+        return torch.autograd.grad(value, tensors, materialize_grads=True)
     import tensorflow as tf
 
     with tf.GradientTape() as tape:
         tape.watch(tensors)
         value = total(*tensors)
-    return tape.gradient(value, tensors)
+    return tape.gradient(value, tensors, unconnected_gradients="zero")
 
 
 def layer_gradients(layer, images, upstream):

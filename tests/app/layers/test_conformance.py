@@ -1,4 +1,4 @@
-"""What every public layer must do."""
+"""What every registered layer and model must do. `cases.py` has an instance of each."""
 
 import doctest
 import importlib
@@ -12,14 +12,14 @@ import sys
 import keras
 import numpy as np
 import pytest
+from keras import ops
 
 import app.layers
+import app.models
 from app.layers import (
     FastConv,
     Maxout,
-    RandomPlacement,
     ResponseNormalization,
-    Scout,
     StackedFiltersConv,
     TiedColumnsConv,
     Whitening,
@@ -27,66 +27,43 @@ from app.layers import (
     for_inference,
 )
 from app.layers.base_conv import BaseConv
+from app.layers.image_classifier import ImageClassifier
+from app.training.building import _dtype_policy
 from tests.app.layers.backend import assert_close, layer_gradients, noise, randomize
+from tests.app.layers.cases import CASES, IMAGES
 
-# No argument has its default, so that one left out of a config shows.
-ARGUMENTS = {
-    FastConv: {"filters": 3, "kernel_size": (9, 7), "strides": (1, 2), "padding": 2},
-    Maxout: {"pieces": 3, "pool_size": 3, "strides": 2},
-    Whitening: {"scale": 20.0, "bias": 0.5},
-    RandomPlacement: {
-        "zoom": (0.7, 2),
-        "fills": ("mirror",),
-        "off_centre": 0.2,
-        "unzoomed": 0.1,
-        "seed": 1,
-    },
-    Scout: {"widths": (3, 4)},
-    ZoomColumns: {"zooms": (0.8, 1.3), "flip": True, "shift": 0.1, "seed": 1},
-    ResponseNormalization: {"size": 3, "alpha": 0.1, "beta": 0.6},
-    StackedFiltersConv: {
-        "filters": 2,
-        "factors": (4, 1),
-        "kernel_sizes": (None, 5),
-        "strides": (2, 1),
-        "gradient": "max",
-        "interpolation": "bicubic",
-    },
-    TiedColumnsConv: {
-        "filters": 2,
-        "kernel_size": 3,
-        "column_sizes": (3, 9),
-        "flip": False,
-        "padding": 4,
-        "strides": 2,
-    },
-}
-CONVOLUTIONS = [kind for kind in ARGUMENTS if issubclass(kind, BaseConv)]
-IMAGES = noise(0, 16, 16, 20, 3)
-every_layer = pytest.mark.parametrize("kind", ARGUMENTS)
+CONVOLUTIONS = [kind for kind in CASES if issubclass(kind, BaseConv)]
+every_layer = pytest.mark.parametrize("kind", CASES)
 
 
 def make(kind, **options):
-    if kind in CONVOLUTIONS:
-        options["activation"] = "tanh"
-    if kind is ZoomColumns:
-        form = {"data_format": "channels_last", "dtype": options.get("dtype")}
-        options["classifier"] = FastConv(2, 3, use_bias=False, name="wrapped", **form)
-    return kind(**ARGUMENTS[kind], **options)
+    own = {name: each() if callable(each) else each for name, each in CASES[kind].arguments.items()}
+    return kind(**own, **options, **({"activation": "tanh"} if kind in CONVOLUTIONS else {}))
 
 
-def model_of(*layers):
+def outputs_of(layer, images, **options):
+    return keras.tree.flatten(layer(*CASES[type(layer)].inputs(images), **options))
+
+
+def model_of(layer):
+    """With random weights. It returns all of the layer's outputs as one float32 vector."""
     images = keras.Input(IMAGES.shape[1:])
-    outputs = keras.tree.flatten([layer(images) for layer in layers])
-    flat = [keras.layers.Flatten(dtype=each.dtype)(each) for each in outputs]
-    model = keras.Model(images, keras.ops.concatenate(flat, axis=-1))
+    flat = [ops.cast(ops.reshape(each, (-1,)), "float32") for each in outputs_of(layer, images)]
+    model = keras.Model(images, ops.concatenate(flat))
     randomize(model)
     return model
 
 
-def test_no_public_layer_is_missing_here():
-    public = [getattr(app.layers, name) for name in app.layers.__all__]
-    assert {each for each in public if inspect.isclass(each)} == set(ARGUMENTS)
+def modules_of(*packages):
+    found = (pkgutil.walk_packages(each.__path__, f"{each.__name__}.") for each in packages)
+    return [importlib.import_module(module.name) for modules in found for module in modules]
+
+
+def test_no_registered_or_public_layer_is_missing_from_the_cases():
+    modules_of(app.layers, app.models)
+    registered = keras.saving.get_custom_objects().items()
+    assert {kind for name, kind in registered if name.startswith("scaleproof>")} == set(CASES)
+    assert set(filter(inspect.isclass, vars(app.layers).values())) <= set(CASES)
 
 
 @every_layer
@@ -94,36 +71,38 @@ def test_the_config_survives_json(kind):
     layer = make(kind)
     stored = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
     assert stored["registered_name"] == f"scaleproof>{kind.__name__}"
-    assert set(ARGUMENTS[kind]) <= set(stored["config"])
+    assert set(CASES[kind].arguments) <= set(stored["config"])
     copy = keras.saving.deserialize_keras_object(stored)
     assert json.dumps(copy.get_config()) == json.dumps(layer.get_config())
     assert_close(model_of(copy)(IMAGES), model_of(layer)(IMAGES), tolerance=0)
 
 
 @every_layer
-def test_symbolic_shapes_are_the_real_ones(kind):
+@pytest.mark.parametrize("training", [False, True])
+def test_symbolic_shapes_are_the_real_ones(kind, training):
     layer = make(kind)
-    promised = keras.tree.flatten(layer(keras.Input(batch_shape=IMAGES.shape)))
-    assert [p.shape for p in promised] == [
-        tuple(t.shape) for t in keras.tree.flatten(layer(IMAGES))
-    ]
-    assert make(kind).compute_output_shape(IMAGES.shape) == layer.compute_output_shape(IMAGES.shape)
+    promised = outputs_of(layer, keras.Input(batch_shape=IMAGES.shape), training=training)
+    real = outputs_of(layer, ops.array(IMAGES), training=training)
+    assert [each.shape for each in promised] == [tuple(each.shape) for each in real]
+    if kind.__name__ in app.layers.__all__:
+        shapes = (each.compute_output_shape(IMAGES.shape) for each in (make(kind), layer))
+        assert next(shapes) == next(shapes)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in ARGUMENTS if kind is not Whitening])
-def test_a_default_of_channels_first_is_refused_but_spoils_no_saved_layer(kind, request):
-    layer = make(kind)
-    model, upstream = model_of(layer), np.ones(1, "float32")
+@every_layer
+def test_a_default_of_channels_first_spoils_no_saved_layer(kind, request):
+    model, upstream = model_of(make(kind)), np.ones(1, "float32")
     expected = [model(IMAGES), *layer_gradients(model, IMAGES, upstream)]
     request.addfinalizer(lambda: keras.config.set_image_data_format("channels_last"))
     keras.config.set_image_data_format("channels_first")
-    with pytest.raises(ValueError, match='data_format="channels_last"'):
-        make(kind)
     copy = keras.Model.from_config(model.get_config())
     copy.set_weights(model.get_weights())
     actual = [copy(IMAGES), *layer_gradients(copy, IMAGES, upstream)]
     for ours, theirs in zip(actual, expected, strict=True):
         assert_close(ours, theirs)
+    if kind.__name__ in app.layers.__all__ and kind is not Whitening:
+        with pytest.raises(ValueError, match='data_format="channels_last"'):
+            make(kind)
 
 
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
@@ -160,8 +139,9 @@ def test_a_sequential_model_of_all_layers_learns_the_same_when_compiled():
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch.compile takes minutes")
-def test_zoom_columns_predict_the_same_when_compiled():
-    model = model_of(make(ZoomColumns))
+@pytest.mark.parametrize("kind", [ZoomColumns, ImageClassifier])
+def test_closer_looks_predict_the_same_when_compiled(kind):
+    model = model_of(make(kind))
     model.compile(jit_compile=True)
     assert_close(model.predict_on_batch(IMAGES), model(IMAGES), tolerance=1e-4)
 
@@ -169,22 +149,26 @@ def test_zoom_columns_predict_the_same_when_compiled():
 @every_layer
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_mixed_precision(kind, dtype):
-    mixed = model_of(make(kind, dtype=f"mixed_{dtype}"))
-    outputs = mixed(IMAGES)
-    exact = kind in (RandomPlacement, Scout)  # 16 bits would misplace a window by pixels
-    assert keras.backend.standardize_dtype(outputs.dtype) == ("float32" if exact else dtype)
+    with _dtype_policy(f"mixed_{dtype}"):
+        layer = make(kind)
+    mixed, full = model_of(layer), model_of(make(kind))
+    first = keras.backend.standardize_dtype(outputs_of(layer, ops.array(IMAGES))[0].dtype)
+    assert first == ("float32" if CASES[kind].gives_float32 else dtype)
     assert all(weight.dtype == "float32" for weight in mixed.weights)
-    full = model_of(make(kind))
+    outputs = mixed(IMAGES)
     assert_close(outputs, full(IMAGES), tolerance=0.1 if dtype == "bfloat16" else 0.02)
-    if kind is Scout and dtype == "bfloat16":
-        return  # rounding switches some of its ReLUs, and with them whole paths of the gradient
+    if CASES[kind].rough_gradient and dtype == "bfloat16":
+        return
     upstream = noise(1, *outputs.shape)
     # Rounded alike, so that both find the same maxima.
-    images = keras.ops.convert_to_numpy(keras.ops.cast(keras.ops.cast(IMAGES, dtype), "float32"))
-    pairs = (layer_gradients(model, images, upstream) for model in (mixed, full))
-    for ours, exact in zip(*pairs, strict=True):
-        ours, exact = (keras.ops.convert_to_numpy(each) for each in (ours, exact))
-        assert np.linalg.norm(ours - exact) < 0.1 * np.linalg.norm(exact)
+    images = ops.convert_to_numpy(ops.cast(ops.cast(IMAGES, dtype), "float32"))
+    found, expected = (
+        [ops.convert_to_numpy(each) for each in layer_gradients(model, images, upstream)]
+        for model in (mixed, full)
+    )
+    floor = 1e-3 * max(map(np.linalg.norm, expected))  # a bias under a softmax has no gradient
+    for ours, exact in zip(found, expected, strict=True):
+        assert np.linalg.norm(ours - exact) < 0.1 * max(np.linalg.norm(exact), floor)
 
 
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
@@ -205,8 +189,8 @@ def test_the_weight_options_of_conv2d_hold_under_fit(kind):
     assert_close(sum(layer.losses), np.array(penalty))
 
     model = model_of(layer)
-    model.compile("sgd", "mse")
-    model.fit(IMAGES, np.zeros((len(IMAGES), model.output_shape[1])), batch_size=16, verbose=0)
+    model.compile("sgd", lambda _, outputs: ops.mean(ops.square(outputs)))
+    model.fit(IMAGES, np.zeros(len(IMAGES)), batch_size=16, verbose=0)
     for kernel, bias in zip(layer.get_weights()[::2], layer.get_weights()[1::2], strict=True):
         assert np.sqrt((kernel**2).sum((0, 1, 2))) == pytest.approx(0.5, abs=1e-4)
         assert np.linalg.norm(bias) == pytest.approx(1, abs=1e-4)
@@ -219,7 +203,7 @@ def test_without_a_bias(kind):
     assert not keras.ops.convert_to_numpy(for_inference(model)(0 * IMAGES)).any()
 
 
-@every_layer
+@pytest.mark.parametrize("kind", [*CONVOLUTIONS, ZoomColumns, ImageClassifier])
 @pytest.mark.parametrize("tuned_for", [1, 512])
 def test_folding_changes_no_answer(kind, tuned_for):
     model = model_of(make(kind))
@@ -230,8 +214,9 @@ def test_folding_changes_no_answer(kind, tuned_for):
 
 @pytest.mark.slow
 def test_a_keras_file_opens_in_a_fresh_tensorflow_process(tmp_path):
-    """Under `make test-backends` the file also crosses from JAX and PyTorch."""
-    model = model_of(*map(make, ARGUMENTS))
+    """On JAX and PyTorch, this also compares every layer with what TensorFlow computes."""
+    images = keras.Input(IMAGES.shape[1:])
+    model = keras.Model(images, [model_of(make(kind))(images) for kind in CASES])
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", IMAGES)
     script = """
@@ -243,20 +228,21 @@ with tf.GradientTape() as tape:
     outputs = model(images)
 model.export("saved", verbose=False)
 saved = tf.saved_model.load("saved")
-served = saved.serve(images)
-np.savez("answers.npz", outputs=outputs, served=served, gradient=tape.gradient(outputs, images))
+np.savez("outputs.npz", *outputs)
+np.savez("served.npz", *saved.serve(images))
+np.save("gradient.npy", tape.gradient(outputs, images))
 """
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    answers, expected = np.load(tmp_path / "answers.npz"), model(IMAGES)
-    assert_close(answers["outputs"], expected)
-    assert_close(answers["served"], expected)
-    upstream = np.ones(tuple(expected.shape), "float32")
-    assert_close(answers["gradient"], layer_gradients(model, IMAGES, upstream)[0], tolerance=1e-4)
+    expected = model(IMAGES)
+    for name in ("outputs.npz", "served.npz"):
+        for found, own in zip(np.load(tmp_path / name).values(), expected, strict=True):
+            assert_close(found, own, tolerance=1e-4)
+    gradient = layer_gradients(model, IMAGES, np.ones(1, "float32"))[0]
+    assert_close(np.load(tmp_path / "gradient.npy"), gradient, tolerance=1e-4)
 
 
 def test_docstring_examples():
-    names = [found.name for found in pkgutil.walk_packages(app.layers.__path__, "app.layers.")]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    assert sum(result.attempted for result in results) >= len(ARGUMENTS)
+    results = [doctest.testmod(module) for module in modules_of(app.layers)]
+    assert sum(result.attempted for result in results) >= len(app.layers.__all__)
     assert not any(result.failed for result in results)

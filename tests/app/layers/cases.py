@@ -1,0 +1,147 @@
+"""One small instance of each registered layer and model, for `test_conformance.py`.
+
+To cover a new one, add a line to `CASES`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from app.layers import (
+    FastConv,
+    Maxout,
+    RandomPlacement,
+    ResponseNormalization,
+    Scout,
+    StackedFiltersConv,
+    TiedColumnsConv,
+    Whitening,
+    ZoomColumns,
+)
+from app.layers.backbones.normalized_conv import NormalizedConv
+from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
+from app.layers.earlier_formats import SecondLook
+from app.layers.head import Head
+from app.layers.image_classifier import ImageClassifier
+from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers, Tokens
+from app.layers.looks.closer_look import CloserLook, second_looks
+from app.layers.looks.feature_scouts import AttentionPeak, BoxScout
+from app.layers.looks.first_look import FirstLook
+from tests.app.layers.backend import noise
+
+IMAGES = noise(0, 16, 16, 20, 3)
+GRID = (3, 6)
+
+
+class Case(NamedTuple):
+    arguments: dict
+    """None has its default, so that one left out of a config shows. A function makes a part."""
+    inputs: Callable = lambda images: [images]
+    """What the layer is called with, made of `IMAGES` by `keras.ops`."""
+    gives_float32: bool = False
+    """Its first output stays float32 under mixed precision."""
+    rough_gradient: bool = False
+    """Rounding to bfloat16 switches some ReLUs or moves a window, which changes the gradient."""
+
+
+def tokens(images):
+    """Two leading tokens, and the cells of `GRID`."""
+    return [ops.reshape(images, (-1, 20, 48))]
+
+
+def features_and_mapped(images):
+    return [images[:, 0, :, 0], images[:, 1, :4, 0]]
+
+
+def for_each_image(images, values):
+    return ops.zeros_like(images[:, 0, : len(values), :1]) + np.float32(values)
+
+
+def looks(images):
+    """As `FirstLook` returns them for an image that fits, with its input."""
+    return [images, for_each_image(images, [[0, 0, 1, 1]])[:, 0], images]
+
+
+def looks_and_boxes(images):
+    return [*looks(images), for_each_image(images, [[0.1, 0.2, 0.4, 0.4], [0.5, 0.3, 1.1, 0.9]])]
+
+
+def convolution(filters=2, size=3, **options):
+    return FastConv(filters, size, data_format="channels_last", name="convolution", **options)
+
+
+def reader():
+    """From images of the size of `IMAGES` to the cells of `GRID`."""
+    images = keras.Input(IMAGES.shape[1:])
+    return keras.Model(images, Tokens()(convolution(4, (6, 5), strides=(5, 3))(images)))
+
+
+def pooling():
+    return AttentionPooling(GRID, (3,), classes=4)
+
+
+CASES = {
+    FastConv: Case({"filters": 3, "kernel_size": (9, 7), "strides": (1, 2), "padding": 2}),
+    Maxout: Case({"pieces": 3, "pool_size": 3, "strides": 2}),
+    Whitening: Case({"scale": 20.0, "bias": 0.5}),
+    ResponseNormalization: Case({"size": 3, "alpha": 0.1, "beta": 0.6}),
+    StackedFiltersConv: Case(
+        {"filters": 2, "factors": (4, 1), "kernel_sizes": (None, 5), "strides": (2, 1)}
+        | {"gradient": "max", "interpolation": "bicubic"}
+    ),
+    TiedColumnsConv: Case(
+        {"filters": 2, "kernel_size": 3, "column_sizes": (3, 9)}
+        | {"flip": False, "padding": 4, "strides": 2}
+    ),
+    NormalizedConv: Case(
+        {"filters": 2, "size": 3, "stride": 2, "activation": "silu", "centred": False}
+    ),
+    PatchTokens: Case({"patch": (4, 5), "width": 6, "leading": 2}),
+    TokenNormalization: Case({"epsilon": 0.1}, tokens),
+    TransformerBlock: Case({"heads": 2, "hidden": 8, "epsilon": 0.1}, tokens),
+    RandomPlacement: Case(
+        {"zoom": (0.7, 2), "fills": ("mirror",), "off_centre": 0.2, "unzoomed": 0.1, "seed": 1},
+        gives_float32=True,
+    ),
+    Scout: Case({"widths": (3, 4)}, gives_float32=True, rough_gradient=True),
+    ZoomColumns: Case(
+        {"classifier": lambda: convolution(use_bias=False), "zooms": (0.8, 1.3)}
+        | {"flip": True, "shift": 0.1, "seed": 1}
+    ),
+    FirstLook: Case({"size": (8, 8), "fit": "pad"}, gives_float32=True),
+    CloserLook: Case(
+        {"zooms": (0.8, 1.3), "mirrored": (True, False), "context": 1.5, "shift": 0.1, "seed": 1},
+        looks_and_boxes,
+        gives_float32=True,
+    ),
+    Tokens: Case({}),
+    AttentionPooling: Case({"grid": GRID, "widths": (3, 2), "classes": 4}, tokens),
+    BothClassifiers: Case({"units": 4}, features_and_mapped),
+    BoxScout: Case({"grid": GRID, "widths": (3, 2)}, tokens, gives_float32=True),
+    AttentionPeak: Case({"grid": GRID}, tokens, gives_float32=True),
+    Head: Case(
+        {"classifier": lambda: BothClassifiers(4), "pooling": pooling, "temperature": 2.0}
+        | {"hidden": lambda: [keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]},
+        tokens,
+        gives_float32=True,
+        rough_gradient=True,
+    ),
+    ImageClassifier: Case(
+        {"reader": reader, "head": lambda: Head(BothClassifiers(4), pooling())}
+        | {"first_look": lambda: FirstLook(IMAGES.shape[1:3]), "scale_line": (0.9, 1.2)}
+        | {"locator": lambda: AttentionPeak(GRID), "closer_look": lambda: second_looks([1], True)}
+        | {"closer_share": 0.25, "average": "probabilities"},
+        gives_float32=True,
+        rough_gradient=True,
+    ),
+    SecondLook: Case(
+        {"trunk": reader, "pooling": pooling, "scout": lambda: BoxScout(GRID, (3,))}
+        | {"zooms": (1.5,), "flip": True, "share": 0.25, "scale_power": 1.2},
+        looks,
+        gives_float32=True,
+        rough_gradient=True,
+    ),
+}
