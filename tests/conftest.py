@@ -1,5 +1,6 @@
 """Fixtures that many tests share: a private cache, a tiny data set and a run trained on it."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -8,11 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from filelock import FileLock
+from PIL import Image
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 CHECKOUT = Path(__file__).parents[1]
 CLASS_NAMES = ("across", "down", "block")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries' millions of objects, which stay to the end."""
+    gc.freeze()
 
 
 def draw_shapes(per_class, seed, size=28):
@@ -42,6 +49,21 @@ def private_environment(shared_folder):
         patch.setenv("SCALEPROOF_CACHE", str(shared_folder / "cache"))
         patch.setenv("PYTHONPATH", str(CHECKOUT), prepend=os.pathsep)
         patch.delenv("TF_CONFIG", raising=False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def undrawn_plots():
+    """For tests that look at no plot: figures are set up, but saved as one pixel.
+
+    Their layout and rendering take longer than a tiny training.
+    """
+
+    def save(figure, file, format=None, **options):
+        Image.new("L", (1, 1)).save(file, format)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", save)
         yield
 
 

@@ -16,3 +16,8 @@ def as_classifier(model):
     classifier = ImageClassifier(reader, Head(logits))
     logits.set_weights(last.get_weights())
     return classifier
+
+
+def stacked_classifier(shape, *layers):
+    """The last of the `layers` gives the logits, and the others are the reader."""
+    return ImageClassifier(keras.Sequential([keras.Input(shape), *layers[:-1]]), Head(layers[-1]))

@@ -21,6 +21,8 @@ import scaleproof
 from app.runs import Run
 from app.training import loop
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
+
 
 def in_new_process(script, **variables):
     command, environment = [sys.executable, "-c", script], os.environ | variables

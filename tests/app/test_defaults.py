@@ -1,23 +1,30 @@
 """What `train` chooses when it is told only where the data is."""
 
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from app.layers.looks.second_look import second_look_of
 
-from app import train, tune
+from app import evaluate, train, tune
 from app.exporting.converters import CONVERTERS
 from app.inference.exports import ModelCard
+from app.inference.predictor import Predictor
 from app.models import Task, build_model
+from app.models.loading import load_trained
 from app.recipes import preset
-from app.recipes.networks import backbone_of
+from app.recipes.networks import backbone_of, with_trunk
 from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS, SMALL_BACKBONE
+from app.runs import Run
 from pipelines.errors import UserError
 from tests.app.layers.backend import randomize
 from tests.app.models.publishers.checkpoints import checkpoint
+from tests.released.make_fixtures import write_backbone, write_photos
 
 
 def chosen(command, typed):
@@ -86,6 +93,53 @@ def test_a_folders_defaults_follow_from_what_it_holds(tmp_path):
     assert recipe.network.trunk.fine_tune == 0
 
 
+@pytest.fixture(scope="module")
+def default_run(tmp_path_factory, undrawn_plots):
+    """The default for photos, with a tiny DINOv2 of random weights in place of the real one."""
+    folder = tmp_path_factory.mktemp("default")
+    write_photos(folder / "photos")
+    write_backbone(folder, version=4)
+    flags = "--data photos/labels.csv --image-size 32 --batch-size 8 --learning-rate 0.01 --out run"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr("app.recipes.lookup.DEFAULT_BACKBONE", str(folder / "dinov2"))
+        train.main(flags.split())
+    return Run.open(folder / "run")
+
+
+@pytest.mark.slow
+def test_the_default_architecture_learns_and_exports(default_run):
+    network = default_run.manifest().recipe.network
+    trunk = replace(network.trunk, backbone=DEFAULT_BACKBONE, weights_sha256="")
+    assert with_trunk(network, trunk) == PHOTOS.network
+    assert default_run.scales().set_index("scale")["accuracy"]["100"] > 0.8
+
+    photos = np.random.default_rng(0).integers(0, 130, (3, 6, 8, 3), np.uint8)
+    photos = (photos + 100 * np.eye(3, dtype=np.uint8)[:, None, None]).repeat(9, 1).repeat(7, 2)
+    outputs = Predictor(default_run.export_path()).forward(photos)
+    assert outputs.keys() >= {"label", "probabilities", "scale", "box"}
+    assert outputs["label"].tolist() == [b"red", b"green", b"blue"]
+
+
+@pytest.mark.slow
+def test_a_copy_of_its_model_is_scored_alike_and_serves_as_a_backbone(
+    default_run, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(default_run.model_path, "copy.keras")
+    data = ["--data", default_run.manifest().data.data, "--protocol", "unscaled"]
+    evaluate.main([str(default_run.folder), "copy.keras", *data, "--out", "scores"])
+    own, copied = (rows for _, rows in pd.read_csv("scores/predictions.csv").groupby("model"))
+    assert own["predicted_class"].tolist() == copied["predicted_class"].tolist()
+    np.testing.assert_allclose(own["probability"], copied["probability"], atol=1e-3)
+
+    flags = "--backbone copy.keras --recipe plain --image-size 32 --fine-tune 0 --epochs 1"
+    train.main([*data, *flags.split(), "--no-export", "--out", "next"])
+    readers = (load_trained(run.model_path).reader for run in (Run(Path("next")), default_run))
+    images = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype("float32")
+    np.testing.assert_allclose(*(reader(images) for reader in readers), atol=1e-4)
+
+
 @pytest.mark.slow
 def test_a_runs_transformer_keeps_its_grid_and_its_low_rate_and_converts_to_litert(tmp_path):
     recipe = preset("jitter", str(checkpoint("dinov2", tmp_path / "offline")))
@@ -94,10 +148,10 @@ def test_a_runs_transformer_keeps_its_grid_and_its_low_rate_and_converts_to_lite
     reused = preset("robust", str(path))
     assert reused.schedule.backbone_rate == recipe.schedule.backbone_rate < 1
     robust = build_model(reused.network, Task((8, 24, 3), 2))
-    assert second_look_of(robust).pooling.grid == model.get_layer("pooling").grid == (2, 6)
+    assert robust.head.pooling.grid == model.head.pooling.grid == (2, 6)
 
     pytest.importorskip("ai_edge_litert", reason="needs the `litert` extra")
-    randomize(robust.get_layer("logits"))
+    randomize(robust.head.classifier)
     card = ModelCard(
         class_names=("a", "b"), input_shape=(8, 24, 3), fit="stretch", recipe="", run_id=""
     )

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from app.layers.looks.second_look import second_look_of
 from PIL import Image
 
 from app import train
@@ -23,15 +22,19 @@ from app.models.loading import load_trained
 from app.recipes.networks import Pretrained
 from app.runs import Run
 from app.training import fit, new_model
-from app.training.calibration import calibrated
-from app.training.stored_features import FeatureStore
+from app.training.calibration import calibrate
+from app.training.cluster import Cluster
+from app.training.devices import Execution
+from app.training.rows import Rows
 from app.workflow import prepare_data
 from pipelines.errors import UserError
 from pipelines.records.cache_folders import cache_folders
 from tests.app.striped_squares import SIDE, edge_detector, scene
+from tests.resuming import assert_resumes_exactly
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
 FLAGS = "--fine-tune 0 --image-size 32 --batch-size 8 --learning-rate 0.02 --precision float32"
+UNSEEN = np.array([scene(seed)[0] for seed in range(100, 120)], "float32")
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +105,7 @@ def test_every_form_of_the_model_gives_one_answer_for_photos_of_mixed_sizes(run,
 
 
 def test_the_backbone_is_unchanged_and_its_path_stays_out_of_the_export(run, folder):
-    trunk = second_look_of(load_trained(run.model_path)).trunk
+    trunk = load_trained(run.model_path).reader
     theirs = keras.saving.load_model(folder / "backbone.keras")
     np.testing.assert_equal(trunk.get_weights(), theirs.get_weights())
     reused = load_backbone(Pretrained(backbone=str(run.model_path)), (32, 32))
@@ -112,25 +115,50 @@ def test_the_backbone_is_unchanged_and_its_path_stays_out_of_the_export(run, fol
     assert network["trunk"]["backbone"] == "backbone.keras"
 
 
+def accuracy(model):
+    return np.mean(np.argmax(model(UNSEEN), 1) == np.arange(20) % 2)
+
+
 def test_without_boxes_it_learns_from_its_own_second_looks_and_resumes_exactly(folder, tmp_path):
     plan = train.parse_flags(flags_for(folder, "photos", "--epochs 24 --learning-rate 0.003")).plan
-    recipe, data = plan.recipe, prepare_data(plan.recipe, plan.data)
-    fit(unbroken := new_model(recipe, data), recipe, data)
-    photos = np.array([scene(seed)[0] for seed in range(100, 120)], "float32")
-    assert np.mean(np.argmax(unbroken(photos), 1) == np.arange(20) % 2) >= 0.9
-    sure = np.max(calibrated(unbroken, data)(photos), axis=1)
+    data = prepare_data(plan.recipe, plan.data)
+    model, _ = assert_resumes_exactly(plan.recipe, data, 12, tmp_path)  # aimed after 8 epochs
+    assert accuracy(model) >= 0.9
+    calibrate(model, data)
+    sure = np.max(model(UNSEEN), axis=1)
     assert np.median(sure) > 0.65  # as it would not be, had it been calibrated on fitted images
-    unbroken.get_layer("second_look").usual_side.assign(1 / 1.1)
-    for stop in (12, None):  # after the second looks were aimed
-        resumed = new_model(recipe, data)
-        fit(resumed, recipe, data, stop_epoch=stop, checkpoint_folder=tmp_path)
-    np.testing.assert_equal(resumed.get_weights(), unbroken.get_weights())
+
+
+def test_fine_tuning_learns_from_second_looks_too_unless_a_stored_run_did_not(folder, tmp_path):
+    flags = "--epochs 24 --learning-rate 0.01 --fine-tune 1 --backbone-rate 0.01"
+    plan = train.parse_flags(flags_for(folder, "photos", flags)).plan
+    data = prepare_data(plan.recipe, plan.data)
+    model, history = assert_resumes_exactly(plan.recipe, data, 12, tmp_path)
+    assert accuracy(model) >= 0.9
+
+    stored = replace(plan.recipe, network=replace(plan.recipe.network, train_on_second_looks=False))
+    without = fit(new_model(stored, data), stored, data, stop_epoch=9)
+    same = [ours["loss"] == theirs["loss"] for ours, theirs in zip(history, without, strict=False)]
+    assert same == [True] * 8 + [False]
+
+
+def test_stored_features_train_on_one_device_without_xla_and_the_log_says_so(
+    folder, monkeypatch, caplog
+):
+    two_gpus = Cluster(SimpleNamespace(num_replicas_in_sync=2))  # nothing could run on these
+    monkeypatch.setattr("app.training.loop.join_cluster", lambda: two_gpus)
+    monkeypatch.setattr("app.training.loop.choose_execution", lambda *_: Execution("float32", True))
+    plan = train.parse_flags(flags_for(folder, "photos", "--recipe jitter --epochs 1")).plan
+    data = prepare_data(plan.recipe, plan.data)
+    with caplog.at_level("INFO", "app"):
+        fit(new_model(plan.recipe, data), plan.recipe, data)
+    assert "one replica, since features are stored; float32; no XLA." in caplog.text
 
 
 def test_stored_features_are_shared_mended_and_cleared(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
-    written, write = [], FeatureStore._write
-    monkeypatch.setattr(FeatureStore, "_write", lambda *args: written.append(write(*args)))
+    written, write = [], Rows.write
+    monkeypatch.setattr(Rows, "write", lambda *args: written.append(write(*args)))
     plan = train.parse_flags(flags_for(folder, "photos", "--recipe jitter --epochs 2")).plan
     data = prepare_data(plan.recipe, plan.data)
 
@@ -159,9 +187,9 @@ def test_fine_tuning_trains_the_scout_and_the_backbone_at_its_own_rate(folder):
     flags = flags_for(folder, "boxes.csv", "--epochs 1 --fine-tune 1 --backbone-rate 0.001")
     plan = train.parse_flags(flags).plan
     data = prepare_data(plan.recipe, plan.data)
-    layer = second_look_of(model := new_model(plan.recipe, data))
-    before = [part.get_weights()[0] for part in (layer.trunk, layer.scout)]
+    model = new_model(plan.recipe, data)
+    before = [part.get_weights()[0] for part in (model.reader, model.locator)]
     fit(model, plan.recipe, data)
-    after = [part.get_weights()[0] for part in (layer.trunk, layer.scout)]
+    after = [part.get_weights()[0] for part in (model.reader, model.locator)]
     backbone, scout = (np.abs(new - old).max() for new, old in zip(after, before, strict=True))
     assert 0 < backbone < 1e-3 < 1e-2 < scout

@@ -16,7 +16,7 @@ from pipelines.settings import DataSettings
 from pipelines.views.geometry import fit_images
 from tests.scenery import photo, save_classes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
 SMALL = ["--recipe", "plain", "--image-size", "16", "--protocol", "unscaled", "--no-export"]
 SMALL += ["--backbone", "none", "--batch-size", "16", "--precision", "float32"]
 

@@ -21,22 +21,18 @@ from pipelines.settings import DataSettings
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
 from tests.conftest import draw_shapes
+from tests.from_scratch import SMALL, robust_run
+from tests.resuming import assert_resumes_exactly
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
 
-SMALL = ["--recipe", "robust", "--batch-size", "12", "--scout-widths", "8", "8"]
-SMALL += ["--scout-images", "600"]
 IMAGES, LABELS = draw_shapes(5, seed=7)
 IMAGES = IMAGES[..., None]
 
 
 @pytest.fixture(scope="module")
-def run(tiny_npz, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("robust")
-    flags = [*SMALL, "--widths", "8", "8", "--epochs", "25", "--fills", "black"]
-    flags += ["--data", str(tiny_npz), "--export-to", str(folder / "exports")]
-    train.main([*flags, "--out", str(folder / "run")])
-    return Run.open(folder / "run")
+def run(shared_folder, tiny_npz):
+    return robust_run(shared_folder, tiny_npz)
 
 
 def test_the_export_returns_each_objects_scale_beside_its_class(run):
@@ -74,7 +70,7 @@ def test_other_formats_return_the_scale_too(run, format, tmp_path):
 
 def test_as_a_backbone_it_gives_its_trunk_alone(run):
     found = load_backbone(Pretrained(backbone=str(run.model_path)), IMAGES.shape[1:3]).model
-    trunk = load_trained(run.model_path).get_layer("columns").classifier
+    trunk = load_trained(run.model_path).reader
     np.testing.assert_array_equal(found(IMAGES), trunk(IMAGES))
 
 
@@ -82,15 +78,10 @@ def test_columns_flip_only_if_training_mirrors_and_a_resume_repeats_every_draw(t
     recipe = parse_flags([*SMALL, "--widths", "4", "--epochs", "2"]).plan.recipe
     data = prepare_data(recipe, DataSettings(str(tiny_npz)))
     unmirrored = replace(recipe, augmentation=replace(recipe.augmentation, mirror=False))
-    assert not new_model(unmirrored, data).get_layer("columns").flip
+    assert new_model(unmirrored, data).closer_look.mirrored == (False, False)
 
-    fit(unbroken := new_model(recipe, data), recipe, data)
-    assert unbroken.get_layer("columns").flip
-    for stop in (1, 2):
-        resumed = new_model(recipe, data)
-        fit(resumed, recipe, data, stop_epoch=stop, checkpoint_folder=tmp_path)
-    for ours, expected in zip(resumed.get_weights(), unbroken.get_weights(), strict=True):
-        np.testing.assert_array_equal(ours, expected)
+    recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=False))
+    assert assert_resumes_exactly(recipe, data, 1, tmp_path)[0].closer_look.mirrored[1]
 
 
 @pytest.mark.parametrize("side", [28, 65])
@@ -103,7 +94,7 @@ def test_the_scout_learns_even_in_a_run_too_short_to_teach_it(tiny_npz, side):
         recipe = parse_flags([*flags, images]).plan.recipe
         data = prepare_data(recipe, DataSettings(str(tiny_npz), image_size=side))
         fit(model := new_model(recipe, data), recipe, data)
-        errors.append(abs(np.median(model.get_layer("scout")(halved)[:, 0]) - 0.5))
+        errors.append(abs(np.median(model.locator(halved)[:, 0]) - 0.5))
     assert errors[1] < 0.1 < errors[0]
 
 

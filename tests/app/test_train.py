@@ -17,7 +17,7 @@ from app import workflow
 from app.runs import Run
 from app.train import main
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
 
 RUN = Path("runs/shapes-sfcnn")
 QUICK = ["--recipe", "lenet5", "--epochs", "1", "--protocol", "center-crops"]

@@ -13,6 +13,7 @@ from app.recipes import preset
 from app.workflow import prepare_data
 from pipelines.settings import DataSettings
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
 CHECKOUT = Path(__file__).parents[2]
 SNIPPETS = {
     f"{page.name}-{number}": code

@@ -50,6 +50,16 @@ def test_a_run_from_before_the_class_map_has_none_and_its_command_resumes_it():
     assert conflicts("--class-map") == ["--class-map is True, but the run has False"]
 
 
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({}, True), ({"fine_tune": 0.25}, False), ({"store_features": False}, False)],
+)
+def test_a_stored_run_trains_on_second_looks_only_if_it_stores_features(changes, expected):
+    settings = stored(ARCHIVES[3], "runs/finished/recipe.json")
+    settings["recipe"]["network"]["trunk"] |= changes
+    assert Manifest.from_json(json.dumps(settings)).recipe.network.train_on_second_looks == expected
+
+
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_a_stored_search_matches_the_command_that_began_it_and_no_other(archive):
     search = SearchRecord.from_json(json.dumps(stored(archive, "runs/search/search.json")))

@@ -4,14 +4,20 @@ import json
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from app import evaluate, export, train, tune
+from app.layers.earlier_formats import with_parts
+from app.training.variables import checkpointed
 from tests.released.make_fixtures import RUNS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
+EXPORTED_ANEW = [(1, "finished"), (2, "finished"), (3, "boxes"), (4, "finished")]
+"""One run of each format, and of each locator."""
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +34,7 @@ def unpacked(version, tmp_path, monkeypatch):
 
 @pytest.fixture
 def without_report(monkeypatch):
-    """Its plots take longer than all else in these tests."""
+    """These tests read only the tables."""
     monkeypatch.setattr("app.evaluation.evaluator.write_report", lambda *args, **kwargs: None)
 
 
@@ -45,8 +51,10 @@ def data_flag(version, name="finished"):
 def test_a_run_its_stored_export_and_a_new_export_score_as_the_run_did(version, name):
     stored_exports = [*map(str, Path("saved_models", name).glob("1"))]
     assert stored_exports or name == "boxes"
-    export.main([f"runs/{name}", "--name", "anew"])
-    models = [f"runs/{name}", "saved_models/anew", *stored_exports]
+    models = [f"runs/{name}", *stored_exports]
+    if (version, name) in EXPORTED_ANEW:
+        export.main([f"runs/{name}", "--name", "anew"])
+        models.append("saved_models/anew")
     evaluate.main([*models, *data_flag(version, name), "--out", "again"])
     stored = read(f"runs/{name}", "predictions")
     scored = read("again", "predictions").groupby("model")
@@ -56,6 +64,20 @@ def test_a_run_its_stored_export_and_a_new_export_score_as_the_run_did(version, 
         rows = rows[stored.columns].reset_index(drop=True)
         # Boxes and scales are stored to four decimals.
         pd.testing.assert_frame_equal(rows, stored, atol=2e-4)
+
+
+@pytest.mark.parametrize(("version", "name"), [(2, "finished"), (3, "boxes"), (4, "finished")])
+def test_keras_itself_opens_a_stored_model_and_it_answers_as_its_parts_do(version, name):
+    """The test above holds those parts to the stored answers."""
+    model = keras.saving.load_model(f"runs/{name}/model.keras")
+    size = (model.input_shape[2] or 96, model.input_shape[1] or 72)
+    photos = np.float32([Image.open(f"scenes/{number}.png").resize(size) for number in range(4)])
+    found, parts = model(photos), with_parts(model)
+    assert np.ptp(found, axis=0).max() > 0.01
+    np.testing.assert_allclose(found, parts(photos), atol=1e-5)
+    if parts.looks_twice:  # a stored checkpoint of fine-tuning begins with the graph's variables
+        stored = [each for each in model.variables if each.name != "usual_side"]
+        assert list(map(id, checkpointed(parts, on_features=False))) == list(map(id, stored))
 
 
 @pytest.mark.parametrize("version", [1, 4])

@@ -30,7 +30,8 @@ def columns(tiny_npz, tmp_path_factory):
     where = ["--data", str(tiny_npz), "--out", str(run.folder), "--class-names", *NAMES]
     train.main([*flags.split(), "--no-export", *where])
     model = keras.saving.load_model(run.model_path)
-    model.get_layer("conv_1").set_weights([np.ones((5, 5, 1, 2)) * [1, 0], np.array([0, -1])])
+    weights = [np.ones((5, 5, 1, 2)) * [1, 0], np.array([0, -1])]
+    model.reader.get_layer("conv_1").set_weights(weights)
     model.save(run.model_path)
     return run
 
@@ -59,7 +60,7 @@ def test_zeroing_silences_one_stack_of_a_copy(tiny_run):
     model = keras.saving.load_model(tiny_run.model_path)
     images = np.ones((1, 28, 28, 1), np.float32)
     for each, expected in ((without_stack(model, 1), [True, False, True]), (model, [True] * 3)):
-        maps = each.get_layer("pyramid")(images).numpy()
+        maps = each.reader.get_layer("pyramid")(images).numpy()
         assert [stack.any() for stack in np.split(maps, 3, axis=-1)] == expected
 
 
@@ -77,7 +78,7 @@ def test_columns_get_table_1_and_figures_4_to_7(columns, tiny_npz):
     counts = pd.read_csv(folder / "favourites.csv").set_index(["filter", "column_size", "flipped"])
     assert counts["images"].groupby(level=[0, 1, 2]).sum().tolist() == [9] * 4 + [0] * 4
     model, images = (
-        keras.saving.load_model(columns.model_path),
+        keras.saving.load_model(columns.model_path).reader,
         np.load(tiny_npz)["x_test"][..., None],
     )
     crops = [

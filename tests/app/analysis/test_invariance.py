@@ -1,4 +1,3 @@
-import keras
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -32,7 +31,7 @@ def test_nothing_is_lost_at_the_same_size_and_blank_images_are_left_out():
 def test_a_columns_maps_are_those_that_the_classifier_reads():
     model = build_model(Sicnn(widths=(3, 4)), Task((32, 32, 3), 2, mean_image=0, channel_std=1))
     model.set_weights([RANDOM.normal(size=weight.shape) for weight in model.weights])
-    features = keras.Model(model.input, model.get_layer("columns").output)(SMOOTH)
+    features = model.reader(SMOOTH)
     for size, expected in zip((3, 5, 7), np.split(features, 6, axis=1), strict=False):
-        final = column_maps(model, SMOOTH, size)["final"]
+        final = column_maps(model.reader, SMOOTH, size)["final"]
         np.testing.assert_allclose(final.reshape(3, -1), expected, atol=1e-3)

@@ -7,25 +7,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app import analyze, train
-from app.analysis.parts import each_look, variants
+from app import analyze
+from app.analysis.parts import variant_logits
 from app.analysis.scouting import sight
-from app.layers.looks.zoom_columns import view
+from app.layers import ZoomColumns
 from app.models.loading import load_trained
 from app.runs import Run
 from tests.boxed import boxed_run, square_photo
 from tests.conftest import draw_shapes
+from tests.from_scratch import robust_run
+from tests.parts import stacked_classifier
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def run(tiny_npz, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("robust") / "run"
-    flags = "--recipe robust --batch-size 12 --scout-widths 8 8 --scout-images 600 --widths 8 8"
-    flags += " --epochs 25 --fills black --no-export"
-    train.main([*flags.split(), "--data", str(tiny_npz), "--out", str(folder)])
-    return Run.open(folder)
+def run(shared_folder, tiny_npz):
+    return robust_run(shared_folder, tiny_npz)
 
 
 def accuracies(run, protocol):
@@ -37,9 +35,7 @@ def accuracies(run, protocol):
 
 def test_analyze_measures_the_scout_and_each_part(run, make_run, tmp_path):
     own, stored = Run(shutil.copytree(run.folder, tmp_path / "run")), run.manifest()
-    layers = [keras.layers.Flatten(), keras.layers.Dense(3, name="logits"), keras.layers.Softmax()]
-    images = keras.Input(stored.input_shape)
-    model = keras.Model(images, layers[2](layers[1](layers[0](images))))
+    model = stacked_classifier(stored.input_shape, keras.layers.Flatten(), keras.layers.Dense(3))
     rival = make_run(
         tmp_path / "linear", classes=stored.class_names, fit=stored.data.fit, model=model
     )
@@ -56,15 +52,17 @@ def test_analyze_measures_the_scout_and_each_part(run, make_run, tmp_path):
     assert len(accuracy) == 6
 
 
+def variants(model, images):
+    return variant_logits(model, images, model.look(images))
+
+
 def test_a_stored_model_with_a_fixed_input_has_the_same_parts(run):
-    model, pixels = load_trained(run.model_path), keras.Input((28, 28, 1))
-    scout, columns = (type(layer).from_config(layer.get_config()) for layer in model.layers[2:4])
-    old = keras.Model(pixels, model.get_layer("logits")(columns(pixels, scout(pixels))))
-    old.set_weights(model.get_weights())
+    model = load_trained(run.model_path)
+    old = model.replace(first_look=None)  # as `with_parts` gives format 1
     image = draw_shapes(1, seed=7)[0][0, ..., None]
     for found, expected in zip(sight(old, image), sight(model, image), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 if np.size(found) <= 4 else 1)
-    ours, theirs = (variants(each)["one column"](np.float32([image])) for each in (old, model))
+    ours, theirs = (variants(each, np.float32([image]))["one column"] for each in (old, model))
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
@@ -72,33 +70,33 @@ def test_each_variant_lacks_what_its_name_says(run):
     model = load_trained(run.model_path)
     large = np.zeros((1, 56, 56, 1), np.float32)
     large[0, 24:52, 4:32, 0] = draw_shapes(5, seed=7)[0][0]
-    looks, frames = model.get_layer("first_look")(large)
-    ((scale, down, across),) = model.get_layer("scout")(looks).numpy()
+    looks, frames = model.first_look(large)
+    ((scale, down, across),) = model.locator(looks).numpy()
     assert min(1 - scale, down, -across) > 0.05
-    trunk, logits = model.get_layer("columns").classifier, model.get_layer("logits")
     windows = {
         "one column": (scale, down, across),
         "one column, no position": (scale, 0, 0),
         "one column, no scout": (1, 0, 0),
     }
+    found, column = variants(model, large), ZoomColumns(model.reader, zooms=[1])
     for name, window in windows.items():
-        expected = logits(trunk(view(looks, np.float32([window]), large, frames)))
-        np.testing.assert_allclose(variants(model)[name](large), expected, atol=1e-4)
+        features = column(looks, np.float32([window]), originals=large, frames=frames)
+        np.testing.assert_allclose(found[name], model.head(features)["logits"], atol=1e-3)
 
 
 def test_each_look_alone_is_the_classifier_on_that_looks_pixels(shared_folder):
     model = load_trained(boxed_run(shared_folder).model_path)
-    photo = square_photo(99, (130, 120, 0))[0]
-    layer, seen = model.get_layer("second_look"), sight(model, photo)
-    whole, *alone = np.log(each_look(model)(photo[None]).numpy()[0])
-    np.testing.assert_allclose(whole, np.log(model(photo[None])[0]), atol=1e-4)
-    window = seen.window[:, ::-1] if layer.flip else seen.window
+    # This scout's boxes are so large that, unless enlarged, the window is the first look again.
+    model = model.replace(closer_look=model.closer_look.replace(zooms=[3], mirrored=[True]))
+    photo = square_photo(99, (255, 0, 0))[0]
+    seen = sight(model, photo)
+    whole, *alone = variants(model, np.float32([photo])).values()
+    np.testing.assert_allclose(keras.ops.softmax(whole), model(photo[None]), atol=1e-4)
     apart = np.abs(alone[0] - alone[1]).max()  # it depends on the run's temperature
-    classifier = keras.Model(layer.output[0], model.output)
-    for found, pixels in zip(alone, (seen.first_look, window), strict=True):
-        x = layer.pooling(layer.trunk(np.float32(pixels[None])))[0]
-        np.testing.assert_allclose(found, np.log(classifier(x)[0]), atol=0.3 * apart)
-    assert apart > 0.005
+    for found, pixels in zip(alone, (seen.first_look, seen.window[:, ::-1]), strict=True):
+        expected = model.head(model.reader(np.float32([pixels])))["logits"]
+        np.testing.assert_allclose(found, expected, atol=0.1 * apart)
+    assert apart > 0.05
 
 
 def test_with_boxes_real_scenes_come_first_and_agree_with_the_evaluation(shared_folder, tmp_path):

@@ -14,6 +14,7 @@ from app.evaluation.settings import EvaluationSettings
 from app.inference.settings import ForeignSettings
 from pipelines.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
 RGB = ("red", "green", "blue")
 
 

@@ -17,6 +17,8 @@ from pipelines.records.batches import ordered_batches
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
+
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory, paint):

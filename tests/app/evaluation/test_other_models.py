@@ -20,6 +20,7 @@ from app.models.loading import load_trained
 from app.recipes.networks import Convnet
 from pipelines.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
 RGB = ("red", "green", "blue")
 
 

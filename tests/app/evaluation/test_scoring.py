@@ -12,6 +12,7 @@ from PIL import Image
 from app.evaluation.evaluator import score_run
 from app.evaluation.scoring.runner import mean_accuracy
 from pipelines.records.batches import ordered_batches
+from tests.parts import stacked_classifier
 
 NAMES = ("=1+1", "<b>", "$\\x$", "007", "NA", "猫", "_x")
 
@@ -30,8 +31,8 @@ def scored(tmp_path_factory, make_run):
     images = (patterns[labels] + random.uniform(0, 120, (len(labels), 16, 16))).astype(np.uint8)
     np.savez(folder / "data.npz", x_train=images, y_train=labels)
 
-    pixels, dense = keras.Input((16, 16, 1)), keras.layers.Dense(7, "softmax")
-    model = keras.Model(pixels, dense(keras.layers.Flatten()(pixels)))
+    dense = keras.layers.Dense(7)
+    model = stacked_classifier((16, 16, 1), keras.layers.Flatten(), dense)
     means = patterns.reshape(7, -1) + 60
     dense.set_weights([means.T / 1e5, -(means**2).sum(axis=1) / 2e5])  # the nearest mean
 

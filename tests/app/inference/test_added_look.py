@@ -10,32 +10,38 @@ import pytest
 from PIL import Image
 
 from app import evaluate, export
-from app.inference.added_look import AddedLook, with_second_look
+from app.inference.added_look import with_second_look
 from app.inference.exports import read_card
 from app.inference.loading import load_classifier
+from app.inference.predictor import Predictor
 from app.inference.settings import ForeignSettings
 from app.layers import FastConv
 from app.layers.backbones.transformer import PatchTokens
+from app.layers.head import Head
 from app.layers.looks.attention_pooling import AttentionPooling, Tokens
+from app.models import ImageClassifier
 from app.recipes import PRESETS
 from app.runs import Run
 from pipelines.errors import UserError
 from tests.app.striped_squares import edge_detector, scene
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
 PHOTOS, LABELS = np.array([scene(seed)[0] for seed in range(20)]), np.arange(20) % 2
 POOLINGS = {
     "mean": keras.layers.GlobalAveragePooling2D(),
     "maximum": keras.layers.GlobalMaxPooling2D(),
     "tokens": lambda x: keras.layers.GlobalAveragePooling1D()(keras.layers.Reshape((64, 4))(x)),
-    "attention": lambda x: AttentionPooling((8, 8))(Tokens(name="tokens")(x))[0],
+    "attention": Tokens(name="tokens"),
 }
 
 
 @pytest.fixture(scope="module")
 def striped_run(make_run):
     def make(folder, pooling="mean"):
-        pixels, dense = keras.Input((32, 32, 3)), keras.layers.Dense(2, "softmax", use_bias=False)
-        model = keras.Model(pixels, dense(POOLINGS[pooling](edge_detector()(pixels))))
+        pixels, dense = keras.Input((32, 32, 3)), keras.layers.Dense(2, use_bias=False)
+        reader = keras.Model(pixels, POOLINGS[pooling](edge_detector()(pixels)))
+        attention = AttentionPooling((8, 8)) if pooling == "attention" else None
+        model = ImageClassifier(reader, Head(dense, attention))
         dense.set_weights([30 * np.eye(dense.kernel.shape[0])[:, 2:4]])
         return make_run(folder, classes="ab", model=model)
 
@@ -62,8 +68,7 @@ def test_it_mirrors_only_a_model_that_trained_on_mirrored_images(striped_run, tm
     other.begin(replace(run.manifest(), recipe=recipe), {})
     shutil.copyfile(run.model_path, other.model_path)
     model, ramp = with_second_look(other), np.tile(np.arange(64.0)[:, None], (1, 64, 1, 3))
-    (aim,) = (layer for layer in model.layers if isinstance(layer, AddedLook))
-    closer = keras.Model(model.input, aim.output)(ramp)[0, 0, :, 0]
+    closer = model.look(np.float32(ramp))["windows"][0, 0, :, 0]
     assert (closer[0] > closer[-1]) == mirror
 
 
@@ -75,7 +80,7 @@ def test_tokens_of_an_oblong_image_need_a_known_grid(make_run, tmp_path):
         )
 
     model = with_second_look(oblong("patches", PatchTokens((2, 2), 5, 1)))
-    assert [tuple(each.grid) for each in model.layers if isinstance(each, AddedLook)] == [(4, 8)]
+    assert model.locator.grid == (4, 8)
     with pytest.raises(UserError, match="does not say where its tokens lie"):
         with_second_look(oblong("unknown", keras.layers.Reshape((32, 12))))
 
@@ -111,5 +116,7 @@ def test_a_backbone_of_our_own_convolutions_exports_with_it(make_run, tmp_path):
     model = keras.Sequential([keras.Input((12, 16, 3)), *layers, keras.layers.Dense(4, "softmax")])
     run = make_run(tmp_path / "run", model=model)
     export.main(f"{run.folder} --second-look --export-to {tmp_path}/live".split())
-    answers = load_classifier(run.export_path(), ForeignSettings()).probabilities(PHOTOS[:2])
-    np.testing.assert_allclose(answers, with_second_look(run)(PHOTOS[:2]), atol=2e-3)
+    outputs = Predictor(run.export_path()).session.run(PHOTOS[:2])
+    assert outputs.keys() == {"label", "probabilities"}  # as without the second look
+    expected = with_second_look(run)(PHOTOS[:2])
+    np.testing.assert_allclose(outputs["probabilities"], expected, atol=2e-3)

@@ -7,7 +7,6 @@ from keras import ops
 from PIL import Image
 
 from app.layers import RandomPlacement, Scout, ZoomColumns
-from app.layers.looks.zoom_columns import view
 from tests.app.layers.backend import assert_close, gradients, noise
 
 IMAGES = noise(0, 5, 24, 16, 2)
@@ -26,7 +25,7 @@ def seen_through(**options):
 def test_a_window_is_pillows_bicubic_resize_of_that_box(box):
     left, top, right, bottom = box
     placement = [(right - left) / 16, (top + bottom) / 48 - 0.5, (left + right) / 32 - 0.5]
-    found = view(ops.array(IMAGES[:1, ..., :1]), ops.array([placement]))
+    found = seen_through(zooms=(1,))(IMAGES[:1, ..., :1], np.float32([placement]))
     expected = Image.fromarray(IMAGES[0, ..., 0]).resize((16, 24), Image.BICUBIC, box)
     assert_close(found[0, ..., 0], np.array(expected))
 

@@ -14,11 +14,12 @@ from app.exporting.graph import write_saved_model
 from app.inference.exports import ModelCard
 from app.models import Task, build_model
 from app.models.backbones import load_backbone
-from app.models.loading import load_trained
+from app.models.loading import load_keras, load_trained
 from app.recipes import hub
 from app.recipes.networks import Pretrained
 from pipelines.errors import UserError
 from tests.app.models.publishers.checkpoints import answers, checkpoint, pixels
+from tests.parts import stacked_classifier
 
 TRANSFORMERS = ("vit", "deit", "dinov2", "dinov2_with_registers")
 MOBILE = ("mobilenetv2_035", "mobilenetv3_large_075", "tf_mobilenetv3_small_075")
@@ -123,13 +124,13 @@ def test_kerashubs_transformers_run_at_the_size_asked(name, options, tmp_path):
     ours = loaded(theirs, (12, 12))
     images = scaled(ours, (12, 12))
     loaded(tmp_path / "hub", (11, 11), pixel_range=(0, 1)).model.save(tmp_path / "model.keras")
-    assert_close(load_trained(tmp_path / "model.keras")(images), ours.model(images))
+    assert_close(load_keras(tmp_path / "model.keras", advice="")(images), ours.model(images))
 
 
 def test_a_transformer_trains_its_last_layers_and_is_saved(tmp_path):
     network = Pretrained(backbone=str(checkpoint("dinov2", tmp_path)), fine_tune=0.4)
     model, images = build_model(network, Task((12, 12, 3), 2)), np.float32(pixels(12, 12))
-    backbone = model.get_layer("backbone")
+    backbone = model.reader.get_layer("backbone")
     before = backbone.get_weights()
     model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy", run_eagerly=True)
     for _ in range(2):
@@ -145,11 +146,9 @@ def test_a_transformer_trains_its_last_layers_and_is_saved(tmp_path):
 @pytest.mark.parametrize("name", ["dinov2", "tf_mobilenetv3_small_075"])
 def test_exports_agree_and_need_no_xla(name, tmp_path):
     backbone = loaded(checkpoint(name, tmp_path / "theirs"), (32, 32))
-    images = keras.Input((32, 32, 3))
-    x = backbone.model(keras.layers.Rescaling(backbone.scale, backbone.offset)(images))
-    keras.Model(images, keras.layers.Dense(3, "softmax")(keras.layers.Flatten()(x))).save(
-        tmp_path / "model.keras"
-    )
+    layers = [keras.layers.Rescaling(backbone.scale, backbone.offset), backbone.model]
+    layers += [keras.layers.Flatten(), keras.layers.Dense(3)]
+    stacked_classifier((32, 32, 3), *layers).save(tmp_path / "model.keras")
     model = load_trained(tmp_path / "model.keras")
     expected = model(np.float32(pixels(32, 32)))
 

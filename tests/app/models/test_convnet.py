@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import keras
 import numpy as np
 import pytest
 
@@ -17,7 +16,7 @@ SMALL = Convnet(widths=(4, 6, 8))
 @pytest.mark.parametrize("shape", [(8, 8, 1), (28, 28, 1), (33, 50, 3), (224, 224, 3)])
 def test_any_input_ends_in_a_map_that_one_filter_spans(shape):
     model = build_model(SMALL, Task(shape, classes=7))
-    (pooling,) = (each for each in model.layers if "global" in each.name)
+    (pooling,) = (each for each in model.reader.layers if "global" in each.name)
     assert max(pooling.input.shape[1:3]) <= 7
     probabilities = model(np.full((2, *shape), 200, np.float32))
     assert probabilities.shape == (2, 7)
@@ -28,7 +27,7 @@ def test_pixels_are_standardised_by_channel_inside_the_model():
     images = np.random.default_rng(0).normal([50, 100, 200], [5, 10, 20], (16, 8, 8, 3))
     task = Task((8, 8, 3), 2, images.mean(axis=0), images.std(axis=(0, 1, 2)))
     model = build_model(SMALL, task)
-    scaled = np.asarray(keras.Model(model.input, model.layers[1].output)(images))
+    scaled = np.asarray(model.reader.layers[1](images))
     np.testing.assert_allclose(scaled.mean(axis=(0, 1, 2)), 0, atol=1e-4)
     np.testing.assert_allclose(scaled.std(axis=(0, 1, 2)), 1, atol=1e-4)
 

@@ -50,7 +50,7 @@ def test_sicnn_subtracts_the_mean_image():
 
 def test_maxout_has_the_published_shapes_and_its_flipped_column_shares_the_filters():
     model = build_model(MaxoutNet(flip=True, dense_units=1), Task((32, 32, 1), 10))
-    convolutions = [model.get_layer(f"conv_{depth}") for depth in (1, 2, 3)]
+    convolutions = [model.reader.get_layer(f"conv_{depth}") for depth in (1, 2, 3)]
     shapes = [[column.shape[1:] for column in layer.output] for layer in convolutions]
     assert shapes == [[(33, 33, 192)] * 2, [(15, 15, 384)] * 2, [(9, 9, 384)] * 2]
     assert [layer.kernel.shape[:3] for layer in convolutions] == [
@@ -58,7 +58,7 @@ def test_maxout_has_the_published_shapes_and_its_flipped_column_shares_the_filte
         (8, 8, 96),
         (5, 5, 192),
     ]
-    assert model.get_layer("dense").kernel.shape == (2 * 5 * 5 * 192, 5)
+    assert model.reader.get_layer("dense").kernel.shape == (2 * 5 * 5 * 192, 5)
     kernels = [weight for weight in model.trainable_weights if weight.ndim > 1]
     assert [round(kernel.constraint.max_value, 1) for kernel in kernels] == [0.9] + [1.9] * 4
 

@@ -14,7 +14,9 @@ from app.recipes import preset
 from app.recipes.networks import Pretrained
 from app.runs import Run
 from pipelines.errors import UserError
+from tests.parts import stacked_classifier
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3)).astype(np.float32)
 
 
@@ -44,7 +46,7 @@ def built_on(tmp_path):
 
 def pooled_features(model, images):
     """What the backbone hands to the new classifier, before that is normalised."""
-    return np.asarray(keras.Model(model.input, model.layers[-3].input)(images))
+    return np.asarray(model.reader(images))
 
 
 def mean_features(backbone, images):
@@ -86,6 +88,11 @@ def test_a_classifier_wrapped_in_its_own_preprocessing_loses_only_its_head(built
     np.testing.assert_allclose(pooled_features(model, IMAGES), expected, atol=1e-6)
 
 
+def test_a_runs_model_loses_its_head_and_no_layer_of_its_reader(built_on):
+    ours = stacked_classifier((16, 16, 3), layers.Flatten(), layers.Dense(5), layers.Dense(2))
+    np.testing.assert_array_equal(pooled_features(built_on(ours), IMAGES), ours.reader(IMAGES))
+
+
 def test_a_hidden_dense_layer_at_the_end_is_kept(built_on):
     theirs = stacked(extractor(), layers.Flatten(), layers.Dense(5, "relu"))
     np.testing.assert_allclose(pooled_features(built_on(theirs), IMAGES), theirs(IMAGES), atol=1e-4)
@@ -112,7 +119,7 @@ def test_augmentation_that_a_backbone_forces_stays_out_of_predictions(built_on, 
     augmented = keras.Sequential([layers.RandomBrightness(0.9)])(images, training=True)
     built_on(keras.Model(images, backbone(augmented))).save(tmp_path / "ours.keras")
     ours = keras.saving.load_model(tmp_path / "ours.keras")
-    features = keras.Model(ours.input, ours.layers[-3].input)(IMAGES, training=False)
+    features = ours.reader(IMAGES, training=False)
     np.testing.assert_allclose(features, mean_features(backbone, IMAGES), atol=1e-4)
 
 
@@ -139,9 +146,9 @@ def test_only_the_last_layers_train_and_never_batch_normalisation(built_on, shar
     model = built_on(stacked(backbone), fine_tune=share)
     owners = [weight.path.split("/")[-2] for weight in model.trainable_weights]
     assert owners[::2] == owners[1::2] == [*(f"conv{number}" for number in trained), "logits"]
-    before = model.get_layer("backbone").get_weights()
+    before = model.reader.get_layer("backbone").get_weights()
     model(IMAGES, training=True)
-    np.testing.assert_equal(model.get_layer("backbone").get_weights(), before)
+    np.testing.assert_equal(model.reader.get_layer("backbone").get_weights(), before)
 
 
 def test_the_backbone_follows_mixed_precision(tmp_path):
@@ -151,7 +158,7 @@ def test_the_backbone_follows_mixed_precision(tmp_path):
         model = build_model(Pretrained(backbone=str(tmp_path / "theirs.keras")), Task((8, 8, 3), 2))
     finally:
         keras.config.set_dtype_policy("float32")
-    convolution = model.get_layer("backbone").get_layer("conv0")
+    convolution = model.reader.get_layer("backbone").get_layer("conv0")
     assert (convolution.compute_dtype, convolution.kernel.dtype) == ("bfloat16", "float32")
 
 
@@ -209,7 +216,7 @@ def test_training_tunes_a_users_file_and_its_export_stands_alone(tiny_npz, tmp_p
     (tmp_path / "theirs.keras").unlink()
 
     run = Run.open(tmp_path / "run")
-    trained = keras.saving.load_model(run.model_path).get_layer("backbone").layers[1]
+    trained = keras.saving.load_model(run.model_path).reader.get_layer("backbone").layers[1]
     for name, frozen in (("conv0", True), ("conv1", False)):
         kernels = (model.get_layer(name).kernel.numpy() for model in (trained, theirs.layers[0]))
         assert np.array_equal(*kernels) == frozen
@@ -239,7 +246,7 @@ def test_a_preset_keeps_its_features_and_sheds_kerashub(local_preset, tmp_path):
     np.testing.assert_allclose(pooled_features(model, images), expected, atol=1e-5)
 
     model.save(tmp_path / "model.keras")
-    script = "import sys; sys.modules['keras_hub'] = None; import keras; "
+    script = "import sys; sys.modules['keras_hub'] = None; import keras, app.layers; "
     script += "keras.saving.load_model('model.keras')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 

@@ -8,26 +8,25 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from app.layers.looks.second_look import second_look_of
 from PIL import Image
 
 from app import workflow
 from app.evaluation.scoring.selection import choose_images
 from app.exporting.exporter import _without_paths
-from app.models import logits_of
 from app.models.loading import load_trained
 from app.recipes.lookup import preset
 from app.runs import Run
 from app.train import main, parse_flags
 from app.training import new_model
 from app.training.building import working_copy
-from app.training.calibration import calibrated
+from app.training.calibration import calibrate
 from app.training.checkpoints import Checkpoint
 from app.training.transfer import transferred
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 
+pytestmark = pytest.mark.usefixtures("undrawn_plots")
 RELEASED = Path(__file__).parents[2] / "released/v1.zip"
 SMALL = "--widths 4 --image-size 12 --epochs 2 --batch-size 12 --protocol unscaled --seed 3"
 
@@ -134,16 +133,16 @@ def test_the_new_model_begins_with_the_old_ones_logits(name, on_backbone, old_an
     trained, random = new_model(recipe, old), np.random.default_rng(0)
     for weight in trained.weights:
         weight.assign(weight + random.normal(0, 0.03, weight.shape).astype("float32"))
-    calibrated(trained, old).save(tmp_path / "old.keras")
+    images = random.uniform(0, 255, (2, 24, 24, 3)).astype("float32")
+    expected = trained.look(images)["logits"][:, 1]
+    calibrate(trained, old)
+    trained.save(tmp_path / "old.keras")
 
     model = transferred(load_trained(tmp_path / "old.keras"), old.class_names, recipe, new, seed=1)
-    images = random.uniform(0, 255, (2, 24, 24, 3)).astype("float32")
-    expected = logits_of(trained)(images)[:, 1]
     for each in (model, working_copy(model, recipe, new, 1, "float32")):
-        np.testing.assert_allclose(logits_of(each)(images)[:, 1], expected, rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(each.look(images)["logits"][:, 1], expected, 1e-4, 1e-6)
     if on_backbone:  # a scout that learns from boxes relies on the first value
-        fresh = second_look_of(new_model(recipe, new)).usual_side.numpy()
-        assert second_look_of(model).usual_side.numpy() == fresh
+        assert model.scale_line == new_model(recipe, new).scale_line != trained.scale_line
 
 
 def test_how_the_old_data_was_read_holds_only_for_that_data(cnn):

@@ -3,7 +3,6 @@ import pytest
 from scipy.special import softmax
 
 from app.inference.predictor import Predictor
-from app.models import logits_of
 from app.models.loading import load_trained
 from app.training.calibration import scale_line, temperature
 
@@ -41,7 +40,7 @@ def test_a_blind_scout_or_a_few_objects_are_not_trusted():
 @pytest.mark.slow
 def test_the_export_answers_at_the_models_temperature(tiny_run, tiny_export, tiny_npz):
     model, images = load_trained(tiny_run.model_path), np.load(tiny_npz)["x_test"][..., None]
-    scale = model.get_layer("temperature").scale
-    expected = softmax(scale * np.asarray(logits_of(model)(images)), axis=1)
-    assert abs(scale - 1) > 0.05
+    logits = np.asarray(model.head.classifier(model.reader(images)))
+    expected = softmax(logits / model.head.temperature, axis=1)
+    assert abs(model.head.temperature - 1) > 0.05
     np.testing.assert_allclose(Predictor(tiny_export).probabilities(images), expected, atol=1e-4)

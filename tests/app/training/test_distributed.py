@@ -22,7 +22,7 @@ from app.workflow import prepare_data
 
 pytestmark = pytest.mark.slow
 TWO_VIRTUAL_DEVICES = """
-import logging, sys
+import json, logging, sys
 import numpy as np, tensorflow as tf
 from app.train import parse_flags
 from app.training import fit, new_model
@@ -31,11 +31,12 @@ from app.workflow import prepare_data
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 logging.basicConfig(level=logging.INFO, force=True)
-plan = parse_flags(sys.argv[1:]).plan
-data = prepare_data(plan.recipe, plan.data)
-model = new_model(plan.recipe, data)
-fit(model, plan.recipe, data, precision="float32")
-np.savez("weights.npz", *model.get_weights())
+for number, flags in enumerate(json.loads(sys.argv[1])):
+    plan = parse_flags(flags).plan
+    data = prepare_data(plan.recipe, plan.data)
+    model = new_model(plan.recipe, data)
+    fit(model, plan.recipe, data, precision="float32")
+    np.savez(f"{number}.npz", *model.get_weights())
 """
 # The private process namespace ends the workers along with their launcher.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
@@ -71,18 +72,24 @@ def run(command, folder):
     return result
 
 
-def test_a_scouts_head_start_reaches_mirrored_devices(flags, tmp_path):
+@pytest.fixture(scope="module")
+def mirrored(flags, tmp_path_factory):
+    """The weights of `sfcnn`, and of a `robust` in which only the scout's pretraining counts."""
     robust = "--recipe robust --widths 4 --scout-widths 4 --scout-images 1000 --epochs 1"
-    frozen = ["--learning-rate", "1e-12"]
-    run([sys.executable, "-c", TWO_VIRTUAL_DEVICES, *flags, *robust.split(), *frozen], tmp_path)
-    (last_layer,) = (w for w in np.load(tmp_path / "weights.npz").values() if w.shape == (128, 3))
+    both = [flags, [*flags, *robust.split(), "--learning-rate", "1e-12"]]
+    folder = tmp_path_factory.mktemp("mirrored")
+    result = run([sys.executable, "-c", TWO_VIRTUAL_DEVICES, json.dumps(both)], folder)
+    assert result.stderr.count("2 replicas under MirroredStrategy") == 2
+    return [list(np.load(folder / f"{number}.npz").values()) for number in range(2)]
+
+
+def test_a_scouts_pretraining_reaches_mirrored_devices(mirrored):
+    (last_layer,) = (each for each in mirrored[1] if each.shape == (128, 3))
     assert np.abs(last_layer).max() > 0.01  # it starts at zero
 
 
-def test_two_mirrored_devices_match_one(flags, one_device, tmp_path):
-    result = run([sys.executable, "-c", TWO_VIRTUAL_DEVICES, *flags], tmp_path)
-    assert "2 replicas under MirroredStrategy" in result.stderr
-    assert_same_training(np.load(tmp_path / "weights.npz").values(), one_device)
+def test_two_mirrored_devices_match_one(mirrored, one_device):
+    assert_same_training(mirrored[0], one_device)
 
 
 def test_two_workers_resume_after_a_kill_and_match_one_device(flags, one_device, tmp_path):

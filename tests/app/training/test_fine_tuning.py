@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+from app.layers.head import Head
+from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training import TrainingStep
 from app.training.building import _dtype_policy
@@ -44,7 +46,7 @@ def network(policy="float32"):
         ]
         backbone, images = keras.Sequential(parts), keras.Input(IMAGES.shape[1:])
         maps = backbone(images) + backbone(keras.ops.flip(images, 2))
-        return keras.Model(images, layers.Dense(3, name="logits")(layers.Flatten()(maps)))
+        return ImageClassifier(keras.Model(images, layers.Flatten()(maps)), Head(layers.Dense(3)))
 
 
 def randomize(model):
@@ -62,7 +64,7 @@ def randomize(model):
 def test_the_step_follows_the_plain_gradient_of_weights_set_after_tracing(policy, xla, tolerance):
     plain, model = randomize(network()), network(policy)
     with tf.GradientTape() as tape:
-        logits = plain(IMAGES, training=True)
+        logits = plain.look(IMAGES, training=True)["logits"]
         loss = tf.reduce_mean(
             tf.nn.sparse_softmax_cross_entropy_with_logits(BATCH["label"], logits)
         )

@@ -19,6 +19,8 @@ from app.training.schedules import learning_rates
 from app.workflow import prepare_data
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation, DataSettings
+from tests.parts import stacked_classifier
+from tests.resuming import assert_resumes_exactly
 
 SCHEDULE = Schedule(epochs=3, batch_size=12, learning_rate=0.02)
 RECIPE = dataclasses.replace(
@@ -27,11 +29,10 @@ RECIPE = dataclasses.replace(
 
 
 def stateful_network(network, task):
-    images = keras.Input(task.input_shape)
-    x = keras.layers.Flatten()(keras.layers.MaxPooling2D(4)(images))
-    x = keras.layers.Dropout(0.2)(keras.layers.BatchNormalization(momentum=0.5)(x))
-    logits = keras.layers.Dense(task.classes, name="logits")(x)
-    return keras.Model(images, keras.layers.Softmax(dtype="float32")(logits))
+    layers = [keras.layers.MaxPooling2D(4), keras.layers.Flatten()]
+    layers += [keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dropout(0.2)]
+    logits = keras.layers.Dense(task.classes, name="logits")
+    return stacked_classifier(task.input_shape, *layers, logits)
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +143,7 @@ def test_keras_callbacks_work_and_change_nothing(unbroken, data, tmp_path):
     steps = data.train.count // SCHEDULE.batch_size
     assert points(plain, "epoch_learning_rate")[1] == learning_rates(SCHEDULE, 1, steps)[-1]
     assert min(points(full, "epoch_steps_per_second").values()) > 0
-    assert len(full.Tensors("logits/kernel/histogram")) == 3
+    assert len(full.Tensors(f"{model.head.classifier.kernel.path}/histogram")) == 3
     assert pd.read_csv(tmp_path / "log.csv")["loss"].tolist() == pytest.approx(losses)
     assert callbacks[2].best == max(row["val_accuracy"] for row in history)
     (loaded := keras.saving.load_model(best)).load_weights(weights)
@@ -181,14 +182,11 @@ def test_a_running_tensorboard_gets_each_epoch_once(paused, data, tmp_path):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 @pytest.mark.slow
 def test_mixed_precision_trains_a_float32_model_and_resumes(precision, unbroken, data, tmp_path):
-    model, history = trained(data, precision=precision)
-    assert {layer.dtype_policy.name for layer in model.layers} == {"float32"}
+    model, history = assert_resumes_exactly(RECIPE, data, 2, tmp_path, precision=precision)
+    assert {layer.dtype_policy.name for layer in model._flatten_layers()} == {"float32"}
     assert keras.config.dtype_policy().name == "float32"
     assert history[-1]["val_accuracy"] > 0.9
     assert not same_weights(model, unbroken[0])
-
-    trained(data, precision=precision, stop_epoch=2, checkpoint_folder=tmp_path)
-    assert same_weights(trained(data, precision=precision, checkpoint_folder=tmp_path)[0], model)
 
 
 def test_divergence_gives_advice_and_saves_nothing(data, tmp_path):

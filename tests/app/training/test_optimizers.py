@@ -6,13 +6,15 @@ import tensorflow as tf
 from app.recipes import Schedule
 from app.training.optimizers import optimizer_for
 
+MUON = Schedule(optimizer="muon", weight_decay=0)
+
 
 def first_step(layer, channels, gradient):
     model = keras.Sequential([keras.Input((8, 8, channels)), layer])
     kernel, *others = model.trainable_variables
     before = kernel.numpy()
     gradients = [tf.reshape(gradient, kernel.shape), *map(tf.ones_like, others)]
-    optimizer = optimizer_for(model, Schedule(optimizer="muon", weight_decay=0))
+    optimizer = optimizer_for(model, model.trainable_variables, MUON)
     optimizer.apply(gradients, [tf.constant(1.0)] * len(gradients))
     return (kernel.numpy() - before).reshape(gradient.shape)
 

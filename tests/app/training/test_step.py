@@ -7,10 +7,16 @@ import tensorflow as tf
 from scipy.special import log_softmax, softmax
 
 from app.layers import FastConv
+from app.layers.head import Head
+from app.layers.looks.attention_pooling import AttentionPooling
+from app.layers.looks.closer_look import CloserLook
+from app.layers.looks.feature_scouts import BoxScout
+from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training import TrainingStep
 from app.training.optimizers import AdamW, LossScale, Muon, orthogonalised
 from app.training.trainer import balanced_weights
+from tests.parts import stacked_classifier
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.normal(size=(6, 2, 2, 1)).astype(np.float32)
@@ -20,9 +26,7 @@ RATES = (0.1, 0.05, 0.02)
 
 
 def linear_model(**options):
-    images = keras.Input((2, 2, 1))
-    logits = keras.layers.Dense(3, name="logits", **options)(keras.layers.Flatten()(images))
-    model = keras.Model(images, keras.layers.Softmax(dtype="float32")(logits))
+    model = stacked_classifier((2, 2, 1), keras.layers.Flatten(), keras.layers.Dense(3, **options))
     model.set_weights(START)
     return model
 
@@ -113,9 +117,8 @@ def test_loss_has_smoothing_class_weights_and_penalties():
 def test_convolutions_take_their_share_of_the_rate_and_the_momentum_can_change():
     def changes(convolution_rate, momentum):
         keras.utils.set_random_seed(0)
-        images = keras.Input((2, 2, 1))
-        maps = keras.layers.Flatten()(FastConv(2, 2)(images))
-        model = keras.Model(images, keras.layers.Dense(3, name="logits")(maps))
+        layers = FastConv(2, 2), keras.layers.Flatten(), keras.layers.Dense(3)
+        model = stacked_classifier((2, 2, 1), *layers)
         before = model.get_weights()
         schedule = Schedule(batch_size=6, optimizer="sgd", convolution_rate=convolution_rate)
         step = TrainingStep(model, schedule)
@@ -127,6 +130,32 @@ def test_convolutions_take_their_share_of_the_rate_and_the_momentum_can_change()
     pairs = zip(changes(0.25, 0.5), changes(1, 0), (0.25, 0.25, 1, 1), strict=True)
     for found, plain, share in pairs:
         np.testing.assert_allclose(found, 1.5 * share * plain, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("on_features", "weights", "moments"),
+    [
+        (True, "pooling logits scout", "pooling scout logits"),
+        (False, "reader pooling scout logits", "reader pooling scout logits"),
+    ],
+)
+def test_the_state_keeps_the_order_of_released_checkpoints(on_features, weights, moments):
+    parts = {
+        "reader": keras.Sequential([keras.Input((2, 2, 1)), keras.layers.Dense(7)]),
+        "pooling": AttentionPooling((2, 2), (2,)),
+        "scout": BoxScout((2, 2), (3,)),
+        "logits": keras.layers.Dense(4),
+    }
+    parts["reader"].add(keras.layers.Reshape((4, 7)))
+    parts["scout"].build((None, 4, 7))
+    head = Head(parts["logits"], parts["pooling"])
+    model = ImageClassifier(parts["reader"], head, None, parts["scout"], CloserLook(), 0.5)
+
+    def shapes(names):
+        return [tuple(each.shape) for name in names.split() for each in parts[name].weights]
+
+    state = TrainingStep(model, Schedule(), on_features=on_features).variables
+    assert [tuple(each.shape) for each in state] == [*shapes(weights), (), *shapes(moments) * 2]
 
 
 def test_constraints_hold_after_a_step():

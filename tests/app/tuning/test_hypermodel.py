@@ -61,7 +61,7 @@ def test_the_default_hyperparameters_are_the_papers_and_the_cap_holds(data):
     hypermodel = ScaleHyperModel(preset("sfcnn"), data, Narrowing(max_parameters=95_000))
     hp = kt.HyperParameters()
     model = hypermodel.build(hp)
-    assert [kernel.shape[0] for kernel in model.get_layer("pyramid").kernels] == [22, 15, 3]
+    assert [kernel.shape[0] for kernel in model.reader.get_layer("pyramid").kernels] == [22, 15, 3]
     with pytest.raises(kt.errors.FailedTrialError, match="exceed 95,000"):
         hypermodel.fit(hp, model)
 
