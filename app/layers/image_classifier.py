@@ -105,7 +105,8 @@ class ImageClassifier(Composite, keras.Model):
         Given `boxes` replace the locator's.
         """
         if self.first_look:
-            return self.look_from(*self.first_look(images), images, training, boxes)
+            looks, frames = self.first_look(images)
+            return self.look_from(looks, frames, images, training, boxes)
         return self.look_from(ops.cast(images, "float32"), whole_frame(), images, training, boxes)
 
     def look_from(

@@ -55,8 +55,9 @@ class TrainingStep:
     ) -> None:
         self._strategy = tf.distribute.get_strategy()
         self._look = model.from_features if on_features else model.look
-        self._locator = model.locator if model.locator and model.locator.target else None
-        self.fields = ("image", "label", *([self._locator.target] if self._locator else []))
+        target = model.locator.target if model.locator else None
+        self._locator = model.locator if target else None
+        self.fields = ("image", "label", *([target] if target else []))
         self._trained = model.head if on_features else model
         variables = checkpointed(model, on_features)
         learning = set(map(id, model.trainable_variables)) & set(map(id, variables))

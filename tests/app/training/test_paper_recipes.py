@@ -1,8 +1,9 @@
-"""Every `-paper` recipe at its published width: it starts, learns and resumes."""
+"""Every `-paper` recipe at its published width: it starts, learns and is restored."""
 
 from dataclasses import replace
 
 import keras
+import numpy as np
 import pytest
 
 from app.recipes import PRESETS
@@ -44,7 +45,7 @@ def test_maxouts_momentum_rises_to_its_final_value():
 
 
 @pytest.mark.parametrize("name", PAPERS)
-def test_it_learns_across_a_resume(name, tiny_npz, tmp_path):
+def test_it_learns_and_its_checkpoint_restores_it(name, tiny_npz, tmp_path):
     recipe = PRESETS[name]
     schedule, first_stage = replace(recipe.schedule, batch_size=12), 0
     if recipe.incremental:  # so that the second stage comes soon
@@ -53,14 +54,17 @@ def test_it_learns_across_a_resume(name, tiny_npz, tmp_path):
     recipe = replace(recipe, schedule=schedule)
     data = prepare_data(recipe, DataSettings(str(tiny_npz), image_size=recipe.sizes.smallest))
     options = {"precision": "float32", "checkpoint_folder": tmp_path}
-    (first,) = fit(new_model(recipe, data), recipe, data, stop_epoch=1, **options)
 
     def stop_once_learned(epoch, logs):
-        model.stop_training = epoch >= first_stage and logs["val_accuracy"] > LEARNED
+        model.stop_training = epoch >= max(first_stage, 1) and logs["val_accuracy"] > LEARNED
 
     model = new_model(recipe, data)
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stop_once_learned)]
     history = fit(model, recipe, data, stop_epoch=60, callbacks=callbacks, **options)
-    assert history[0] == first  # with its very seconds
     assert history[-1]["val_accuracy"] > LEARNED
-    assert history[-1]["val_loss"] < first["val_loss"]
+    assert history[-1]["val_loss"] < history[0]["val_loss"]
+
+    # The checkpoint says that training has stopped, so this only restores it.
+    resumed = new_model(recipe, data)
+    assert fit(resumed, recipe, data, **options) == history
+    np.testing.assert_equal(resumed.get_weights(), model.get_weights())
