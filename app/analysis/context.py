@@ -89,12 +89,12 @@ class Context:
         return np.array(list(self.shown(rows, views, original=False)))
 
     def shown(
-        self, rows: pd.DataFrame, views: Sequence[View], *, original: bool
+        self, rows: pd.DataFrame, views: Sequence[View], *, original: bool, scans: bool = False
     ) -> Iterator[Sequence[np.ndarray]]:
         """Each row's views, at the input size or with their `original` pixels."""
         source, shape, fit = self.data.source, self.data.shape, self.data.fit
         if original and self._has_originals:
-            return originals(source, rows, np.ones(len(rows), bool), shape, fit, views)
+            return originals(source, rows, np.ones(len(rows), bool), shape, fit, views, scans)
         return render(source, rows, shape, fit, views)
 
     def outputs(
@@ -102,14 +102,14 @@ class Context:
     ) -> list[Outputs]:
         """Each model's, as (rows, views, ...), on the pixels that it gets in an evaluation."""
         parts: list[list[Outputs]] = [[] for _ in models]
-        kinds = [model.reads_originals and self._has_originals for model in models]
+        kinds = [(each.reads_originals and self._has_originals, each.scans) for each in models]
         fitted_at_once = max(batch_size_for(self.data.shape) // len(views), 1)
         with track(title, len(models) * len(rows)) as advance:
-            for original in set(kinds):
-                shown = self.shown(rows, views, original=original)
-                count = _ORIGINALS_AT_ONCE if original else fitted_at_once
+            for original, scans in set(kinds):
+                shown = self.shown(rows, views, original=original, scans=scans)
+                count = 1 if scans else _ORIGINALS_AT_ONCE if original else fitted_at_once
                 while images := [image for each in islice(shown, count) for image in each]:
-                    for at in np.flatnonzero(np.equal(kinds, original)).tolist():
+                    for at in (at for at, kind in enumerate(kinds) if kind == (original, scans)):
                         parts[at].append(models[at].outputs(images))
                         advance(len(images) // len(views))
         return [

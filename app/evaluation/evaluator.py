@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +32,7 @@ from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
+from pipelines.views.protocols import RESOLUTIONS
 from pipelines.wording import some
 
 _UNSET: dict[str, Any] = {"data": None, "class_names": None, "skip_unreadable": False}
@@ -51,7 +52,7 @@ def score_run(
     stored = run.manifest()
     columns = example_columns(data.source, stored.data, stored.by)
     results = score(candidates, images, protocols, columns=columns)
-    results = replace(results, by_columns=stored.by, border_findings=_border_findings([run]))
+    results = _with_findings(replace(results, by_columns=stored.by), {run.name: run})
     results.write(run.folder, named=False)
     write_report(run.folder, candidates, images, results, notes)
     return results
@@ -59,15 +60,21 @@ def score_run(
 
 def stored_headlines(run: Run) -> list[str]:
     """What a finished run said first, if its table can still be read."""
-    findings = _border_findings([run])
+    stored = run.manifest()
     with suppress(OSError, ValueError, KeyError, IndexError):
         answers = read_predictions(run.folder).assign(model=run.name)
-        return [*findings, *Results(answers, by_columns=run.manifest().by).headlines]
-    return [*findings]
+        return _with_findings(Results(answers, by_columns=stored.by), {run.name: run}).headlines
+    return [*filter(None, (stored.border_finding, stored.scan_finding))]
 
 
-def _border_findings(runs: Sequence[Run]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (run.manifest().border_finding for run in runs))))
+def _with_findings(results: Results, runs: Mapping[str, Run]) -> Results:
+    """With what the runs, by their models' names, found out in training."""
+    stored, named = {name: run.manifest() for name, run in runs.items()}, len(results.models) > 1
+    borders = dict.fromkeys(each.border_finding for each in stored.values() if each.border_finding)
+    scans = (
+        f"{n}: " * named + each.scan_finding for n, each in stored.items() if each.scan_finding
+    )
+    return replace(results, border_findings=tuple(borders), scan_findings=tuple(scans))
 
 
 @reading_records()
@@ -107,6 +114,8 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     own = first_run.protocols if first_run and source.fingerprint == first_run.fingerprint else ()
     if first_run and not (own or source.has_boxes):
         own = tuple(name for name in first_run.protocols if not name.startswith("scenes"))
+    if any(model.scans for model in models) and not (source.has_boxes or (own and models[0].scans)):
+        own = (RESOLUTIONS,)
     protocols = data.protocols(settings.protocol or own)
     seen = {digest: text for stamp in stamps.values() for digest, text in stamp.items()}
     images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
@@ -122,7 +131,8 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
         _log.info("%s", note)
     columns = example_columns(source, data_settings, by)
     results = score(candidates, images, protocols, settings.vote, columns)
-    results = replace(results, by_columns=by, border_findings=_border_findings(runs))
+    trained = {model.name: model.run for model in models[: len(settings.models)] if model.run}
+    results = _with_findings(replace(results, by_columns=by), trained)
     for name in (model.name for model in models if model.foreign):
         if name in results.guesswork:
             notes.append(f"If {name} should do better, check --pixel-range and --class-order.")

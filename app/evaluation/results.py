@@ -11,7 +11,7 @@ from app.evaluation.metrics import accuracy, comparison, confidence
 from app.evaluation.metrics.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.metrics.verdict import verdicts
 from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS, by_model, least_scaled
-from app.evaluation.scoring.columns import default_size_column, stored_name
+from app.evaluation.scoring.columns import WINDOW_PIXELS, default_size_column, stored_name
 from app.reporting.tables import write_csv
 from pipelines.views.protocols import CONTROL
 
@@ -27,6 +27,7 @@ class Results:
     """What `--by` named."""
     border_findings: tuple[str, ...] = ()
     """Those of the scored runs, which come before every other headline."""
+    scan_findings: tuple[str, ...] = ()
     reseeded: tuple[tuple[str, str], ...] = ()
     """Pairs of models, in both orders, that differ only in their training seed."""
 
@@ -76,7 +77,11 @@ class Results:
     @cached_property
     def breakdowns(self) -> dict[str, dict[str, Breakdown]]:
         """By column and model: the columns of `--by`, and then the size if it varies."""
-        names = [*self.by_columns, *default_size_column(self.unscaled[self.models[0]])]
+        names = [
+            *self.by_columns,
+            *default_size_column(self.unscaled[self.models[0]]),
+            WINDOW_PIXELS,
+        ]
         return {
             name: {model: Breakdown(rows, name) for model, rows in self.unscaled.items()}
             for name in dict.fromkeys(names)
@@ -98,13 +103,20 @@ class Results:
     def headlines(self) -> list[str]:
         """The sentences with which the terminal and the report open."""
         findings = []
-        for own in self.breakdowns.values():
+        # A window's size follows from the answer, so it cannot say where accuracy holds.
+        for own in (own for name, own in self.breakdowns.items() if name != WINDOW_PIXELS):
             learned = {model: each for model, each in own.items() if model not in self.guesswork}
             findings += sentences(learned, named=len(own) > 1)
         names = [name for name in self.predictions["protocol"].unique() if name != CONTROL]
         protocols = {name: self.answers(name) for name in names or [CONTROL]}
         compared = verdicts(protocols, self.unscaled, self.reseeded)
-        return [*self.border_findings, *self.guesswork.values(), *compared, *findings]
+        return [
+            *self.border_findings,
+            *self.guesswork.values(),
+            *compared,
+            *self.scan_findings,
+            *findings,
+        ]
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""

@@ -31,7 +31,12 @@ class Converter:
     load: Callable[[bytes], Forward]
     takes_any_size: bool = False
 
-    def check_installed(self) -> None:
+    def check(self, model: ImageClassifier) -> None:
+        if model.scans and not self.takes_any_size:
+            raise UserError(
+                f"A {self.title} takes one fixed input size, and this model scans each photo at "
+                "its own. Use --format onnx, or train with --no-scan."
+            )
         if not all(importlib.util.find_spec(module) for module in self.modules):
             raise UserError(
                 f"Writing the {self.title} needs more packages. "

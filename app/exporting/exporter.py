@@ -60,11 +60,11 @@ def export_run(
     Every version is a SavedModel, and another `format` adds its file to the folder, so a server
     never meets a latest version that it cannot load.
     """
-    if converter := CONVERTERS.get(format):
-        converter.check_installed()
     manifest, target = run.manifest(), ExportSettings(True, name, export_to)
     check_target(target, manifest.class_names, manifest.input_shape[-1])
     model = with_second_look(run) if second_look else load_trained(run.trained_model_path())
+    if converter := CONVERTERS.get(format):
+        converter.check(model)
     card = _card(run, model)
     if second_look:  # the run's scores are those of one look
         card = card.model_copy(update={"accuracy_by_scale": {}})
@@ -135,6 +135,7 @@ def _card(run: Run, model: ImageClassifier) -> ModelCard:
         run_id=manifest.run_id,
         accuracy_by_scale=accuracy,
         reads_originals=model.reads_originals,
+        scans=model.scans,
     )
 
 

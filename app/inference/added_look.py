@@ -24,7 +24,7 @@ _POOLINGS = (
 def with_second_look(run: Run) -> ImageClassifier:
     """The run's model on images of any size. It gives the mean of both looks' probabilities."""
     manifest, model = run.manifest(), load_trained(run.trained_model_path())
-    if model.locator:
+    if model.locator or model.scans:
         raise UserError(f"{run.name} takes a closer look already, and needs no --second-look.")
     grid = model.head.pooling.grid if model.head.pooling else None
     if grid is None:

@@ -24,6 +24,7 @@ Forward = Callable[[np.ndarray], Outputs]
 
 _PIXELS_PER_BATCH = 256 * 32 * 32
 _ORIGINALS_AT_ONCE, _VALUES_PER_CALL = 16, 2**23
+_SCANNED_AT_ONCE = 4
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Classifier:
     """If not, `class_names` are the numbers of its outputs."""
     reads_originals: bool = False
     """It takes images of any size, and looks closer at their pixels than its input size shows."""
+    scans: bool = False
+    """It searches them at their own resolution, so they are reduced only past 50 megapixels."""
     knows_pixels: bool = True
     """If not, neither a flag nor its file says how its pixels are scaled."""
     fed_with: Callable[[ForeignSettings], Forward] | None = None
@@ -53,11 +56,13 @@ class Classifier:
     def batch_size(self) -> int:
         """For classifying files. Larger batches take more memory and run no faster."""
         if self.reads_originals:
-            return _ORIGINALS_AT_ONCE
+            return _SCANNED_AT_ONCE if self.scans else _ORIGINALS_AT_ONCE
         return int(np.clip(2**20 // (self.input_shape[0] * self.input_shape[1]), 1, 128))
 
     def examples_at_once(self, native_size: tuple[int, int] | None) -> int:
         """For scoring at several scales, where the originals may be large photos."""
+        if self.scans:
+            return 1
         if self.reads_originals and native_size != self.input_shape[:2]:
             return _ORIGINALS_AT_ONCE // 2
         return batch_size_for(self.input_shape)
@@ -89,7 +94,7 @@ class Classifier:
     def fitted(self, pixels: np.ndarray) -> np.ndarray:
         """One image as the model should get it: at the input size, unless it `reads_originals`."""
         if self.reads_originals:
-            return bounded(pixels)
+            return bounded(pixels, self.scans)
         if pixels.shape == self.input_shape:
             return pixels
         return _fitter(self.input_shape, self.fit)(pixels[None]).numpy()[0]

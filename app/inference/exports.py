@@ -43,6 +43,8 @@ class ModelCard(_Versioned, frozen=True):
     """By protocol, then by scale: a whole percentage or `all`."""
     reads_originals: bool = False
     """The model looks closer at the pixels that it is sent, so do not shrink images first."""
+    scans: bool = False
+    """It searches the whole photo for small objects, at the resolution that it is sent."""
 
 
 def read_card(version: Path) -> ModelCard:

@@ -24,6 +24,8 @@ _FEWEST_LEVELS = 32
 
 def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettings) -> Classifier:
     """What the file says of its pixels, classes and fit holds where the flags say nothing."""
+    if graph.scan:  # any other flags describe the other models of a comparison
+        flags = ForeignSettings(pixel_range=(0, 255), class_order=flags.class_order)
     fit = flags.fit or graph.stated.get("fit", "stretch")
     is_final = flags.is_given or graph.is_ours or "pixel_range" in graph.stated
     pixel_range = flags.pixel_range or graph.stated.get("pixel_range") or graph.implied_range
@@ -33,10 +35,11 @@ def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettin
     known = len(stated) == model.classes
     names = stated if known else tuple(map(str, range(model.classes)))
     return Classifier(
-        *(name, model.fed_with(flags), names, model.shape, fit, graph.parameters),
+        *(name, graph.scan or model.fed_with(flags), names, model.shape, fit, graph.parameters),
         foreign=flags,
         knows_classes=known,
         reads_originals=graph.reads_originals,
+        scans=graph.scan is not None,
         knows_pixels=flags.is_given,
         fed_with=None if is_final else model.fed_with,
         lost_run="" if graph.is_ours and not graph.has_record else None,

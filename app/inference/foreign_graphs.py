@@ -13,9 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.inference.classifier import Outputs
+from app.inference.classifier import Forward, Outputs
 from app.inference.conversion import keras_2_advice
 from app.inference.onnx_files import OnnxSession
+from app.inference.trained import traced
 from app.layers.earlier_formats import has_parts, with_parts
 from app.models.backbones.scaling import is_ours, takes_raw_pixels
 from app.models.loading import is_from_keras_2, load_keras
@@ -37,6 +38,8 @@ class Graph:
     """Those of the `ForeignSettings` that the file gives itself."""
     reads_originals: bool = False
     """`call` also takes images of other sizes than the input's, and looks closer at them."""
+    scan: Forward | None = None
+    """If it scans: from uint8 photos, in one graph for every size and with no float copy."""
     scales_pixels: bool = False
     """Its first layers are made for pixels from 0 to 255."""
     is_ours: bool = False
@@ -71,7 +74,10 @@ def keras_graph(path: Path) -> Graph:
         spec = tf.TensorSpec((None, *own.look_shape))
         stated |= {"fit": own.first_look.fit} if own.first_look else {}
         answers = _traced(own.answers, spec)
-        return known(answers, spec, own.count_params(), reads_originals=own.reads_originals)
+        scan = traced(own) if own.scans else None
+        return known(
+            answers, spec, own.count_params(), reads_originals=own.reads_originals, scan=scan
+        )
 
     def call(images: tf.Tensor) -> dict[str, Any]:
         as_declared = getattr(model, "input", inputs[0])  # perhaps in a list or a dictionary

@@ -71,6 +71,9 @@ def own_classifier(path: Path, session: OnnxSession) -> Classifier | None:
             name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
             facts = (card.class_names, card.input_shape, card.fit)
             return Classifier(
-                name, session.run, *facts, run=run, reads_originals=card.reads_originals
+                *(name, session.run, *facts),
+                run=run,
+                reads_originals=card.reads_originals,
+                scans=card.scans,
             )
     return copied_classifier(path.name, path, session.metadata, session.run) if text else None

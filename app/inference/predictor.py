@@ -25,7 +25,7 @@ class Predictor(Classifier):
         super().__init__(
             name, self.session.run, card.class_names, card.input_shape, card.fit, run=run
         )
-        self.reads_originals = card.reads_originals
+        self.reads_originals, self.scans = card.reads_originals, card.scans
 
     @classmethod
     def open(cls, path: Path | str) -> Self:

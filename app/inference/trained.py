@@ -39,7 +39,7 @@ def frozen(
     def forward(images: tf.Tensor) -> Any:
         with _without_xla(), keras.StatelessScope(values):
             if isinstance(model, ImageClassifier):
-                return (method or ImageClassifier.answers)(model, images)
+                return (method or type(model).answers)(model, images)
             return model(tf.cast(images, "float32"), training=False)
 
     return forward
@@ -89,4 +89,7 @@ def from_model(
     method: Method | None = None,
 ) -> Classifier:
     facts = (class_names, model.look_shape, fit, model.count_params())
-    return Classifier(name, traced(model, method), *facts, reads_originals=model.reads_originals)
+    forward = traced(model, method)
+    return Classifier(
+        name, forward, *facts, reads_originals=model.reads_originals, scans=model.scans
+    )

@@ -75,6 +75,11 @@ class ImageClassifier(Composite, keras.Model):
         return self.first_look is not None
 
     @property
+    def scans(self) -> bool:
+        """It searches a whole photo at its own resolution, so every pixel counts."""
+        return False
+
+    @property
     def looks_twice(self) -> bool:
         return 0 < self.closer_share < 1
 

@@ -24,6 +24,7 @@ from app.reporting.style import (
     series,
 )
 from app.reporting.tables import ALL
+from pipelines.views.protocols import scale_noun
 
 
 def plot_by_scale(
@@ -38,6 +39,7 @@ def plot_by_scale(
     The rows of `control` give each model a dashed line too.
     """
     curves = scales[scales["scale"] != ALL].astype({"scale": int})
+    noun = scale_noun(scales["protocol"].iloc[0]).capitalize()
     labels = _model_labels(curves["model"].unique().tolist())
     plot = Plot(path)
     for drawing in plot.figures(height=3.9, texts=labels):
@@ -63,9 +65,9 @@ def plot_by_scale(
             middle = sum(steady) / 2
             axes.text(middle, 0.03, "steady", color=COLOURS[2], horizontalalignment="center")
         ticks = sorted(curves["scale"].unique())
-        unit, title, size = "%", "Scale of the test image", 9.5
+        unit, title, size = "%", f"{noun} of the test image", 9.5
         if is_narrow(drawing):
-            unit, title, size = "", "Scale, in percent", 8.5
+            unit, title, size = "", f"{noun}, in percent", 8.5
         axes.set_xticks(ticks, [f"{scale}{unit}" for scale in ticks], size=size)
         if 100 in ticks:
             axes.axvline(100, color=MUTED, linewidth=0.8, linestyle=":", zorder=1)

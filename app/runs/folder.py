@@ -37,6 +37,8 @@ class Record(Plan):
     fingerprint: str
     border_finding: str | None = None
     """Said before any score, if the training images' border gives their class away."""
+    scan_finding: str | None = None
+    """Whether the model scans for small objects, and why."""
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

@@ -43,6 +43,8 @@ class Manifest(Record):
     input_shape: Shape
     published: bool
     """The data is a published set, which keeps its own splits."""
+    class_without_object: str | None = None
+    """The class that a scan answers when it finds none of the others' objects."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Ties an export to its run, whatever either is later called."""
     versions: dict[str, str] = field(default_factory=_library_versions)

@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 _INLINE_BYTES = 64 * 1024  # Reading less than this costs less than a trip to a thread.
 _HEAVY_BYTES = 8 * MEGABYTE
 _HEAVY_PIXELS = 25_000_000
+SCAN_COST = 5
+"""A pixel that is scanned counts as this many, since a scan takes far longer than decoding."""
 
 
 class Admission:
@@ -76,15 +78,21 @@ class Admission:
         def answer(pixels: np.ndarray) -> Outputs:
             return loaded.forward(model.fitted(pixels)[None])
 
-        return joined(await self.convert(instances, channels, answer))
+        return joined(
+            await self.convert(instances, channels, answer, SCAN_COST if model.scans else 1)
+        )
 
     async def convert(
-        self, instances: list[Instance], channels: int, shrink: Callable[[np.ndarray], Result]
+        self,
+        instances: list[Instance],
+        channels: int,
+        shrink: Callable[[np.ndarray], Result],
+        cost: int = 1,
     ) -> list[Result]:
         """Decode the instances one by one, and keep only what `shrink` makes of each."""
 
         def if_light() -> list[Result] | None:
-            heavy = _checked_pixel_count(instances, channels) > _HEAVY_PIXELS
+            heavy = cost * _checked_pixel_count(instances, channels) > _HEAVY_PIXELS
             return None if heavy else _shrunk(instances, channels, shrink)
 
         if (images := await self._work(False, if_light)) is not None:

@@ -2,7 +2,7 @@
 
 MEGABYTE = 2**20
 
-BODY_BYTES = 32 * MEGABYTE
+BODY_BYTES = 64 * MEGABYTE  # A 50-megapixel JPEG of the best quality fits, also in base64.
 BODY_SECONDS = 60
 CONNECTIONS = 4096
 HEAD_BYTES = 64 * 1024
@@ -10,7 +10,7 @@ HEAD_SECONDS = 10
 IMAGES_PER_REQUEST = 1024
 IMAGE_SIDE = 65_535  # As in JPEG. Resizing takes memory by the length of a side, not the area.
 PIXELS_PER_REQUEST = 1_000_000_000
-QUEUED_BYTES = 8 * BODY_BYTES
+QUEUED_BYTES = 4 * BODY_BYTES
 
 
 class RequestError(Exception):

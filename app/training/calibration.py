@@ -58,7 +58,7 @@ def _answers(
     labels = labels[chosen]
     count = model.examples_at_once(data.source.native_size)
     for by_scale in data.shown(
-        "validation", protocol, chosen, count, original=model.reads_originals
+        "validation", protocol, chosen, count, original=model.reads_originals, scans=model.scans
     ):
         own = labels[done : done + len(by_scale[0])]
         done += len(own)

@@ -31,7 +31,7 @@ from pipelines.splits.families import Seen
 from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
-from pipelines.views.rendering import originals, render
+from pipelines.views.rendering import originals, prefetched, render
 from pipelines.views.scenes import longer_sides, why_left_out
 
 RECORDS_VERSION = 2
@@ -136,16 +136,24 @@ class PreparedData:
         return dict(self._scaled[split, protocol])
 
     def shown(
-        self, split: Selection, protocol: str, chosen: np.ndarray, count: int, *, original: bool
+        self,
+        split: Selection,
+        protocol: str,
+        chosen: np.ndarray,
+        count: int,
+        *,
+        original: bool,
+        scans: bool = False,
     ) -> Iterator[list[Sequence[np.ndarray]]]:
         """The `chosen` images of each batch of `count` of the protocol's rows, as a list by scale.
 
         They have the input size, unless they are to keep their `original` pixels.
         """
         keeps = (chosen[start : start + count] for start in range(0, len(chosen), count))
-        if original and self.source.native_size != self.shape[:2]:
+        if scans or (original and self.source.native_size != self.shape[:2]):
             rows, views = self.rows(split, protocol), PROTOCOLS[protocol].views
-            images = originals(self.source, rows, chosen, self.shape, self.fit, views)
+            images = originals(self.source, rows, chosen, self.shape, self.fit, views, scans)
+            images = prefetched(images) if scans else images
             return (
                 [*zip(*islice(images, keep.sum()), strict=True)] for keep in keeps if keep.any()
             )

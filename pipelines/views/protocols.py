@@ -9,11 +9,14 @@ ProtocolName = Literal[
     "seven-scales-clutter",
     "seven-scales-smear",
     "center-crops",
+    "resolutions",
     "unscaled",
     "scenes",
     "scenes-painted-out",
 ]
-Fill = Literal["black", "mirror", "clutter", "smear", "scene", "painted-out", "surroundings"]
+Fill = Literal[
+    "black", "mirror", "clutter", "smear", "scene", "painted-out", "surroundings", "none"
+]
 
 MARGIN = 1.1
 """The side of a window at scale 100, divided by its box's longer side."""
@@ -30,7 +33,12 @@ class View:
     fill: Fill = "black"
     """What surrounds an image that has become smaller than the input. `view_images` draws the
     plain fills. `render` also draws `clutter` (off centre on another image) and those that need a
-    box: the real `scene`, the same `painted-out`, and the `surroundings` of a training record."""
+    box: the real `scene`, the same `painted-out`, and the `surroundings` of a training record.
+    With `none`, `zoom` resamples the whole image before it is fitted, and cuts nothing off."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.fill == "none"
 
     @property
     def is_scene(self) -> bool:
@@ -57,6 +65,11 @@ class Protocol:
         return tuple(view.scale for view in self.views)
 
 
+def scale_noun(protocol: str) -> str:
+    """What sentences call the quantity that a protocol varies."""
+    return "resolution" if protocol == RESOLUTIONS else "scale"
+
+
 def _seven_scales(fill: Fill) -> tuple[View, ...]:
     return tuple(View(zoom=zoom, fill=fill) for zoom in (1.5, 1.4, 1.2, 1.0, 0.8, 0.6, 0.5))
 
@@ -67,6 +80,7 @@ def _scenes(fill: Fill) -> tuple[View, ...]:
 
 DEFAULT_PROTOCOL: ProtocolName = "seven-scales"
 CONTROL: ProtocolName = "scenes-painted-out"
+RESOLUTIONS: ProtocolName = "resolutions"
 
 PROTOCOLS: dict[str, Protocol] = {
     protocol.name: protocol
@@ -80,6 +94,8 @@ PROTOCOLS: dict[str, Protocol] = {
         Protocol("seven-scales-smear", _seven_scales("smear")),
         # Xu, Xiao, Zhang, Yang and Zhang 2014
         Protocol("center-crops", tuple(View(keep=side / 32) for side in (32, 28, 24))),
+        # For small objects anywhere in a photo, which a crop would cut off
+        Protocol(RESOLUTIONS, tuple(View(zoom=z, fill="none") for z in (1.5, 1, 0.7, 0.5, 0.35))),
         # For data whose objects already vary in size
         Protocol("unscaled", (View(),)),
         # Real surroundings, for data with boxes, and a control with the object painted out

@@ -1,6 +1,7 @@
 """A source's images under views: at the input size for records, or at their own resolution."""
 
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -15,7 +16,7 @@ from pipelines.sources.source import DECODERS, Source
 from pipelines.views.clutter import backdrop_rows, on_backdrop
 from pipelines.views.cutting import cut
 from pipelines.views.fitting import canvas
-from pipelines.views.geometry import bounded, view_images
+from pipelines.views.geometry import bounded, fit_images, rescaled, view_images
 from pipelines.views.protocols import View
 
 _CHUNK_PIXELS = 2**18
@@ -51,15 +52,24 @@ def originals(
     shape: Shape,
     fit: Fit,
     views: Sequence[View],
+    scans: bool = False,
 ) -> Iterator[list[np.ndarray]]:
     """As `render` for the `chosen` rows, but not reduced to `shape`. Any row may be a backdrop.
 
     They are made on demand, since as records they would take many times the photos' disk space.
+    For a model that `scans`, a photo's views have its own size and shape.
     """
 
-    def loaded(windows: Source) -> Iterator[np.ndarray]:
-        return (bounded(windows.load(row, shape[2])) for row in windows.examples.index)
+    def decoded(windows: Source) -> Iterator[np.ndarray]:
+        return (windows.load(row, shape[2]) for row in windows.examples.index)
 
+    def loaded(windows: Source) -> Iterator[np.ndarray]:
+        return (bounded(pixels, scans) for pixels in decoded(windows))
+
+    if views[0].is_whole:
+        for photo in decoded(cut(source, rows[chosen], shape)):
+            yield [bounded(rescaled(photo, view.zoom), scans) for view in views]
+        return
     if views[0].is_scene:
         windows = loaded(cut(source, rows[chosen], shape, views))
         yield from ([next(windows) for _ in views] for _ in range(chosen.sum()))
@@ -67,12 +77,21 @@ def originals(
     photos = loaded(cut(source, rows[chosen], shape))
     backdrops = loaded(cut(source, backdrop_rows(rows)[chosen], shape))
     for digest, photo in zip(rows["digest"][chosen], photos, strict=True):
-        size = canvas(photo.shape[:2], shape, fit)
+        size = photo.shape[:2] if scans else canvas(photo.shape[:2], shape, fit)
         if views[0].fill == "clutter":
             backdrop = _one(next(backdrops), size, fit, View())
             yield [on_backdrop(_one(photo, size, fit, view), backdrop, digest) for view in views]
         else:
             yield [photo if v.zoom == v.keep == 1 else _one(photo, size, fit, v) for v in views]
+
+
+def prefetched(images: Iterator[list[np.ndarray]]) -> Iterator[list[np.ndarray]]:
+    """Make the next example's views in a thread, while the caller works on this one's."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, images, [])
+        while views := coming.result():
+            coming = pool.submit(next, images, [])
+            yield views
 
 
 def labelled_batches(
@@ -87,6 +106,13 @@ def labelled_batches(
 
 def _viewed(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> tf.Tensor:
     """As `view_images`, but for clutter an image keeps its zoomed size, with no fill or crop."""
+    if view.is_whole:
+
+        def resampled(photos: np.ndarray) -> np.ndarray:
+            return np.stack([rescaled(photo, view.zoom) for photo in photos])
+
+        whole = tf.numpy_function(resampled, [images], tf.uint8)
+        return fit_images(tf.ensure_shape(whole, (None, None, None, images.shape[3])), size, fit)
     if view.fill == "clutter":
         size, view = view.zoomed(size), View(keep=view.keep)
     return view_images(images, size, fit, view)

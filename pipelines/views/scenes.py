@@ -70,7 +70,7 @@ def found_box(
     box: ArrayLike, example: pd.DataFrame, view: View, shape: Shape, fit: Fit
 ) -> np.ndarray:
     """The same for a box in shares of an image from `originals`, which fits only scaled views."""
-    if not view.is_scene and (view.scale != 100 or view.fill == "clutter"):
+    if not (view.is_scene or view.is_whole) and (view.scale != 100 or view.fill == "clutter"):
         return np.asarray(box)
     ((left, top, right, bottom),) = windows_of(example, view)
     return after_fit(box, (bottom - top, right - left), shape, fit)

@@ -84,23 +84,26 @@ class SteadyRange:
     high: int
     best_scale: int
     best_accuracy: float
+    noun: str = "scale"
 
     def __str__(self) -> str:
         steady = f"Accuracy stays within {STEADY_MARGIN * 100:.0f} points of its best"
         best = f"{self.best_accuracy:.1%}"
         if self.low == self.high:
-            return f"{steady} ({best}) only at {self.best_scale}% scale."
-        return f"{steady} ({best} at {self.best_scale}%) from {self.low}% to {self.high}% scale."
+            return f"{steady} ({best}) only at {self.best_scale}% {self.noun}."
+        return (
+            f"{steady} ({best} at {self.best_scale}%) from {self.low}% to {self.high}% {self.noun}."
+        )
 
 
-def steady_range(predictions: pd.DataFrame) -> SteadyRange:
+def steady_range(predictions: pd.DataFrame, noun: str = "scale") -> SteadyRange:
     curve = is_correct(predictions).groupby(predictions["scale"]).mean()
     scales, accuracy = curve.index.to_numpy(), curve.to_numpy()
     best = np.lexsort((np.abs(scales - 100), -accuracy))[0]
     outside = np.flatnonzero((accuracy[best] - accuracy).round(9) > STEADY_MARGIN)
     low = outside[outside < best].max(initial=-1) + 1
     high = outside[outside > best].min(initial=len(scales)) - 1
-    return SteadyRange(int(scales[low]), int(scales[high]), int(scales[best]), accuracy[best])
+    return SteadyRange(int(scales[low]), int(scales[high]), int(scales[best]), accuracy[best], noun)
 
 
 def soonest_flips(predictions: pd.DataFrame, count: int) -> list[str]:

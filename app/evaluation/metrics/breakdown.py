@@ -12,7 +12,7 @@ from app.evaluation.metrics.accuracy import STEADY_MARGIN
 from app.evaluation.metrics.intervals import accuracy_row, tested_counts
 from app.evaluation.metrics.ranges import Bins, bins_of
 from app.evaluation.predictions import is_correct
-from app.evaluation.scoring.columns import IMAGE_PIXELS, OBJECT_PIXELS, stored_name
+from app.evaluation.scoring.columns import IMAGE_PIXELS, OBJECT_PIXELS, WINDOW_PIXELS, stored_name
 from pipelines.wording import counted, some
 
 BY_COLUMNS = ["model", "column", "value", "images", "accuracy", "accuracy_low", "accuracy_high"]
@@ -20,7 +20,7 @@ MOST_SHOWN = 16
 _SIGNIFICANCE = 0.05
 _WIDEST_MARGIN = 0.1
 """Accuracy is said to hold everywhere only if no interval reaches further below it than this."""
-_SIZES = {OBJECT_PIXELS: "object size", IMAGE_PIXELS: "image size"}
+_SIZES = {OBJECT_PIXELS: "object size", IMAGE_PIXELS: "image size", WINDOW_PIXELS: "window size"}
 
 
 def title_of(column: str) -> str:

@@ -27,7 +27,9 @@ def verdicts(
     as_is = "close-ups" if "scenes" in protocols else "unscaled images"
     said, has_winner = [], False
     for number, (protocol, answers) in enumerate(protocols.items()):
-        where = f" on {as_is}" if protocol == "unscaled" else f" over all scales of {protocol}"
+        where = {"unscaled": f" on {as_is}", "resolutions": " over all resolutions"}.get(
+            protocol, f" over all scales of {protocol}"
+        )
         for pair in _pairs(answers):
             winner, figures = _judged(pair, answers)
             leads = "scores higher" if pair in reseeded else "is better"

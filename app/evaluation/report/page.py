@@ -14,7 +14,7 @@ from app.evaluation.metrics.confusion import MOST_NAMED
 from app.evaluation.predictions import class_names_of
 from app.evaluation.report.display import main_protocols
 from app.evaluation.report.sections import Section, numbered
-from app.evaluation.report.strips import Strip, cut_strips, picture_families
+from app.evaluation.report.strips import Strip, cut_strips, deciding_windows, picture_families
 from app.evaluation.results import Results
 from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
@@ -55,6 +55,11 @@ def write_report(
         sections=[
             Section(folder, by_name, images, results, name).drawn()
             for name in main_protocols(results.predictions["protocol"])
+        ],
+        scans=[
+            (each, deciding_windows(results.unscaled[each.model.name], each, images))
+            for each in candidates
+            if each.model.scans
         ],
         breakdowns=[
             _breakdown(results, column, numbered(folder, "by", number))

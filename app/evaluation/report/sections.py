@@ -17,7 +17,8 @@ from app.evaluation.scoring.selection import Images
 from app.reporting.plots import plot_by_scale, plot_reliability
 from app.reporting.style import series
 from app.reporting.tables import ALL
-from pipelines.views.protocols import CONTROL, PROTOCOLS
+from pipelines.views.geometry import MOST_SCANNED_PIXELS
+from pipelines.views.protocols import CONTROL, PROTOCOLS, scale_noun
 
 _SAMPLES = 4
 _FLIPS = 5
@@ -54,12 +55,15 @@ class Section:
             sorted(baseline["scale"].unique().tolist()),
         )
         painted = self.results.answers(CONTROL).get(first["name"], baseline)
+        pixels = examples["height"] * examples["width"]
         bins = {
             title: {name: confidence.reliability(rows) for name, rows in answers.items()}
             for title, answers in self._views.items()
         }
         return {
             "protocol": PROTOCOLS[self.protocol],
+            "noun": self._noun,
+            "too_large": (pixels * (tested[-1] / 100) ** 2 > MOST_SCANNED_PIXELS).sum(),
             "scales": [*tested, ALL],
             "unscaled": least_scaled(baseline)["scale"].iloc[0],
             "is_scaled": len(tested) > 1,
@@ -98,7 +102,7 @@ class Section:
         return {
             "name": name,
             "colour": series(number)["color"],
-            "steady": None if name in results.guesswork else accuracy.steady_range(own),
+            "steady": None if name in results.guesswork else accuracy.steady_range(own, self._noun),
             "scales": rows(results.scales, "scale"),
             "control": is_scenes and rows(results.scales, "scale", CONTROL),
             "close_ups": is_scenes and rows(results.scales, "scale", "unscaled"),
@@ -117,6 +121,10 @@ class Section:
             "flips": flips,
         }
 
+    @property
+    def _noun(self) -> str:
+        return scale_noun(self.protocol)
+
     @cached_property
     def _answers(self) -> dict[str, pd.DataFrame]:
         return self.results.answers(self.protocol)
@@ -132,7 +140,9 @@ class Section:
         if self.protocol == "scenes":
             return {"Every object close up": self._once, "In scenes, all scales": self._answers}
         is_scaled = len(PROTOCOLS[self.protocol].views) > 1
-        return {"Unscaled": self._once} | ({"All scales": self._answers} if is_scaled else {})
+        return {"Unscaled": self._once} | (
+            {f"All {self._noun}s": self._answers} if is_scaled else {}
+        )
 
     def _png(self, name: str, number: int = 0) -> Path:
         return numbered(self.folder, f"{self.protocol}-{name}", number)

@@ -1,7 +1,7 @@
 """Strips of one image at every scale, with a model's answer for each copy."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -11,15 +11,20 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageOps
 
-from app.evaluation.predictions import SCOUT_COLUMNS
+from app.evaluation.predictions import SCOUT_COLUMNS, is_correct
 from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
 from app.reporting.style import INK, SCOUT_BOX, TRUE_BOX, figure
 from pipelines.records.prepared import PreparedData
-from pipelines.views.protocols import PROTOCOLS
+from pipelines.views.enlarging import enlarged, shrunk
+from pipelines.views.protocols import PROTOCOLS, Protocol, View
+from pipelines.views.rendering import originals, render
 from pipelines.views.scenes import found_box, true_box
 
 _THUMBNAIL = (212, 212)
+_PHOTO_BELOW = (212, 128)
+_RING = 14
+_WINDOWS, _MOST_CLASSES = 4, 40
 _COARSE = 64
 _DASH = 9
 
@@ -32,9 +37,20 @@ class Picture:
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> Self:
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        image.thumbnail(_THUMBNAIL)
-        return cls(image)
+        return cls(shrunk(pixels, _THUMBNAIL))
+
+    @classmethod
+    def of_scan(cls, pixels: np.ndarray, box: np.ndarray) -> Self:
+        """The window that decided, enlarged, above the whole photo with a ring at its place."""
+        side, photo = _THUMBNAIL[0], shrunk(pixels, _PHOTO_BELOW).convert("RGB")
+        corners = box.reshape(2, 2) * photo.size
+        centre, radius = corners.mean(0), max(np.ptp(corners, axis=0).max() * 0.7, _RING)
+        for colour, width in ((INK, 5), (SCOUT_BOX, 3)):
+            ImageDraw.Draw(photo).circle(centre.tolist(), radius + width / 2, None, colour, width)
+        image = Image.new("RGB", (side, side + 4 + _PHOTO_BELOW[1]), "white")
+        image.paste(ImageOps.pad(enlarged(pixels, box, side), _THUMBNAIL, color="white"))
+        image.paste(ImageOps.pad(photo, _PHOTO_BELOW, color="white"), (0, side + 4))
+        return cls(image, "Above: the window that decided, enlarged. Below: where it lies.")
 
     @property
     def is_coarse(self) -> bool:
@@ -97,7 +113,7 @@ def first_of_each_class(examples: pd.DataFrame, count: int) -> list[str]:
 def cut_strips(
     predictions: pd.DataFrame, candidate: Candidate, images: Images, sources: Sequence[str]
 ) -> list[Strip]:
-    """Read these images back from the records, as one model saw them for these answers."""
+    """These images as one model saw them for these answers."""
     if not sources:
         return []
     data = candidate.data
@@ -107,27 +123,71 @@ def cut_strips(
     answers = {(row.source, row.scale): row for row in rows.itertuples()}
     protocol = PROTOCOLS[rows["protocol"].iloc[0]]
     listed = data.rows(images.split, protocol.name)
-    positions = [int(np.argmax(listed["source"] == each)) for each in sources]
+    positions = sorted({int(np.argmax(listed["source"] == each)) for each in sources})
+    views = [view for view in protocol.views if (sources[0], view.scale) in answers]
+    views.sort(key=lambda view: view.scale)
     strips = {row.source: Strip(row.source, row.true_class, []) for row in answers.values()}
-    for scale, records in sorted(data.scaled(images.split, protocol.name).items()):
-        if (sources[0], scale) not in answers:
-            continue
-        view = protocol.views[protocol.scales.index(scale)]
-        for at, source, pixels in zip(
-            positions, sources, records.images_at(positions), strict=True
-        ):
-            row, shown = answers[source, scale], (listed.iloc[[at]], view, data.shape, data.fit)
-            true, found = None, None
-            if protocol.name in data.source.unit.outlined:
-                true = true_box(*shown)
-            if has_scout:
-                found = np.array([getattr(row, name) for name in SCOUT_COLUMNS[1:]])
-                found = found_box(found, *shown) if candidate.model.reads_originals else found
-            picture = Picture.of(pixels).with_boxes(true, found)
+    copies = _copies(candidate, images, protocol, positions, views)
+    for at, own in zip(positions, copies, strict=True):
+        for view, pixels in zip(views, own, strict=True):
+            row = answers[listed["source"].iloc[at], view.scale]
+            shown = (listed.iloc[[at]], view, data.shape, data.fit)
+            found = np.array([getattr(row, x) for x in SCOUT_COLUMNS[1:]]) if has_scout else None
+            if found is not None and candidate.model.scans:
+                picture = Picture.of_scan(pixels, found)
+            else:
+                true = true_box(*shown) if protocol.name in data.source.unit.outlined else None
+                if found is not None and candidate.model.reads_originals:
+                    found = found_box(found, *shown)
+                picture = Picture.of(pixels).with_boxes(true, found)
             correct = row.predicted_class == row.true_class
-            copy = Copy(scale, picture, row.predicted_class, row.probability, correct)
-            strips[source].copies.append(copy)
+            copy = Copy(view.scale, picture, row.predicted_class, row.probability, correct)
+            strips[row.source].copies.append(copy)
     return [strips[source] for source in sources]
+
+
+def _copies(
+    candidate: Candidate,
+    images: Images,
+    protocol: Protocol,
+    positions: list[int],
+    views: Sequence[View],
+) -> Iterator[Sequence[np.ndarray]]:
+    """The views of the protocol's rows at these ascending positions."""
+    data = candidate.data
+    rows = data.rows(images.split, protocol.name)
+    if candidate.model.scans:
+        chosen = np.isin(np.arange(len(rows)), positions)
+        return originals(data.source, rows, chosen, data.shape, data.fit, views, scans=True)
+    if views[0].is_whole:  # scoring may have needed no records
+        return render(data.source, rows.iloc[positions], data.shape, data.fit, views)
+    records = data.scaled(images.split, protocol.name)
+    return zip(*(records[view.scale].images_at(positions) for view in views), strict=True)
+
+
+def deciding_windows(
+    answers: pd.DataFrame, candidate: Candidate, images: Images
+) -> dict[str, dict[str, Picture]]:
+    """By class and source, the windows of some right answers, from the most to the least sure.
+
+    `answers` has one row for each example.
+    """
+    data, protocol = candidate.data, PROTOCOLS[answers["protocol"].iloc[0]]
+    view = protocol.views[protocol.scales.index(answers["scale"].iloc[0])]
+    right = answers[is_correct(answers) & (answers["true_class"] != candidate.class_without_object)]
+    right = right.drop_duplicates("source").sort_values("probability", ascending=False)
+    shown = {}
+    for name in data.class_names[:_MOST_CLASSES]:
+        own = right[right["true_class"] == name].set_index("source")[list(SCOUT_COLUMNS[1:])]
+        shown[name] = own.iloc[np.linspace(0, len(own) - 1, min(len(own), _WINDOWS)).astype(int)]
+    boxes, sources = pd.concat(shown.values()), data.rows(images.split, protocol.name)["source"]
+    positions = np.flatnonzero(sources.isin(boxes.index) & ~sources.duplicated()).tolist()
+    photos = _copies(candidate, images, protocol, positions, [view])
+    pictures = {
+        source: Picture(enlarged(pixels, boxes.loc[source].to_numpy(), _THUMBNAIL[0]))
+        for source, (pixels,) in zip(sources.iloc[positions], photos, strict=True)
+    }
+    return {name: {source: pictures[source] for source in own.index} for name, own in shown.items()}
 
 
 def picture_families(data: PreparedData) -> list[dict[str, Picture]]:

@@ -95,10 +95,21 @@ def _answering_in(shared: tuple[str, ...], model: Classifier, own: Sequence[str]
         return outputs | {"probabilities": outputs["probabilities"] @ to_shared}
 
     facts = (model.input_shape, model.fit, model.parameters, model.run, model.foreign)
-    return Classifier(model.name, forward, shared, *facts, reads_originals=model.reads_originals)
+    return Classifier(
+        model.name,
+        forward,
+        shared,
+        *facts,
+        reads_originals=model.reads_originals,
+        scans=model.scans,
+    )
 
 
 def _describe(model: Classifier, own: Sequence[str], evidence: str) -> str:
+    if model.scans:
+        return (
+            f"{model.name} scans whole photos, and its outputs are read as {some(own)}.{evidence}"
+        )
     pixels = f", as with {model.foreign.as_flags()}" if model.foreign else ""
     return (
         f"{model.name} gets images {_FITTED[model.fit]} to {'x'.join(map(str, model.input_shape))}"

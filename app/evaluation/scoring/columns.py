@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from app.evaluation.predictions import OWN_COLUMNS
+from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import Source
 from pipelines.views.scenes import longer_sides
 from pipelines.wording import some
 
-OBJECT_PIXELS, IMAGE_PIXELS = "object_pixels", "image_pixels"
+OBJECT_PIXELS, IMAGE_PIXELS, WINDOW_PIXELS = "object_pixels", "image_pixels", "window_pixels"
 
 
 def stored_name(name: str) -> str:
@@ -39,6 +39,16 @@ def example_columns(source: Source, settings: DataSettings, by: Sequence[str] = 
         cells = pd.DataFrame([row if isinstance(row, dict) else {} for row in examples["columns"]])
         columns |= {name: pd.Categorical(cells[name].fillna("")) for name in cells}
     return pd.DataFrame({stored_name(name): each for name, each in columns.items()}, examples.index)
+
+
+def window_pixels(answers: pd.DataFrame, source: Source, without_object: str | None) -> pd.Series:
+    """The longer side of each deciding window in its photo. `answers` has the examples' index."""
+    corners = answers[list(SCOUT_COLUMNS[1:])].to_numpy().reshape(-1, 2, 2)
+    sizes = source.examples.loc[answers.index, ["width", "height"]].to_numpy()
+    sides = np.rint((np.ptp(corners, axis=1) * sizes).max(1)).astype(int)
+    return pd.Series(sides, answers.index, object).mask(
+        (answers["predicted_class"] == without_object).to_numpy(), "no object"
+    )
 
 
 def _names_of(column: str, source: Source, settings: DataSettings) -> list[str]:

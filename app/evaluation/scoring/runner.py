@@ -15,6 +15,7 @@ from app.evaluation.predictions import (
     without_unused_classes,
 )
 from app.evaluation.results import Results
+from app.evaluation.scoring.columns import WINDOW_PIXELS, window_pixels
 from app.evaluation.scoring.selection import Images
 from app.inference import labels
 from app.inference.classifier import Classifier, Outputs, joined
@@ -39,6 +40,10 @@ class Candidate:
     def class_names(self) -> tuple[str, ...]:
         """The data's, and then those that only the models have."""
         return (*self.data.class_names, *self.model.class_names[len(self.data.class_names) :])
+
+    @property
+    def class_without_object(self) -> str | None:
+        return self.model.run.manifest().class_without_object if self.model.run else None
 
     @property
     def history(self) -> pd.DataFrame:
@@ -70,6 +75,10 @@ def score(
         answers["group"] = answers["group"].where(answers["group"].notna(), answers["source"].array)
     answers = without_unused_classes(answers, data.class_names)
     parts = [answers] if columns is None else [answers, columns.loc[answers.index]]
+    if len(names) == 1 and candidates[0].model.scans and not data.source.has_boxes:
+        sides = window_pixels(answers, data.source, candidates[0].class_without_object)
+        if WINDOW_PIXELS not in parts[-1]:  # the user's table may have such a column
+            parts.append(sides.to_frame(WINDOW_PIXELS))
     return Results(
         pd.concat([part.reset_index(drop=True) for part in parts], axis="columns"),
         pd.concat(
@@ -104,8 +113,9 @@ def _predict(
     scales = PROTOCOLS[protocol].scales
     examples = listed[chosen := listed.index.isin(images.examples.index)]
     count = min(each.model.examples_at_once(each.data.source.native_size) for each in candidates)
+    shown = (images.split, protocol, chosen, count)
     streams = [
-        each.data.shown(images.split, protocol, chosen, count, original=each.model.reads_originals)
+        each.data.shown(*shown, original=each.model.reads_originals, scans=each.model.scans)
         for each in candidates
     ]
     seconds, answers, class_names = [0.0] * len(candidates), [], candidates[0].class_names

@@ -24,6 +24,7 @@ from app.serving.zoom import SCALES
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
 from tests.boxed import boxed_run
+from tests.scanning import COLOURS, scanning_run, scene
 
 pytestmark = pytest.mark.slow
 
@@ -238,6 +239,30 @@ def test_a_tiny_box_can_be_seen(page, publish, picture, tmp_path, width):
     np.testing.assert_allclose(centre, (box[:2] + box[2:]) / 2, atol=0.02)
 
 
+def test_a_scan_is_swept_over_the_whole_photo_and_shows_its_window(page, publish, png, tmp_path):
+    publish(export_run(scanning_run(tmp_path)[0], export_to=tmp_path / "exports"))
+    pixels, box = scene(1, COLOURS["red"])
+    page.choose("colours")
+    page.drop(png(pixels))
+    page.answer()
+    page["zoom"].send_keys(Keys.LEFT)  # to a scale that a scan's sweep lacks
+    page.choose("extra")
+    page.wait_for(
+        "12\N{MULTIPLICATION SIGN}12 of 200\N{MULTIPLICATION SIGN}120 pixels", "#window-size"
+    )
+    page["zoom"].send_keys(Keys.END)
+    assert (page["percent"].text, page["label"].text) == ("150%", "red")
+    assert page["window-size"].text.endswith("of 300\N{MULTIPLICATION SIGN}180 pixels")
+    drawn, (first, last) = (page.edges(selector) for selector in ("#box rect", "#view"))
+    shares = (drawn.mean(0) - (first + last) / 2) / (last - first) / (1, 0.6) + 0.5
+    np.testing.assert_allclose(shares, (box[:2] + box[2:]) / 2, atol=0.01)
+    window = Image.open(io.BytesIO(page["window"].screenshot_as_png)).convert("RGB")
+    np.testing.assert_allclose(window.getpixel((80, 80)), COLOURS["red"], atol=20)
+    page.choose("colours")
+    page.eventually(lambda: page["varied"].text == "Zoom" and page.answer())
+    assert not page["window"].is_displayed()
+
+
 def test_scores_are_named_for_their_protocol(page, publish, colours):
     scaled, unscaled = {"100": 0.9, "all": 0.8}, {"100": 0.7, "all": 0.7}
     boxes = {"scenes": scaled, "scenes-painted-out": {"100": 0.1, "all": 0.1}, "unscaled": unscaled}
@@ -314,11 +339,11 @@ def test_the_slider_keeps_the_focus_while_a_version_loads(page, publish, colours
 
 def test_a_photo_over_the_limit_is_refused_before_it_is_sent(page, tmp_path):
     with (tmp_path / "large.jpg").open("wb") as file:
-        file.truncate(40 * 2**20)
+        file.truncate(70 * 2**20)
     page.choose("colours")
     page.block("*/zoom")
     page["file"].send_keys(str(tmp_path / "large.jpg"))
-    page.wait_for("large.jpg is 40 MB, and the server takes less than 32 MB", "#message")
+    page.wait_for("large.jpg is 70 MB, and the server takes less than 64 MB", "#message")
     assert not page["retry"].is_displayed()
 
 

@@ -169,13 +169,13 @@ def test_a_stalled_body_gives_way_when_the_queue_is_full(server, eventually):
     with ExitStack() as stack:
         uploads = [
             stack.enter_context(closing(begin_request(server, BODY_BYTES, bytes(BODY_BYTES - 1))))
-            for _ in range(8)
+            for _ in range(4)
         ]
-        eventually(lambda: server.metric("scaleproof_queued_bytes") == 8 * (BODY_BYTES - 1))
+        eventually(lambda: server.metric("scaleproof_queued_bytes") == 4 * (BODY_BYTES - 1))
         eventually(lambda: server.predict({"instances": [PIXEL]}).status_code == 200)
         [dropped], _, _ = select.select([upload.sock for upload in uploads], [], [], 30)
         assert dropped.recv(12) == b"HTTP/1.1 408"
-        assert server.metric("scaleproof_queued_bytes") == 7 * (BODY_BYTES - 1)
+        assert server.metric("scaleproof_queued_bytes") == 3 * (BODY_BYTES - 1)
     eventually(lambda: server.metric("scaleproof_queued_bytes") == 0)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from pipelines.examples import Content, Example, as_table
 from pipelines.sources import Source
-from pipelines.views.geometry import bounded, fit_images
+from pipelines.views.geometry import MOST_SCANNED_PIXELS, bounded, fit_images, rescaled
 from pipelines.views.protocols import PROTOCOLS
 from pipelines.views.rendering import originals, render
 from tests.scenery import photo
@@ -27,6 +27,7 @@ def source_of(sizes, box=None):
         ("seven-scales-clutter", "stretch"),
         ("center-crops", "crop"),
         ("scenes", "stretch"),
+        ("resolutions", "pad"),
     ],
 )
 def test_fitted_to_the_input_they_are_what_other_models_get(protocol, fit):
@@ -35,7 +36,7 @@ def test_fitted_to_the_input_they_are_what_other_models_get(protocol, fit):
     rows, views, chosen = source.examples, PROTOCOLS[protocol].views, np.array([True, False, True])
     expected = np.array([*render(source, rows, SHAPE, fit, views)])[chosen]
     found = [*originals(source, rows, chosen, SHAPE, fit, views)]
-    assert max(found[0][-1].shape) > 4 * SHAPE[0]
+    assert max(found[0][-1].shape) > 3 * SHAPE[0]
     fitted = [[fit_images(each[None], SHAPE[:2], fit)[0] for each in own] for own in found]
     assert np.abs(np.array(fitted, float) - expected).mean() < 6  # margins round to whole pixels
 
@@ -53,3 +54,19 @@ def test_only_images_past_16_megapixels_are_reduced():
     assert bounded(twelve) is twelve
     reduced = bounded(np.tile(np.uint8([[0, 200]]), (4000, 3000))[..., None])
     assert (reduced.shape, np.unique(reduced).tolist()) == ((2000, 3000, 1), [100])
+
+
+def test_a_scan_gets_a_cameras_50_megapixels_and_never_more():
+    fifty = np.zeros((6144, 8192, 1), np.uint8)
+    assert bounded(fifty, scans=True) is fifty
+    height, width, _ = rescaled(fifty[:5000, :5000], 1.5).shape
+    assert height == width
+    assert 0.999 < height * width / MOST_SCANNED_PIXELS <= 1
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop", "pad"])
+def test_a_scans_copies_keep_the_photos_own_size(fit):
+    source, (pixels,) = source_of([(300, 400)])
+    views = PROTOCOLS["seven-scales"].views
+    (found,) = originals(source, source.examples, np.array([True]), SHAPE, fit, views, scans=True)
+    assert {each.shape for each in found} == {pixels.shape}
