@@ -39,7 +39,8 @@ def rescaled(pixels: np.ndarray, factor: float) -> np.ndarray:
     columns, rows = np.maximum(size, 1).astype(int).tolist()
     if (rows, columns) == (height, width):
         return pixels
-    return np.atleast_3d(as_image(pixels).resize((columns, rows), Image.Resampling.BICUBIC))
+    resized = as_image(pixels).resize((columns, rows), Image.Resampling.BICUBIC)
+    return np.atleast_3d(np.asarray(resized))
 
 
 def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -88,9 +89,10 @@ def originals(
 def prefetched(images: Iterator[list[np.ndarray]]) -> Iterator[list[np.ndarray]]:
     """Make the next example's views in a thread, while the caller works on this one's."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, images, [])
+        start = partial(pool.submit, lambda: next(images, None))
+        coming = start()
         while views := coming.result():
-            coming = pool.submit(next, images, [])
+            coming = start()
             yield views
 
 
