@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -89,10 +88,9 @@ def originals(
 def prefetched(images: Iterator[list[np.ndarray]]) -> Iterator[list[np.ndarray]]:
     """Make the next example's views in a thread, while the caller works on this one's."""
     with ThreadPoolExecutor(1) as pool:
-        start = partial(pool.submit, lambda: next(images, None))
-        coming = start()
+        coming = pool.submit(lambda: next(images, None))
         while views := coming.result():
-            coming = start()
+            coming = pool.submit(lambda: next(images, None))
             yield views
 
 

@@ -1,6 +1,7 @@
 """A model that scans gets whole photos from every entrance, and its report shows its windows."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -73,11 +74,17 @@ def test_beside_another_model_both_are_scored_at_resolutions(
 @pytest.mark.slow
 def test_exports_and_copies_get_a_large_photo_unreduced(scored, tmp_path):
     run, _, _ = scored
-    version = export_run(run, export_to=tmp_path / "exports")
-    shutil.copy(run.model_path, tmp_path / "copy.keras")
+    version = export_run(run, export_to=tmp_path / "exports", format="onnx")
+    copies = [shutil.copy(file, tmp_path) for file in (run.model_path, version / "model.onnx")]
     shutil.copytree(version, tmp_path / "bare", ignore=shutil.ignore_patterns("assets.extra"))
     large, (small, box) = np.zeros((4000, 5000, 3), np.uint8), scene(1, COLOURS["red"])
-    for path in (run.folder, version, tmp_path / "copy.keras", tmp_path / "bare"):
+    for path in (
+        run.folder,
+        version,
+        version / "model.onnx",
+        tmp_path / "bare",
+        *map(Path, copies),
+    ):
         model = load_classifier(path, ForeignSettings())
         assert model.fitted(large) is large
         [row] = classify(model, small, 1, pytest.fail)
