@@ -18,8 +18,9 @@ from app.recipes import PRESETS, preset_for
 from app.recipes.hub import fetch
 from app.recipes.lookup import NO_BACKBONE
 from app.recipes.networks import backbone_of
-from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS
 from app.recipes.rules import flag
+from app.recipes.scan import SMALL_BACKBONE
 from app.runs import Folder, Plan
 from app.runs.warm_start import begun_from, resumes, starting_from
 from pipelines.errors import UserError
@@ -91,6 +92,8 @@ def _with_typed(defaults: Any, typed: Mapping[str, object]) -> Any:
     recipe = flags.plan.recipe
     if "mirror" in typed:
         recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=False))
+    if "scan" in typed:
+        recipe = replace(recipe, scan=replace(recipe.scan, check_scan=False))
     plan = replace(flags.plan, recipe=recipe, typed=tuple(sorted(typed)))
     if not flags.resume:  # earlier releases accepted such flags, so a run may have begun with them
         plan.refuse_unused_flags()

@@ -16,10 +16,12 @@ from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
 from app.inheritance import inherited_stage, seen_before, with_earlier_classes
+from app.layers.scan.classifier import ScanningClassifier
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
+from app.scan_stage import scan_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
 from app.training.calibration import calibrate
@@ -27,6 +29,7 @@ from app.training.checkpoints import stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
+from app.training.scan.decision import with_context
 from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
 from pipelines.atomic import atomic_file
@@ -36,7 +39,6 @@ from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
 
-_CURVES = "tensorboard"
 _log = logging.getLogger(__name__)
 
 
@@ -80,8 +82,8 @@ def train(
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
         if run is not None and finished:
             _log.info("%s has already finished training.", run.folder)
-            if tensorboard:
-                write_events(run.history().to_dict("records"), run.folder / _CURVES)
+            if tensorboard and (curves := run.curves_folder(create=True)):
+                write_events(run.history().to_dict("records"), curves)
             return Outcome(run, export_once(run, manifest.export), stored_headlines(run))
 
         if first:
@@ -95,12 +97,18 @@ def train(
                 warm_start.keep_first_model(first, run)
             if inherited:
                 inherited.save(run.checkpoint_folder)
-            if tensorboard and not (run.folder / _CURVES).exists():
-                (run.folder / _CURVES).mkdir()
+            run.curves_folder(create=tensorboard)
         with run.resumable(), _abandoned_if_hopeless(run):
-            _fit(model, manifest, data, run)
+            alone = cluster.workers == 1
+            scan, is_needed = scan_stage(model, data, run, first) if alone else (None, True)
+            if is_needed:
+                _fit(model, manifest, data, run)
             with cluster.together():
-                return _finish(run, manifest, model, data)
+                if is_needed:
+                    calibrate(model, data)
+                if scan:
+                    model = with_context(scan, model, data) if is_needed else scan
+                return _finish(run, run.manifest(), model, data)
 
 
 def _follow(plan: Plan, cluster: Cluster) -> None:
@@ -206,10 +214,20 @@ def _checked_model(
     """Build what could still be refused: the splits, the batch and the network."""
     _ = data.train, data.validation, [data.rows("test", name) for name in manifest.protocols]
     checked_batch_size(manifest.recipe, data, cluster)
-    if not (first and manifest.start_from):
+    scan = manifest.recipe.scan
+    if scan and scan.scan and not scan.check_scan and cluster.workers > 1:
+        raise UserError("--scan trains on one machine. Unset TF_CONFIG, or leave the flag out.")
+    earlier = load_trained(first) if first else None
+    if isinstance(earlier, ScanningClassifier):
+        if not (earlier.context or (scan and scan.scan)):
+            raise UserError(
+                f"{manifest.start_from} only scans, so go on with its own --recipe and --scan."
+            )
+        earlier = earlier.context
+    if not (earlier and manifest.start_from):
         return new_model(manifest.recipe, data, manifest.seed)
     known = spelled_as_data(manifest.start_from.class_names, data.class_names)
-    model = transferred(load_trained(first), known, manifest.recipe, data, manifest.seed)
+    model = transferred(earlier, known, manifest.recipe, data, manifest.seed)
     if model is None:
         raise warm_start.mismatch_error(manifest)
     return model
@@ -230,13 +248,12 @@ def _abandoned_if_hopeless(run: Run) -> Iterator[None]:
         if not stored_checkpoint(run.checkpoint_folder):  # so free the name for a new try
             shutil.rmtree(run.checkpoint_folder, ignore_errors=True)
             with suppress(OSError):
-                (run.folder / _CURVES).rmdir()
+                (run.curves_folder() or run.checkpoint_folder).rmdir()
             run.abandon()
         raise
 
 
 def _fit(model: ImageClassifier, manifest: Manifest, data: PreparedData, run: Run | None) -> None:
-    curves = run.folder / _CURVES if run else None
     fit(
         model,
         manifest.recipe,
@@ -245,13 +262,12 @@ def _fit(model: ImageClassifier, manifest: Manifest, data: PreparedData, run: Ru
         precision=manifest.precision,
         checkpoint_folder=run.checkpoint_folder if run else None,
         history_path=run.history_path if run else None,
-        tensorboard_folder=curves if curves and curves.is_dir() else None,
+        tensorboard_folder=run.curves_folder() if run else None,
     )
 
 
 def _finish(run: Run, manifest: Manifest, model: ImageClassifier, data: PreparedData) -> Outcome:
     """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
-    calibrate(model, data)
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
         run.stamp(scratch)

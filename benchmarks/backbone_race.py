@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from app.console import command, load_tensorflow, parse
-from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE
+from app.recipes.scan import SMALL_BACKBONE
 from app.reporting.tables import write_csv
 from app.train import parse_flags
 from benchmarks.experiments.figures import percentage, read

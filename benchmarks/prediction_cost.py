@@ -16,7 +16,8 @@ import pandas as pd
 
 from app.console import command, load_tensorflow, parse, print_table
 from app.recipes.lookup import NO_BACKBONE, preset
-from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE
+from app.recipes.scan import SMALL_BACKBONE
 from app.reporting.tables import write_csv
 from benchmarks.cases import CLASSES
 from benchmarks.experiments.runner import ONE_THREAD

@@ -3,10 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from app.analysis import columns, feature_maps, invariance, parts, probabilities, scouting, stacks
+from app.analysis import (
+    columns,
+    feature_maps,
+    invariance,
+    parts,
+    probabilities,
+    scanning,
+    scouting,
+    stacks,
+)
 from app.analysis.context import Context, Finding
 from app.analysis.settings import AnalysisSettings
 from app.analysis.trials import run_trials
+from app.layers.scan.classifier import ScanningClassifier
 from app.recipes.networks import Robust, Sfcnn, Sicnn
 from app.reporting.page import write_page
 from pipelines.records.shards import reading_records
@@ -24,6 +34,11 @@ def analyze(settings: AnalysisSettings) -> tuple[Path, list[Finding]]:
 
 
 def _findings(context: Context) -> Iterator[Finding]:
+    if isinstance(model := context.own.model, ScanningClassifier):
+        # The other studies crop the photo's centre, which would cut a small object off.
+        yield scanning.windows(context, model)
+        yield scanning.ablation(context)
+        return
     network = context.own.manifest.recipe.network
     if isinstance(network, Robust):
         trials = run_trials(context, parts.classifiers(context))

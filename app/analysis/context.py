@@ -93,7 +93,7 @@ class Context:
     ) -> Iterator[Sequence[np.ndarray]]:
         """Each row's views, at the input size or with their `original` pixels."""
         source, shape, fit = self.data.source, self.data.shape, self.data.fit
-        if original and self._has_originals:
+        if scans or (original and self._has_originals):
             return originals(source, rows, np.ones(len(rows), bool), shape, fit, views, scans)
         return render(source, rows, shape, fit, views)
 
@@ -124,7 +124,7 @@ class Context:
     @property
     def image_budget(self) -> int | None:
         """The most images to score at many scales, for models that are slow. None is no limit."""
-        if any(each.model.looks_twice for each in self.models):
+        if any(each.model.looks_twice or each.model.scans for each in self.models):
             return _MOST_WITH_SECOND_LOOK
         reads_originals = any(each.model.reads_originals for each in self.models)
         return _MOST_ORIGINALS if reads_originals and self._has_originals else None

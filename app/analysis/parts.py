@@ -57,12 +57,12 @@ def classifiers(context: Context) -> list[Classifier]:
     ways: list[tuple[ImageClassifier, Method]] = [(own, _answers)]
     for baseline in context.models[1:]:
         name = f"baseline: {baseline.name}"
-        ways.append((baseline.model, _answer_as(name)))
+        ways.append((baseline.model, answer_as(name)))
         # Averaging several looks helps any model, so the baseline gets them too.
         if not (own.looks_twice or baseline.model.locator):
             columns = {"locator": _WholeImage(), "closer_look": own.closer_look, "closer_share": 1}
             ways.append(
-                (baseline.model.replace(**columns), _answer_as(f"{name}, in the same columns"))
+                (baseline.model.replace(**columns), answer_as(f"{name}, in the same columns"))
             )
     return [from_run(context.own.run, *way) for way in ways]
 
@@ -93,7 +93,7 @@ def _answers(model: ImageClassifier, images: Tensor) -> Outputs:
     return {name: ops.argmax(each, 1) for name, each in logits.items()} | {"scale": seen["scale"]}
 
 
-def _answer_as(name: str) -> Method:
+def answer_as(name: str) -> Method:
     return lambda model, images: {name: ops.argmax(model.look(images)["logits"], axis=1)}
 
 

@@ -114,6 +114,8 @@ def _without_paths(manifest: Manifest) -> Manifest:
     if isinstance(trunk, Pretrained) and "://" not in trunk.backbone:
         trunk = replace(trunk, backbone=Path(trunk.backbone).name)
         recipe = replace(recipe, network=with_trunk(recipe.network, trunk))
+    if recipe.scan and "://" not in (scanner := recipe.scan.scan_backbone):
+        recipe = replace(recipe, scan=replace(recipe.scan, scan_backbone=Path(scanner).name))
     if recipe.start_from and isinstance(recipe.incremental, Refitting):
         named = replace(recipe.incremental, start_from=Path(recipe.start_from).name)
         recipe = replace(recipe, incremental=named)
@@ -166,7 +168,7 @@ def _compare(
         )
     actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
     difference = np.abs(np.concatenate(actual) - expected).max()
-    tolerance = SECOND_LOOK_TOLERANCE if model.looks_twice else TOLERANCE
+    tolerance = SECOND_LOOK_TOLERANCE if model.looks_twice or model.scans else TOLERANCE
     if not difference <= tolerance:
         raise UserError(
             f"The {what} differs from the Keras model by {difference:.1e} in an output, "

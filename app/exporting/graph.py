@@ -49,7 +49,7 @@ def write_saved_model(
 ) -> None:
     """Write a SavedModel whose `serving_default` takes uint8 images of any height and width."""
     height, width, channels = model.look_shape
-    names = class_names or [str(label) for label in range(model.head.classifier.units)]
+    names = class_names or [str(label) for label in range(model.classes)]
     classify = _for_any_batch(model)
     fit_to_input = _out_of_line(lambda images: fit_images(images, (height, width), fit))
 

@@ -1,7 +1,7 @@
 """This product's own Keras models as functions of uint8 images, and as classifiers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -34,15 +34,21 @@ def frozen(
     """
     model = for_inference(model, batch_size)
     convolve_channels_last(model)
-    values = [(each, each.numpy() if constant else each.value) for each in model.variables]
 
     def forward(images: tf.Tensor) -> Any:
-        with _without_xla(), keras.StatelessScope(values):
+        with _without_xla(), constant_weights(model) if constant else nullcontext():
             if isinstance(model, ImageClassifier):
                 return (method or type(model).answers)(model, images)
             return model(tf.cast(images, "float32"), training=False)
 
     return forward
+
+
+def constant_weights(layer: keras.Layer) -> keras.StatelessScope:
+    """A graph that is traced in this scope holds today's weights as constants."""
+    with tf.init_scope():
+        values = [(each, each.numpy()) for each in layer.variables]
+    return keras.StatelessScope(values)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from app.layers.papers.response_normalization import ResponseNormalization
 from app.layers.papers.stacked_filters_conv import StackedFiltersConv
 from app.layers.papers.tied_columns_conv import TiedColumnsConv
 from app.layers.papers.whitening import Whitening
+from app.layers.scan import classifier  # noqa: F401
 
 __all__ = [
     "FastConv",

@@ -65,6 +65,10 @@ class ImageClassifier(Composite, keras.Model):
         self.built = True
 
     @property
+    def classes(self) -> int:
+        return self.head.classifier.units
+
+    @property
     def look_shape(self) -> tuple[int, int, int]:
         """The height, width and channels of what the reader gets."""
         return self.reader.input_shape[1:]
@@ -160,4 +164,4 @@ class ImageClassifier(Composite, keras.Model):
         return ops.logsumexp(ops.log_softmax(logits) + ops.log(weights), axis=1)
 
     def compute_output_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
-        return shape[0], self.head.classifier.units
+        return shape[0], self.classes

@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from app.recipes import hub
-from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE
+from app.recipes.scan import SMALL_BACKBONE
 
 _TEXTS = Path(__file__).with_name("license_texts")
 """Standard texts, named as model cards name them. Most repositories hold no copy."""

@@ -40,6 +40,7 @@ def preset(name: str, backbone: str | None = None) -> Recipe:
     return replace(
         robust,
         name=name,
+        scan=robust.scan if name == "robust" else None,
         network=with_trunk(robust.network, trunk) if name == "robust" else trunk,
         augmentation=(PRESETS[name] if name == "plain" else robust).augmentation,
     )

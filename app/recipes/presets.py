@@ -12,6 +12,7 @@ from app.recipes.networks import (
     Sfcnn,
     Sicnn,
 )
+from app.recipes.scan import ScanSettings
 from app.recipes.settings import Hints, Recipe, Schedule, Sizes
 from pipelines.settings import Augmentation
 
@@ -159,7 +160,6 @@ PRESETS = {
 }
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
-SMALL_BACKBONE = "hf://timm/mobilenetv3_large_100.ra_in1k"
 
 _FROZEN = Pretrained(
     backbone=DEFAULT_BACKBONE,
@@ -194,6 +194,7 @@ PHOTOS = Recipe(
         unzoomed=0.0,  # the first stored view is the unchanged image
     ),
     _PLAIN.hints,
+    scan=ScanSettings(),
 )
 """The default for photos: `scaleproof train --data photos/`. See `docs/backbones.md`."""
 

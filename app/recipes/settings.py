@@ -8,6 +8,7 @@ from tyro.conf import Suppress
 from app.recipes.incremental import Incremental, Refitting
 from app.recipes.networks import Network, Sicnn, settings_of
 from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, POSITIVE, SHARE, Checked, Rule, require
+from app.recipes.scan import ScanSettings
 from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 
@@ -96,6 +97,7 @@ class Recipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
     hints: Suppress[Hints] = Hints()
     incremental: Incremental = None
+    scan: ScanSettings | None = None
 
     def __post_init__(self) -> None:
         # A network's integers are counts or sizes. Its layers check the other settings.

@@ -37,6 +37,11 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
         ),
         ("close_ups", not shrinks, "without a --zoom below 1, training sees only the crops anyway"),
     ]
+    of_the_scan = "scan_reader scan_steps scan_backbone"
+    rules += [
+        (of_the_scan, recipe.scan and not recipe.scan.scan, "--no-scan turns the scan off"),
+        (f"scan {of_the_scan}", has_boxes, "the scan is for data without boxes"),
+    ]
     needs_scenes = "scene_zoom scout_widths" if scout == "features" else "scene_zoom"
     rules += [
         (needs_scenes, not shrinks, "it needs boxes and a --zoom below 1"),

@@ -58,6 +58,7 @@ def _from_3(stored: Stored) -> None:
 
 def _from_4(stored: Stored) -> None:
     _fill(stored, typed=None)
+    _fill(stored["recipe"], scan=None)
     data = stored["data"]
     if (network := stored["recipe"]["network"])["architecture"] == "robust":
         trunk = network["trunk"]
@@ -67,7 +68,7 @@ def _from_4(stored: Stored) -> None:
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
     _fill(stored, border_finding=None, scan_finding=None)
     if "class_names" in stored:  # a run, not a search
-        _fill(stored, class_without_object=None)
+        _fill(stored, class_without_object=None, pretrained_parts=["backbone"])
     if (trunk := network.get("trunk", network))["architecture"] == "pretrained":
         _fill(trunk, weights_sha256="", commit="")
         if trunk["backbone"].endswith(".keras") and not trunk.get("pixel_range"):

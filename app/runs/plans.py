@@ -11,6 +11,7 @@ import tyro
 from app.recipes import DEFAULT_RECIPE, PRESETS, Recipe
 from app.recipes.networks import Pretrained, backbone_of, settings_of
 from app.recipes.rules import Checked, flag, spaced, within
+from app.recipes.scan import ScanSettings
 from app.recipes.settings import Precision
 from app.recipes.unused import unused_settings
 from pipelines.errors import UserError
@@ -83,9 +84,12 @@ class Plan(Checked):
         flags |= {"seed": self.seed, "precision": self.precision}
         flags["backbone"] = backbone_of(recipe.network)
         flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
-        for group in (self.data, recipe.schedule, recipe.augmentation, recipe.incremental):
+        groups = (self.data, recipe.schedule, recipe.augmentation, recipe.incremental, recipe.scan)
+        for group in groups:
             flags |= dataclasses.asdict(group) if group else {}
         del flags["data"], flags["image_root"], flags["reading_version"], flags["check_mirror"]
+        if flags.pop("check_scan", False):
+            flags["scan"] = None
         return flags | {"start_from": self.start_from or recipe.start_from}
 
     def conflicts(self, stored: "Plan", holder: str = "run") -> list[str]:
@@ -99,6 +103,8 @@ class Plan(Checked):
             "protocol": not self.protocols,
             "mirror": self.recipe.augmentation.check_mirror,
         }
+        if not stored.recipe.scan:  # it began before there was a scan
+            undecided |= dict.fromkeys({*vars(ScanSettings())} - {*(self.typed or ())}, True)
         for name in ("weights_sha256", "commit", "pixel_range", "pixel_mean", "pixel_std"):
             is_unset = asked.get(name) == getattr(Pretrained, name)  # a run settles these itself
             undecided[name] = is_unset and name not in (stored.typed or ())

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from app import __version__
 from app.recipes.licenses import notices
@@ -45,6 +45,8 @@ class Manifest(Record):
     """The data is a published set, which keeps its own splits."""
     class_without_object: str | None = None
     """The class that a scan answers when it finds none of the others' objects."""
+    pretrained_parts: tuple[Literal["backbone", "scan_backbone"], ...] = ("backbone",)
+    """Those of the recipe's that the model holds. A scan may leave the backbone out."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Ties an export to its run, whatever either is later called."""
     versions: dict[str, str] = field(default_factory=_library_versions)
@@ -106,6 +108,13 @@ class Run(Folder[Manifest]):
             )
         return self.model_path
 
+    def curves_folder(self, create: bool = False) -> Path | None:
+        """For TensorBoard's event files, once they have been asked for."""
+        folder = self.folder / "tensorboard"
+        if create:
+            folder.mkdir(exist_ok=True)
+        return folder if folder.is_dir() else None
+
     def history(self) -> "pd.DataFrame":
         """Empty if the file is not there, as in an export's copy of the run."""
         return _table(self.history_path, "", "epoch loss accuracy val_loss val_accuracy seconds")
@@ -128,7 +137,10 @@ class Run(Folder[Manifest]):
         """The notices of all the pretrained weights in its model, each once."""
         if (stored := stamp_of(self.model_path, "licenses")) is not None:
             return stored
-        backbones = backbones_of(self.manifest().recipe.network)
+        recipe, parts = (manifest := self.manifest()).recipe, manifest.pretrained_parts
+        backbones = backbones_of(recipe.network) if "backbone" in parts else []
+        if recipe.scan and "scan_backbone" in parts:
+            backbones.append(Pretrained(backbone=recipe.scan.scan_backbone))
         return list(dict.fromkeys(text for each in backbones for text in _licenses_of(each)))
 
     def stamp(self, model_file: Path) -> None:

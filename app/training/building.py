@@ -59,7 +59,7 @@ def build(
     if not backbone_of(recipe.network):  # a backbone brings its own, and these take a whole pass
         task = replace(task, mean_image=data.statistics[0], channel_std=data.statistics[1])
     keras.utils.set_random_seed(seed)
-    with _dtype_policy(policy), out_of_memory_explained():
+    with dtype_policy(policy), out_of_memory_explained():
         return build_model(recipe.network, task)
 
 
@@ -86,7 +86,7 @@ def standardizing(model: ImageClassifier) -> list[keras.layers.Rescaling]:
 
 
 @contextmanager
-def _dtype_policy(policy: str) -> Iterator[None]:
+def dtype_policy(policy: str) -> Iterator[None]:
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     try:

@@ -30,14 +30,7 @@ def calibrate(model: ImageClassifier, data: PreparedData) -> None:
         seen = model.look(images)
         return {name: seen[name] for name in seen.keys() & {"logits", "scale"}}
 
-    classifier = from_model("", model, data.class_names, data.fit, outputs)
-    protocols = data.source.unit.real_protocols
-    rows = {name: data.rows("validation", name) for name in protocols}
-    images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
-    most = min(_MOST_LOGITS // len(data.class_names), _MOST_WORK // model.count_params())
-    stride = math.ceil(images / max(most, _FEWEST_IMAGES))
-    answers = (_answers(classifier, data, name, stride) for name in rows if len(rows[name]))
-    scored = joined(itertools.chain(*answers))
+    scored = validation_outputs(from_model("", model, data.class_names, data.fit, outputs), data)
     model.head.temperature *= temperature(scored["logits"], scored["label"])
     if model.locator and model.looks_twice and model.scale_line:
         unit, power = model.scale_line
@@ -45,8 +38,18 @@ def calibrate(model: ImageClassifier, data: PreparedData) -> None:
         if model.locator.target:
             power, usual = scale_line(sides, scored["truth"])
         else:  # without boxes, scale 1 is that of the median validation image
-            usual = float(np.median(sides[: math.ceil(len(rows["unscaled"]) / stride)]))
+            usual = float(np.median(sides[scored["is_unscaled"]]))
         model.scale_line = (unit * usual, power)
+
+
+def validation_outputs(model: Classifier, data: PreparedData) -> Outputs:
+    """For a sample of the validation images under the real protocols, as `_answers` gives them."""
+    rows = {name: data.rows("validation", name) for name in data.source.unit.real_protocols}
+    images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
+    most = min(_MOST_LOGITS // len(data.class_names), _MOST_WORK // (model.parameters or 1))
+    stride = math.ceil(images / max(most, _FEWEST_IMAGES))
+    answers = (_answers(model, data, name, stride) for name in rows if len(rows[name]))
+    return joined(itertools.chain(*answers))
 
 
 def _answers(
@@ -63,7 +66,8 @@ def _answers(
         own = labels[done : done + len(by_scale[0])]
         done += len(own)
         for images, scale in zip(by_scale, PROTOCOLS[protocol].scales, strict=True):
-            yield model.outputs(images) | {"label": own, "truth": np.full(len(own), scale / 100)}
+            facts = {"label": own, "truth": scale / 100, "is_unscaled": protocol == "unscaled"}
+            yield model.outputs(images) | {name: np.full(len(own), x) for name, x in facts.items()}
 
 
 def scale_line(read: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
@@ -85,11 +89,15 @@ def scale_line(read: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Maximum likelihood, with label smoothing of 1 / (n + 1) against overconfidence."""
-    doubt = 1 / (len(labels) + 1)
+    """The one that minimises `smoothed_loss`."""
 
     def loss(log_temperature: float) -> float:
-        logs = log_softmax(logits.astype(float) / np.exp(log_temperature), axis=1)
-        return -(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs.mean()
+        return smoothed_loss(logits.astype(float) / np.exp(log_temperature), labels)
 
     return float(np.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x))
+
+
+def smoothed_loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Cross-entropy, with label smoothing of 1 / (n + 1) against overconfidence on few images."""
+    logs, doubt = log_softmax(logits, axis=1), 1 / (len(labels) + 1)
+    return -(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs.mean()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import keras
 import numpy as np
@@ -37,6 +37,13 @@ COLUMNS = ("epoch", "loss", "accuracy", "val_loss", "val_accuracy", "seconds", "
 _log = logging.getLogger(__name__)
 
 
+class EpochTrainer(Protocol):
+    def train_epoch(self, epoch: int) -> dict[str, float]: ...
+    def validate(self) -> dict[str, float]: ...
+    def state(self) -> list[np.ndarray]: ...
+    def restore(self, state: Sequence[np.ndarray], epochs_done: int) -> None: ...
+
+
 @reading_records()
 def fit(
     model: ImageClassifier,
@@ -51,6 +58,7 @@ def fit(
     checkpoint_folder: Path | None = None,
     history_path: Path | None = None,
     tensorboard_folder: Path | None = None,
+    trainer: EpochTrainer | None = None,
 ) -> History:
     """Train `new_model(recipe, data, seed)` in place, and return a row for every epoch so far.
 
@@ -65,6 +73,7 @@ def fit(
         checkpoint_folder: Where to save after each epoch, and to continue from.
         history_path: A CSV file to keep up to date.
         tensorboard_folder: Where to keep the same rows as TensorBoard's event files.
+        trainer: Trains `model` in place of the recipe's own trainer.
 
     Raises:
         DivergedError, OutOfMemoryError: Both are `UserError`s.
@@ -79,8 +88,9 @@ def fit(
     hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, data.train.count)
 
     with out_of_memory_explained(), cluster.watching_peers(), hooks.attached(model, stop_epoch):
-        trainer = kind(model, recipe, data, seed, execution, cluster)
-        _announce(model, recipe, data, hardware, execution, cluster)
+        if trainer is None:
+            trainer = kind(model, recipe, data, seed, execution, cluster)
+            _announce(model, recipe, data, hardware, execution, cluster)
         history: History = []
         model.stop_training = False
         if stored := cluster.from_chief(stored_checkpoint(checkpoint_folder)):
@@ -90,7 +100,7 @@ def fit(
             trainer.restore(checkpoint.values, start_epoch)
             _log.info("Resuming after epoch %d of %d.", start_epoch, epochs)
             if cluster.is_chief:
-                _write_history(history, history_path, tensorboard_folder)
+                write_history(history, history_path, tensorboard_folder)
 
         hooks.on_train_begin()
         for epoch in range(start_epoch, stop_epoch):
@@ -113,7 +123,7 @@ def fit(
                     if checkpoint_folder is not None:
                         state = Checkpoint(trainer.state(), history, bool(model.stop_training))
                         state.save(checkpoint_folder)
-                    _write_history(history, history_path, tensorboard_folder)
+                    write_history(history, history_path, tensorboard_folder)
             history, model.stop_training = cluster.agree((history, bool(model.stop_training)))
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
@@ -136,7 +146,7 @@ def _check_finite(
     )
 
 
-def _write_history(history: History, path: Path | None, tensorboard_folder: Path | None) -> None:
+def write_history(history: History, path: Path | None, tensorboard_folder: Path | None) -> None:
     if path is not None:
         write_csv(pd.DataFrame(history), path)
     if tensorboard_folder is not None:

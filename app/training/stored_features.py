@@ -60,7 +60,7 @@ class StoredFeatures:
         return untuned(picked(files, views, order).prefetch(1))
 
     def unaugmented(self) -> Iterable[Batch]:
-        return self._views[0].in_order(self._size)
+        return self._first_view.in_order(self._size)
 
     def validation(self) -> Iterable[Batch]:
         return self._validation.in_order(self._size)
@@ -72,8 +72,13 @@ class StoredFeatures:
 
     @cached_property
     def _views(self) -> list[Rows]:
-        count, records = self._view_count, self._data.train
-        return [self._view(records, n, f"Features, view {n + 1}/{count}") for n in range(count)]
+        count, records, first = self._view_count, self._data.train, self._first_view
+        titles = {number: f"Features, view {number + 1}/{count}" for number in range(1, count)}
+        return [first, *(self._view(records, *each) for each in titles.items())]
+
+    @cached_property
+    def _first_view(self) -> Rows:
+        return self._view(self._data.train, 0, "Features")
 
     @cached_property
     def _validation(self) -> Rows:

@@ -1,7 +1,6 @@
 """One model on its devices, trained an epoch at a time."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,20 +15,16 @@ from app.recipes.networks import Robust, backbone_of, stores_features
 from app.training.building import working_copy
 from app.training.cluster import Cluster
 from app.training.devices import Execution
+from app.training.epochs import EpochRunner
 from app.training.pixels import Pixels
 from app.training.pretraining import pretrained_scout
 from app.training.rows import Rows
-from app.training.schedules import learning_rates, momentum
 from app.training.second_looks import ONE_IN, second_look_batches
 from app.training.step import TrainingStep, summed_scores
 from app.training.stored_features import StoredFeatures
 from app.training.variables import checkpointed, copy_values, restore, values_of
 from pipelines.errors import UserError
-from pipelines.progress import track
 from pipelines.records.prepared import PreparedData
-
-# Python sees progress and Ctrl-C only between calls of the compiled loop.
-_SECONDS_PER_CALL = 0.5
 
 
 def balanced_weights(class_counts: Sequence[int]) -> np.ndarray:
@@ -80,7 +75,6 @@ class Trainer:
             cluster = Cluster(tf.distribute.get_strategy())
         self._model = self._working = model
         self._recipe, self._data, self._seed, self._cluster = recipe, data, seed, cluster
-        self._steps_per_call = 1
         self._boxes: list[np.ndarray] = []
         """Where the second looks were aimed, from which a resumed run cuts the same ones."""
         weights = balanced_weights(data.train.class_counts) if schedule.class_weights else None
@@ -94,6 +88,7 @@ class Trainer:
                 class_weights=weights,
                 on_features=self._on_features,
             )
+        self._runner = EpochRunner(self._step, schedule, cluster)
         self._inputs = (
             StoredFeatures(self._working.reader, recipe, data, size, seed)
             if self._on_features
@@ -103,41 +98,16 @@ class Trainer:
         self._look = tf.function(self._looked, input_signature=signature, autograph=False)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
-        """Train on every batch of an epoch, counted from 0, or until the loss is not finite."""
-        steps, size = self._inputs.steps, self._schedule.batch_size
-        rates = learning_rates(self._schedule, epoch - self._first_epoch, steps)
-        self._step.set_momentum(momentum(self._schedule, epoch - self._first_epoch))
-        began, totals = time.perf_counter(), tf.zeros(2, tf.float64)
-        if epoch == 0:
-            self._pretrain_scout()
-        second_looks = self._second_looks if self._takes_second_looks(epoch) else None
-        dataset = self._inputs.epoch(epoch, second_looks)
-        preparation = time.perf_counter() - began
-        # Compile by taking no steps, so that the epoch's speed is that of its steps.
-        batches = iter(dataset)
-        take_steps = self._step.many.get_concrete_function(batches, tf.TensorSpec([None]), totals)
-        take_steps(batches, tf.zeros(0), totals)
-        started = time.perf_counter()
-        with track(f"Epoch {epoch + 1}/{self._recipe.total_epochs}", steps * size) as advance:
-            while len(rates) and np.isfinite(totals[0]):
-                now, rates = np.split(rates, [self._steps_per_call])
-                called = time.perf_counter()
-                totals = take_steps(batches, tf.constant(now), totals)
-                totals.numpy()  # a GPU finishes its work before it is timed
-                fitting = int(_SECONDS_PER_CALL * len(now) / (time.perf_counter() - called))
-                # Workers pair up their exchanges by loop iteration, so their loops must match.
-                self._steps_per_call = self._cluster.agree(max(fitting, 1))
-                advance(len(now) * size)
-        seconds = time.perf_counter() - started
+        def inputs() -> tf.data.Dataset:
+            if epoch == 0:
+                self._pretrain_scout()
+            second_looks = self._second_looks if self._takes_second_looks(epoch) else None
+            return self._inputs.epoch(epoch, second_looks)
+
+        title = f"Epoch {epoch + 1}/{self._recipe.total_epochs}"
+        logs = self._runner.run(inputs, epoch - self._first_epoch, self._inputs.steps, title)
         self._publish()
-        loss, accuracy = (totals.numpy() / steps).tolist()
-        return {
-            "loss": loss,
-            "accuracy": accuracy,
-            "seconds": seconds + preparation,
-            "images_per_second": steps * size / seconds,
-            "preparation": started - began,
-        }
+        return logs
 
     def validate(self) -> dict[str, float]:
         """On stored features, by the first look alone: a second would run the backbone again."""

@@ -39,14 +39,24 @@ def transferred(
     if shapes[0] != shapes[1]:
         return None
     copy_values(source, target)
-    places = {name: place for place, name in enumerate(known)}
     for before, after in zip(old, new, strict=True):
-        (old_kernel, old_bias), (kernel, bias) = before.get_weights(), after.get_weights()
-        for label, name in enumerate(data.class_names):
-            if name in places:
-                kernel[:, label], bias[label] = old_kernel[:, places[name]], old_bias[places[name]]
-        after.set_weights([kernel, bias])
+        copy_known_classes(before, after, known, data.class_names)
     return model
+
+
+def copy_known_classes(
+    source: keras.layers.Dense,
+    target: keras.layers.Dense,
+    known: Sequence[str | None],
+    names: Sequence[str | None],
+) -> None:
+    """Give each unit of `target` the weights of the unit of `source` that has its name."""
+    places = {name: place for place, name in enumerate(known)}
+    (old_kernel, old_bias), (kernel, bias) = source.get_weights(), target.get_weights()
+    for label, name in enumerate(names):
+        if name in places:
+            kernel[:, label], bias[label] = old_kernel[:, places[name]], old_bias[places[name]]
+    target.set_weights([kernel, bias])
 
 
 def _feature_weights(model: ImageClassifier) -> list[keras.Variable]:

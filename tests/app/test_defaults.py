@@ -19,7 +19,8 @@ from app.models import Task, build_model
 from app.models.loading import load_trained
 from app.recipes import preset
 from app.recipes.networks import backbone_of, with_trunk
-from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS
+from app.recipes.scan import SMALL_BACKBONE
 from app.runs import Run
 from pipelines.errors import UserError
 from tests.app.layers.backend import randomize

@@ -5,7 +5,7 @@ They share one block, the inverted residual, and the weights' shapes give most o
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -44,21 +44,34 @@ def _family(config: dict[str, Any]) -> _Family | None:
 
 def build(config: dict[str, Any], weights: dict[str, np.ndarray], _size: object) -> keras.Model:
     """From images of any size to the map that timm's `forward_features` returns."""
+    images = keras.Input((None, None, weights["conv_stem.weight"].shape[1]), dtype="float32")
+    return keras.Model(images, stages(config, weights, images)[0][-1][1])
+
+
+def stages(
+    config: dict[str, Any],
+    weights: dict[str, np.ndarray],
+    images: keras.KerasTensor,
+    last_stride: int = 32,
+) -> tuple[list[tuple[int, keras.KerasTensor]], dict[str, keras.KerasTensor]]:
+    """Each stage's stride and maps, and each excitation gate by the name of the next kernel."""
     family = _family(config)
     assert family
     parts = _Parts(weights, family, from_tensorflow=config["architecture"].startswith("tf_"))
-    images = keras.Input((None, None, weights["conv_stem.weight"].shape[1]), dtype="float32")
-    x = parts.conv(images, "conv_stem", "bn1", family.activation, stride=2)
+    found = [(2, x := parts.conv(images, "conv_stem", "bn1", family.activation, stride=2))]
     for stage, stride in enumerate(family.strides):
+        if found[-1][0] * stride > last_stride:
+            return found, parts.gates
         activation = "relu" if stage < family.relu_stages else family.activation
         for index in itertools.count():
             block = f"blocks.{stage}.{index}"
             if index and f"{block}.bn1.weight" not in weights:
                 break
             x = parts.block(x, block, activation, 1 if index else stride)
+        found.append((found[-1][0] * stride, x))
     if "bn2.weight" in weights:  # MobileNetV3 has its last convolution after the pooling.
-        x = parts.conv(x, "conv_head", "bn2", family.activation)
-    return keras.Model(images, x)
+        found.append((found[-1][0], parts.conv(x, "conv_head", "bn2", family.activation)))
+    return found, parts.gates
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,7 @@ class _Parts:
     weights: dict[str, np.ndarray]
     family: _Family
     from_tensorflow: bool
+    gates: dict[str, keras.KerasTensor] = field(default_factory=dict)
 
     def block(
         self, inputs: keras.KerasTensor, name: str, activation: str, stride: int
@@ -79,17 +93,19 @@ class _Parts:
         if expands:
             x = self.conv(x, f"{name}.conv_pw", next(norms), activation)
         x = self.conv(x, f"{name}.conv_dw", next(norms), activation, stride)
+        last = f"{name}.conv_pwl" if expands else f"{name}.conv_pw"
         if f"{name}.se.conv_reduce.weight" in self.weights:
-            x = self._excited(x, f"{name}.se")
-        x = self.conv(x, f"{name}.conv_pwl" if expands else f"{name}.conv_pw", next(norms))
+            gate = self.gates[f"{last}.weight"] = self._gate(x, f"{name}.se")
+            x = keras.layers.Multiply(dtype="float32")([x, gate])
+        x = self.conv(x, last, next(norms))
         has_shortcut = stride == 1 and x.shape[-1] == inputs.shape[-1]
         return keras.layers.Add(dtype="float32")([x, inputs]) if has_shortcut else x
 
-    def _excited(self, x: keras.KerasTensor, name: str) -> keras.KerasTensor:
+    def _gate(self, x: keras.KerasTensor, name: str) -> keras.KerasTensor:
         gate = keras.layers.GlobalAveragePooling2D("channels_last", True, dtype="float32")(x)
         for part, activation in zip(("reduce", "expand"), self.family.excitation, strict=True):
             gate = self.conv(gate, f"{name}.conv_{part}", None, activation)
-        return keras.layers.Multiply(dtype="float32")([x, gate])
+        return gate
 
     def conv(
         self,

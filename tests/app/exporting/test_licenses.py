@@ -12,7 +12,8 @@ from app.inference.onnx_files import OnnxSession
 from app.recipes import preset
 from app.recipes.licenses import notices
 from app.recipes.networks import Pretrained
-from app.recipes.presets import DEFAULT_BACKBONE, SMALL_BACKBONE
+from app.recipes.presets import DEFAULT_BACKBONE
+from app.recipes.scan import SMALL_BACKBONE
 
 APACHE = "TERMS AND CONDITIONS FOR USE, REPRODUCTION, AND DISTRIBUTION"
 

@@ -28,7 +28,7 @@ from app.layers import (
 )
 from app.layers.base_conv import BaseConv
 from app.layers.image_classifier import ImageClassifier
-from app.training.building import _dtype_policy
+from app.training.building import dtype_policy
 from tests.app.layers.backend import assert_close, layer_gradients, noise, randomize
 from tests.app.layers.cases import CASES, IMAGES
 
@@ -149,7 +149,7 @@ def test_closer_looks_predict_the_same_when_compiled(kind):
 @every_layer
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_mixed_precision(kind, dtype):
-    with _dtype_policy(f"mixed_{dtype}"):
+    with dtype_policy(f"mixed_{dtype}"):
         layer = make(kind)
     mixed, full = model_of(layer), model_of(make(kind))
     first = keras.backend.standardize_dtype(outputs_of(layer, ops.array(IMAGES))[0].dtype)

@@ -10,7 +10,7 @@ from app.layers.head import Head
 from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training import TrainingStep
-from app.training.building import _dtype_policy
+from app.training.building import dtype_policy
 
 IMAGES = np.random.default_rng(0).normal(size=(4, 12, 10, 3)).astype(np.float32)
 BATCH = {"image": IMAGES, "label": np.array([0, 1, 2, 1])}
@@ -35,7 +35,7 @@ class Block(keras.Layer):
 
 def network(policy="float32"):
     """Calls its backbone twice. The last two kernels are larger than their maps."""
-    with _dtype_policy(policy):
+    with dtype_policy(policy):
         parts = [
             *(layers.Conv2D(4, 3, padding="same", trainable=False), norm(), layers.ReLU()),
             Block(),

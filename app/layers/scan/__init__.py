@@ -1,0 +1,1 @@
+"""The layers that find and read small objects in a large photo."""
