@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 from scipy.special import softmax
+from scipy.stats import rankdata
 
 from app.models import ImageClassifier
 from app.recipes import Schedule
@@ -37,10 +38,13 @@ class Bags:
     """(photos,)."""
 
     @property
+    def ranks(self) -> np.ndarray:
+        return rankdata(-self.scores, "min", axis=1)
+
+    @property
     def prior(self) -> np.ndarray:
         """Each window's chance of being the one that shows the photo's class."""
-        ranks = np.log(np.arange(1, self.scores.shape[1] + 1))
-        return softmax(8 * self.responses - ranks, axis=1)
+        return softmax(8 * self.responses - np.log(self.ranks), axis=1)
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,7 @@ def drawn_windows(
     Half are likely to show their photo's class, which is label 1 + class. The others are windows
     that the model takes for another class. Without `probabilities`, the prior stands in.
     """
-    prior, labels = bags.prior, bags.labels
-    rank = np.broadcast_to(1 / np.arange(1, prior.shape[1] + 1), prior.shape)
+    prior, labels, rank = bags.prior, bags.labels, 1 / bags.ranks
     if probabilities is None:
         likely = prior * bags.responses.max(1, keepdims=True).clip(0.01, 1)
         hard, is_own = rank * (1 - prior) + 1e-9, np.zeros_like(prior)

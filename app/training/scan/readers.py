@@ -36,7 +36,6 @@ from pipelines.records.prepared import PreparedData
 _EPOCHS = 8
 _SMALL = Schedule(_EPOCHS, 64, optimizer="muon", learning_rate=0.015, weight_decay=0.06)
 _LINEAR = Schedule(_EPOCHS, 64, learning_rate=3e-3, weight_decay=0.5)
-_BACKBONE_WINDOWS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -86,11 +85,14 @@ class Readers:
         return self._fit("small", build, warm_start, windows, views, train, validation, steps)
 
     def on_backbone(
-        self, reader: keras.Model, working: keras.Model, grid: tuple[int, int]
+        self, reader: keras.Model, working: keras.Model, grid: tuple[int, int], count: int = 4
     ) -> Trained:
-        """A linear layer on a frozen `reader`. `working` is that in the precision of training."""
+        """A linear layer on a frozen `reader`, for the `count` best squares.
+
+        `working` is that reader in the precision of training.
+        """
         side = reader.input_shape[1]
-        windows = ScanWindows(_BACKBONE_WINDOWS, 1.6, side, side, name="windows")
+        windows = ScanWindows(count, 1.6, side, side, name="windows")
         # Untrained, it gives the mean token and the class token.
         pooling = AttentionPooling(grid, (1,), name="pooling")
         width = pooling(keras.KerasTensor(reader.output_shape))[0].shape[-1]
