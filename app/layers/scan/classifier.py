@@ -80,10 +80,15 @@ class ScanningClassifier(ImageClassifier):
             seen["context_logits"] = self.context.look(images, training)["logits"]
             seen["logits"] = seen["scan_logits"] + self.context_weight * seen["context_logits"]
         # If the answer has no object, the window that came nearest to another class decides.
-        answer = ops.one_hot(ops.argmax(seen["logits"], axis=1), self.classes) + 1e-6
+        answer = ops.one_hot(_argmax(seen["logits"]), self.classes) + 1e-6
         support = ops.sum(seen["window_probabilities"] * answer[:, None], axis=2)
-        seen["deciding"] = ops.argmax(support, axis=1)
+        seen["deciding"] = _argmax(support)
         chosen = ops.one_hot(seen["deciding"], count)[..., None]
         seen["box"] = ops.sum(seen["boxes"][:, :count] * chosen, axis=1)
         side = ops.sum(seen["squares"][:, :count] * chosen, axis=1)[:, 2]
         return seen | {"scale": side / self.usual_side}
+
+
+def _argmax(values: Tensor) -> Tensor:
+    """Over the last axis. Keras's own reads the floats' bits, which does not convert to ONNX."""
+    return ops.top_k(values, 1)[1][:, 0]
