@@ -1,4 +1,4 @@
-"""`make reproduce`: run the papers' experiments, then write what docs/results.md shows."""
+"""`make reproduce`: run the papers' experiments, then write what docs/papers.md shows."""
 
 from dataclasses import dataclass
 from pathlib import Path

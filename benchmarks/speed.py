@@ -24,7 +24,7 @@ import numpy as np
 import pandas as pd
 
 from app.console import load_tensorflow, print_table
-from benchmarks import photo_guide
+from benchmarks import start_to_export
 from benchmarks.cases import CASES, Case, Contender, Weights
 
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
@@ -138,7 +138,6 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--photos", type=Path, help="class folders, for the case `photos`")
-    parser.add_argument("--earlier", type=Path, help="a checkout of 0.4.0, as that case's rival")
     flags = parser.parse_args()
 
     def is_wanted(name: str) -> bool:
@@ -160,7 +159,7 @@ def main() -> None:
     if shares:
         print_table(pd.DataFrame(shares).astype(object), "SFCNN trained from records")
     if flags.photos and is_wanted("photos"):
-        timed = pd.DataFrame(photo_guide.rows(flags.photos, flags.earlier))
+        timed = pd.DataFrame(start_to_export.rows(flags.photos))
         print_table(timed.round(4), f"From start to export, on {os.cpu_count()} cores")
 
 
