@@ -1,6 +1,6 @@
 """The model for small objects in large photos: scan, read the best windows, and pool."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -43,6 +43,16 @@ class ScanningClassifier(ImageClassifier):
         super().__init__(reader, head, first_look, locator, **kwargs)
         self.windows, self.pooling, self.context = windows, pooling, context
         self.context_weight, self.usual_side = context_weight, usual_side
+
+    def get_config(self) -> dict[str, Any]:
+        """Keras stores a shared reader's weights once, but would build two readers."""
+        shares_reader = self.context and self.context.reader is self.reader
+        return super().get_config() | ({"reader": None} if shares_reader else {})
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        parts = keras.saving.deserialize_keras_object(config)
+        return cls(**parts | {"reader": parts["reader"] or parts["context"].reader})
 
     @property
     def scans(self) -> bool:
