@@ -36,8 +36,10 @@ def fit_scanner(scanner: Scanner, data: PreparedData, rows: pd.DataFrame, seed: 
     labels, random = rows["label"].to_numpy(), np.random.default_rng(seed)
     cells = Cells.of(scanner, data, rows, seed)
     templates, margins = find_templates(cells, labels, scanner.templates)
-    responses = np.stack([each.astype("float32") @ templates.T for each in cells.features])
-    own = np.take_along_axis(responses, labels[:, None, None], axis=2)[..., 0]
+    own, highest = np.empty((2, *cells.is_random.shape), "float32")
+    for at, label in enumerate(labels):
+        responses = cells.features[at].astype("float32") @ templates.T
+        own[at], highest[at] = responses[:, label], responses.max(1)
     own = own * (1 + cells.places[..., 3]) / 2
     templates /= max(np.median(own.max(1)), 1e-6)  # a typical object responds with 1
 
@@ -45,7 +47,7 @@ def fit_scanner(scanner: Scanner, data: PreparedData, rows: pd.DataFrame, seed: 
     chosen = np.flatnonzero(strength > 0.25)
     squares = np.array([_strongest_square(own[at], cells.places[at]) for at in chosen])
     patches = _Patches.of(scanner, cells, data, rows.iloc[chosen], squares, random)
-    background = _background(cells, own, responses.max(2))
+    background = _background(cells, own, highest)
 
     # The squares are rough. A network that has not seen one corrects it, since it averages many.
     corrections, is_odd = np.zeros((len(chosen), 3), "float32"), np.arange(len(chosen)) % 2 == 1

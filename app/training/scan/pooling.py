@@ -38,10 +38,11 @@ def fitted_pooling(
     """The most probable pooling. A few photos cannot settle it alone, so there are priors.
 
     They favour the maximum, a threshold near a half, and that the class whose template has the
-    smallest margin has no object.
+    smallest margin has no object. One with an infinite margin has an object.
     """
     each = np.asarray(WindowPooling(usual)(logits, scores)["window_probabilities"])
-    weakest, options = np.argsort(margins, kind="stable")[:_CANDIDATES].tolist(), []
+    ranked, options = np.argsort(margins, kind="stable")[:_CANDIDATES], []
+    weakest = ranked[np.isfinite(margins[ranked])].tolist()
     truth = np.eye(each.shape[-1])[labels]
     hypotheses = [(None, _USUAL), *itertools.product(weakest, _THRESHOLDS.tolist())]
     for counts, (label, threshold) in itertools.product((False, True), hypotheses):
@@ -50,7 +51,7 @@ def fitted_pooling(
             evidence[:, label] = threshold
         heat = temperature(pooled := np.log(evidence + FLOOR), labels)
         penalty = 3 * counts + np.log(threshold / _USUAL) ** 2 * (2 if counts else 12)
-        penalty += {weakest[0]: 0, None: 3}.get(label, 5)
+        penalty += {ranked[0]: 0, None: 3}.get(label, 5)
         # The Brier score, since a few objects that the scan missed would dominate a likelihood.
         cost = 2 * np.square(softmax(pooled / heat, axis=1) - truth).sum() + penalty
         options.append((cost, (usual, counts, label, threshold, heat), pooled / heat))

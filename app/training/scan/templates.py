@@ -5,6 +5,7 @@ is the mean of its unusual cells that have near neighbours in that class's other
 other classes' photos (Doersch et al. 2012).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,7 +20,7 @@ from pipelines.records.prepared import PreparedData
 
 _PHOTOS_TO_WHITEN = 40
 _KEPT, _RANDOM, _IS_RANDOM = 640, 64, 1e3
-_QUERIES, _MOST_COMPARED = 96, 100
+_QUERIES, _MOST_COMPARED, _FEWEST_NEIGHBOURS = 96, 100, 3
 
 
 @dataclass(frozen=True)
@@ -50,23 +51,24 @@ class Cells:
             with constant_weights(scanner):
                 return scanner.best_cells(photo, rank, _KEPT, width + 4)[0]
 
-        def found(title: str, rows: pd.DataFrame, shares: np.ndarray) -> list[np.ndarray]:
+        def found(title: str, rows: pd.DataFrame, shares: np.ndarray) -> Iterator[np.ndarray]:
             seeds = np.random.default_rng(seed).integers(2**31, size=(len(rows), 2), dtype=np.int32)
-            return [*over_photos(title, data, rows, best, shares.astype("float32"), seeds)]
+            return over_photos(title, data, rows, best, shares.astype("float32"), seeds)
 
         few = rows.head(_PHOTOS_TO_WHITEN)
-        sample = np.concatenate(found("Sampling the photos", few, np.ones(len(few))))
+        sample = np.concatenate([*found("Sampling the photos", few, np.ones(len(few)))])
         sample = sample[sample[:, 0] > 0, 1 : 1 + width]
         variances, axes = np.linalg.eigh(np.cov(sample.T))
         mean.assign(sample.mean(0))
         matrix.assign((axes / np.sqrt(variances + 1e-3 * variances.mean() + 1e-12)).astype("f"))
         shares = np.minimum(_RANDOM * STRIDE**2 / (rows["height"] * rows["width"]).to_numpy(), 0.1)
-        cells = np.stack(found("Looking for unusual places", rows, shares))
-        features, places = cells[..., 1 : 1 + width].astype(np.float16), cells[..., 1 + width :]
-        places[cells[..., 0] < 0] = 0  # a small photo has fewer cells
-        return cls(
-            features, places.copy(), cells[..., 0] >= _IS_RANDOM, mean.numpy(), matrix.numpy()
-        )
+        # Every class has its photos here, so with hundreds of classes this takes gigabytes.
+        features = np.empty((len(rows), _KEPT, width), np.float16)
+        scores, places = (np.empty((len(rows), _KEPT, *last), "float32") for last in ((), (4,)))
+        for at, cells in enumerate(found("Looking for unusual places", rows, shares)):
+            scores[at], features[at], places[at] = cells[:, 0], cells[:, 1:-4], cells[:, -4:]
+        places[scores < 0] = 0  # a small photo has fewer cells
+        return cls(features, places, scores >= _IS_RANDOM, mean.numpy(), matrix.numpy())
 
     def unusual(self, count: int) -> np.ndarray:
         """The positions (photos, count) of the longest cells. The photo's edge is never unusual."""
@@ -77,7 +79,10 @@ class Cells:
 
 
 def find_templates(cells: Cells, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The templates (classes, width), of length 1, and how specific to its class each one is."""
+    """The templates (classes, width), of length 1, and how specific to its class each one is.
+
+    A class with too few photos to tell has an infinite margin, so it is presumed to have an object.
+    """
     queries = np.take_along_axis(cells.features, cells.unusual(_QUERIES)[..., None], 1).astype("f")
     queries /= np.linalg.norm(queries, axis=-1, keepdims=True) + 1e-6
     templates, margins = np.zeros((classes, queries.shape[-1]), "float32"), np.zeros(classes)
@@ -94,6 +99,7 @@ def find_templates(cells: Cells, labels: np.ndarray, classes: int) -> tuple[np.n
             best[margin >= np.median(margin)].mean(0),
             np.median(margin),
         )
+    margins[np.bincount(labels, minlength=classes) <= _FEWEST_NEIGHBOURS] = np.inf
     return templates / (np.linalg.norm(templates, axis=1, keepdims=True) + 1e-6), margins
 
 
@@ -104,4 +110,6 @@ def _nearest(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
 
 
 def _top_third(cosines: np.ndarray) -> np.ndarray:
-    return np.sort(cosines, axis=-1)[..., -max(cosines.shape[-1] // 3, 3) :].mean(-1)
+    return np.sort(cosines, axis=-1)[..., -max(cosines.shape[-1] // 3, _FEWEST_NEIGHBOURS) :].mean(
+        -1
+    )
