@@ -127,6 +127,8 @@ def _finish(record: SearchRecord, space: Space, data: PreparedData, search: Sear
         recipe, out = space.recipe_for(trial.values), search.folder / name
         epochs = record.search.final_epochs or recipe.schedule.epochs
         recipe = replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
+        if recipe.scan:  # no trial scanned, and a scan would replace the model that won
+            recipe = replace(recipe, scan=replace(recipe.scan, scan=False, check_scan=False))
         _log.info("Retraining trial %d as %s.", trial.number, out)
         plan = replace(Plan.of(record), recipe=recipe, export=ExportSettings(False), typed=None)
         outcome = workflow.train(plan, out, resume=is_run(out))

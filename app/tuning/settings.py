@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from app.recipes.rules import AT_LEAST_1, Checked, require, within
+from app.recipes.scan import ScanSettings
 from app.runs import Plan
 
 
@@ -75,3 +76,7 @@ class SearchPlan(Plan):
         flags = asdict(self.search)
         narrowing = flags.pop("narrowing")
         return super().deciding_flags() | flags | narrowing
+
+    def unused_flags(self, has_boxes: bool | None = None) -> dict[str, str]:
+        reason = "a search compares models of the whole photo, and only `train` scans"
+        return super().unused_flags(has_boxes) | dict.fromkeys(vars(ScanSettings()), reason)
