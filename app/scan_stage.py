@@ -5,6 +5,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from app.evaluation.scoring.classes import spelled_as_data
 from app.layers.scan.classifier import ScanningClassifier
 from app.models import ImageClassifier
@@ -13,11 +15,23 @@ from app.runs import Manifest, Run
 from app.training.devices import choose_execution, find_hardware
 from app.training.errors import out_of_memory_explained
 from app.training.loop import write_history
-from app.training.scan.decision import Decision, ScanTrial
+from app.training.scan.decision import Decision, ScanTrial, loaded_backbone
 from pipelines.atomic import atomic_file
+from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 
 _log = logging.getLogger(__name__)
+
+
+def check_scan(manifest: Manifest, workers: int) -> None:
+    """Refuse a scan that the user has asked for and cannot have, before a run is written."""
+    settings, typed = manifest.recipe.scan, manifest.typed or ()
+    if not (settings and settings.scan) or manifest.scan_finding:
+        return
+    if workers > 1 and not settings.check_scan:
+        raise UserError("--scan trains on one machine. Unset TF_CONFIG, or give --no-scan.")
+    if "scan_backbone" in typed or ("scan" in typed and not manifest.start_from):
+        loaded_backbone(settings.scan_backbone, np.zeros((1, 16, 16, 3), "float32"))
 
 
 def scan_stage(
@@ -42,6 +56,7 @@ def scan_stage(
     trial = ScanTrial(model, manifest.recipe, data, execution, manifest.seed, folder)
     if "mirror" in (manifest.typed or ()):
         trial.mirror = manifest.recipe.augmentation.mirror
+    trial.new_backbone = "scan_backbone" in (manifest.typed or ())
     if first and manifest.start_from and isinstance(old := load_trained(first), ScanningClassifier):
         trial.earlier = old, [*spelled_as_data(manifest.start_from.class_names, data.class_names)]
     with out_of_memory_explained():
@@ -52,9 +67,9 @@ def scan_stage(
         history = trained.history  # its first epoch pays for all that came before
         others = time.perf_counter() - began - sum(row["seconds"] for row in history)
         history[0]["seconds"] += max(others, 0)
-        name = "scan-history.csv" if decision.with_first_look else run.history_path.name
+        path = run.scan_history_path if decision.with_first_look else run.history_path
         curves = None if decision.with_first_look else run.curves_folder()
-        write_history(history, run.folder / name, curves)
+        write_history(history, path, curves)
         with atomic_file(stored[decision.with_first_look]) as scratch:
             trained.model.save(scratch)
     run.write_manifest(_with_outcome(manifest, decision))

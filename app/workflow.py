@@ -21,7 +21,7 @@ from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
-from app.scan_stage import scan_stage
+from app.scan_stage import check_scan, scan_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
 from app.training.calibration import calibrate
@@ -214,10 +214,8 @@ def _checked_model(
     """Build what could still be refused: the splits, the batch and the network."""
     _ = data.train, data.validation, [data.rows("test", name) for name in manifest.protocols]
     checked_batch_size(manifest.recipe, data, cluster)
-    scan = manifest.recipe.scan
-    if scan and scan.scan and not scan.check_scan and cluster.workers > 1:
-        raise UserError("--scan trains on one machine. Unset TF_CONFIG, or leave the flag out.")
-    earlier = load_trained(first) if first else None
+    check_scan(manifest, cluster.workers)
+    scan, earlier = manifest.recipe.scan, load_trained(first) if first else None
     if isinstance(earlier, ScanningClassifier):
         if not (earlier.context or (scan and scan.scan)):
             raise UserError(

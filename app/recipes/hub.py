@@ -17,6 +17,7 @@ CONVERTED, SCALING = "backbone.keras", "scaling.json"
 """A preset as KerasHub built it, and its pixels' scale and offset."""
 CARD, LICENSES = "README.md", ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
 
+WITHOUT_BACKBONE = "train from scratch with --backbone none"
 _COMMIT = "commit.txt"
 _SCHEME = "hf://"
 _SECONDS_TO_ANSWER = 8
@@ -172,8 +173,8 @@ def _file(backbone: str, name: str, *, download: bool = True) -> Path | None:
             return None
         raise UserError(
             f"Cannot fetch the {name} of the backbone {backbone} from {client.constants.ENDPOINT}: "
-            f"{first_line(error)} It needs the network once. Connect and try again, or train "
-            "from scratch with --backbone none."
+            f"{first_line(error)} It needs the network once. Connect and try again, or "
+            f"{WITHOUT_BACKBONE}."
         ) from error
 
 

@@ -40,6 +40,11 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
     of_the_scan = "scan_reader scan_steps scan_backbone"
     rules += [
         (of_the_scan, recipe.scan and not recipe.scan.scan, "--no-scan turns the scan off"),
+        (
+            "scan_steps",
+            recipe.scan and recipe.scan.scan_reader == "backbone",
+            "--scan-reader backbone trains no network from scratch",
+        ),
         (f"scan {of_the_scan}", has_boxes, "the scan is for data without boxes"),
     ]
     needs_scenes = "scene_zoom scout_widths" if scout == "features" else "scene_zoom"

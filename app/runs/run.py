@@ -65,6 +65,8 @@ class Run(Folder[Manifest]):
         super().__init__(folder)
         self.model_path = self.folder / "model.keras"
         self.history_path = self.folder / "history.csv"
+        self.scan_history_path = self.folder / "scan-history.csv"
+        """Of the scan, where `history_path` is that of the whole photo's model."""
         self.scales_path = self.folder / "scales.csv"
         self.checkpoint_folder = self.folder / "checkpoint"
         self._seen_path = self.folder / "seen.txt"
@@ -88,7 +90,12 @@ class Run(Folder[Manifest]):
 
     def abandon(self) -> None:
         """Undo `begin`. The folder goes with its lock, unless something else is in it."""
-        for path in (self.manifest_path, self._seen_path, self._hashes_path):
+        for path in (
+            self.manifest_path,
+            self._seen_path,
+            self._hashes_path,
+            self.scan_history_path,
+        ):
             path.unlink(missing_ok=True)
         self._is_abandoned = True
 

@@ -167,9 +167,8 @@ def _as_recipe(own: Recipe, asked: Recipe, folder: Path) -> Recipe:
     if isinstance(trunk, Convnet | Pretrained) and isinstance(trunk_of(asked.network), Convnet):
         asked = preset(asked.name, backbone_of(trunk))
         if isinstance(asked.network, Robust) and getattr(trunk, "pooling", None) == "mean":
-            return replace(
-                asked, network=Robust(trunk=trunk), scan=None
-            )  # which has a scout of its own
+            # This one has a scout of its own, and no tokens for a scan to read.
+            return replace(asked, network=Robust(trunk=trunk), scan=None)
         return replace(asked, network=with_trunk(asked.network, trunk))
     if type(own.network) is not type(asked.network):
         raise UserError(

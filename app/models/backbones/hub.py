@@ -3,6 +3,8 @@
 import json
 import logging
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import keras
@@ -28,17 +30,25 @@ def load_preset(preset: str, size: tuple[int, int]) -> tuple[keras.Model, Scalin
     config = read_json(folder / hub.CONFIG)
     for family in (transformers, mobile):
         if family.can_build(config):
-            try:
+            with damage_explained(preset):
                 model = family.build(config, load_file(folder / hub.WEIGHTS), size)
-            except (OSError, KeyError, ValueError, SafetensorError) as error:
-                advice = "Download it again." if is_local else _fetch_again(folder)
-                raise UserError(
-                    f"{folder / hub.WEIGHTS} is missing, damaged or not the model that its "
-                    f"{hub.CONFIG} describes: {first_line(error)} {advice}"
-                ) from error
             return model, stated_scaling(folder)
     model, scaling = kerashub.convert(preset, preset) if is_local else _converted(preset, folder)
     return kerashub.at_size(model, size), scaling
+
+
+@contextmanager
+def damage_explained(preset: str) -> Iterator[None]:
+    """For a block that builds a model from the preset's weights."""
+    try:
+        yield
+    except (OSError, KeyError, ValueError, SafetensorError) as error:
+        folder = hub.folder_of(preset)
+        advice = "Download it again." if Path(preset).is_dir() else _fetch_again(folder)
+        raise UserError(
+            f"{folder / hub.WEIGHTS} is missing, damaged or not the model that its "
+            f"{hub.CONFIG} describes: {first_line(error)} {advice}"
+        ) from error
 
 
 def fetched_scaling(preset: str) -> Scaling | None:

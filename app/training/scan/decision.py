@@ -13,6 +13,7 @@ from app.inference.trained import from_model
 from app.layers.scan.classifier import ScanningClassifier
 from app.layers.scan.scanner import Scanner
 from app.models import ImageClassifier
+from app.models.backbones.hub import damage_explained
 from app.models.loading import load_keras
 from app.models.scan import scan_backbone
 from app.recipes import Recipe, hub
@@ -63,6 +64,8 @@ class ScanTrial:
     folder: Path | None = None
     mirror: bool | None = None
     earlier: tuple[ScanningClassifier, list[str]] | None = None
+    new_backbone: bool = False
+    """The user has named the scan's network, which may differ from that of `earlier`."""
 
     def decide(self) -> Decision:
         settings = self.recipe.scan
@@ -100,13 +103,13 @@ class ScanTrial:
         if rows[["height", "width"]].max(axis=1).median() < _SMALLEST_SIDE:
             return Decision(None)
         reason = ""
-        if rows["label"].value_counts().median() < _FEWEST_A_CLASS:
+        if not self._inherits_scanner and rows["label"].value_counts().median() < _FEWEST_A_CLASS:
             reason = f"finding them takes {_FEWEST_A_CLASS} training photos a class"
         elif (recall := self._probe.recall) >= _ENOUGH_WITHOUT_SCAN:
             reason = f"the whole photo already gets {recall:.0%} in cross-validation"
-        else:
+        elif not self._inherits_scanner:
             try:
-                hub.fetch(self.recipe.scan.scan_backbone)
+                _fetch(self.recipe.scan.scan_backbone)
             except UserError as error:
                 reason = f"its network is missing. {first_line(error).rstrip('.')}"
         return Decision(f"Not scanning for small objects: {reason}.") if reason else None
@@ -146,7 +149,9 @@ class ScanTrial:
         if path and path.is_file():
             (scanner,) = load_keras(path, "Delete it, and resume.").layers
             return scanner, np.load(path.with_suffix(".npy"))
-        scanner, margins = self._inherited_scanner() or self._new_scanner()
+        scanner, margins = (
+            self._inherited_scanner() if self._inherits_scanner else self._new_scanner()
+        )
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             np.save(path.with_suffix(".npy"), margins)
@@ -154,11 +159,15 @@ class ScanTrial:
                 keras.Sequential([keras.Input(self.model.input_shape[1:]), scanner]).save(scratch)
         return scanner, margins
 
-    def _inherited_scanner(self) -> tuple[Scanner, np.ndarray] | None:
-        """An earlier run's, if that knows all these classes."""
+    @property
+    def _inherits_scanner(self) -> bool:
+        """An earlier run's is kept if it knows all these classes."""
+        known = self.earlier[1] if self.earlier and not self.new_backbone else []
+        return set(self.data.class_names) <= set(known)
+
+    def _inherited_scanner(self) -> tuple[Scanner, np.ndarray]:
+        assert self.earlier
         names = self.data.class_names
-        if not (self.earlier and set(names) <= set(self.earlier[1])):
-            return None
         (model, known), old = self.earlier, self.earlier[0].locator
         assert isinstance(old, Scanner)
         labels = np.array([known.index(name) for name in names])
@@ -176,7 +185,7 @@ class ScanTrial:
         # The classes take turns, so that a rare one is there in full.
         turns = rows.groupby("label").cumcount()
         rows = rows[turns <= max(turns.nsmallest(count).max(), 12)]
-        backbone = scan_backbone(self.recipe.scan.scan_backbone, self._sample(rows))
+        backbone = loaded_backbone(self.recipe.scan.scan_backbone, self._sample(rows))
         scanner = Scanner(backbone, classes, name="scanner")
         return scanner, fit_scanner(scanner, self.data, rows, self.seed)
 
@@ -189,6 +198,20 @@ class ScanTrial:
             down, across = (start + np.arange(_SAMPLE_SIDE) for start in starts)
             squares.append(photo.take(down, 0, mode="wrap").take(across, 1, mode="wrap"))
         return np.array(squares, "float32")
+
+
+def loaded_backbone(name: str, sample: np.ndarray) -> keras.Model:
+    """`scan_backbone`, with a message for each fault of its files."""
+    _fetch(name)
+    with damage_explained(name):
+        return scan_backbone(name, sample)
+
+
+def _fetch(name: str) -> None:
+    try:
+        hub.fetch(name)
+    except UserError as error:
+        raise UserError(str(error).replace(hub.WITHOUT_BACKBONE, "give --no-scan")) from error
 
 
 def with_context(
