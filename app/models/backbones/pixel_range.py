@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import keras
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import binomtest, wilcoxon
 
 from app.models.backbones import Backbone
 from app.recipes.networks import Pretrained
@@ -14,6 +14,12 @@ from app.recipes.pixels import CAFFE, PixelScaling, usual_scalings
 from pipelines.errors import UserError
 
 _FOLDS, _LUCK = 5, 0.02
+_SAME_ANSWERS = 0.95
+"""Two scalings that agree on this share of the images need not be told apart."""
+
+_Result = tuple[np.ndarray, np.ndarray]
+"""Each image's log loss and predicted label."""
+
 _log = logging.getLogger(__name__)
 
 
@@ -28,6 +34,7 @@ def with_measured_range(
     scalings = usual_scalings(backbone.model.input_shape[-1])
     parts = [(_features(backbone, scalings, images), labels) for images, labels in batches]
     results = {}
+    flags = ["--pixel-range 0 1", "--pixel-range -1 1", "--pixel-range 0 255"]
     if parts:
         features = np.concatenate([each for each, _ in parts], axis=1)
         labels = np.concatenate([each for _, each in parts])
@@ -37,22 +44,34 @@ def with_measured_range(
             if np.isfinite(own).all() and len(set(labels)) > 1
         }
     if results:
-        if CAFFE in results and sum(own[1] >= results[CAFFE][1] for own in results.values()) > 1:
+        hits = {scaling: (answers == labels).sum() for scaling, (_, answers) in results.items()}
+        if CAFFE in results and sum(own >= hits[CAFFE] for own in hits.values()) > 1:
             del results[CAFFE]  # a rare scaling must also be the most accurate
-        best = min(results, key=lambda scaling: results[scaling][0])
-        hits, chance = results[best][1], np.bincount(labels).max() / len(labels)
-        if binomtest(hits, len(labels), chance, "greater").pvalue < _LUCK:
+        best = min(results, key=lambda scaling: results[scaling][0].mean())
+        chance = np.bincount(labels).max() / len(labels)
+        is_useful = binomtest(hits[best], len(labels), chance, "greater").pvalue < _LUCK
+        rivals = [each for each in results if not _rules_out(results[best], results[each])]
+        if is_useful and rivals:
+            flags = [each.as_flags() for each in scalings if each in (best, *rivals)]
+        elif is_useful:
             _log.info(
                 "The backbone does not say which pixels it takes. Using %s: of %d usual scalings "
                 "it suits %d training images best, and a linear classifier gets %d right.",
-                *(best.as_flags(), len(scalings), len(labels), hits),
+                *(best.as_flags(), len(scalings), len(labels), hits[best]),
             )
             return replace(network, **vars(best))
     raise UserError(
         f"The backbone {network.backbone} does not say which pixels it takes, and the training "
-        "images do not show it. Give the values that it was trained on, as in --pixel-range 0 1, "
-        "--pixel-range -1 1 or --pixel-range 0 255, with any --pixel-mean and --pixel-std."
+        "images do not show it. Give the values that it was trained on, such as "
+        f"{' or '.join(f'`{each}`' for each in flags)}."
     )
+
+
+def _rules_out(best: _Result, rival: _Result) -> bool:
+    """Whether the rival is clearly worse, or so alike that the choice does not matter."""
+    if np.mean(best[1] == rival[1]) >= _SAME_ANSWERS:
+        return True
+    return wilcoxon(rival[0] - best[0], alternative="greater").pvalue < _LUCK
 
 
 def _features(backbone: Backbone, scalings: list[PixelScaling], images: np.ndarray) -> np.ndarray:
@@ -68,14 +87,13 @@ def _features(backbone: Backbone, scalings: list[PixelScaling], images: np.ndarr
     return np.stack(pooled)
 
 
-def _cross_validated(features: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
-    """The log loss and the number of right answers of a logistic regression."""
+def _cross_validated(features: np.ndarray, labels: np.ndarray) -> _Result:
+    """Of a logistic regression."""
     from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
     from sklearn.preprocessing import scale
 
-    classes, counts = np.unique(labels, return_counts=True)
+    classes, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
     folds = StratifiedKFold(min(_FOLDS, counts.min()))
     # Rows of unit length on average, so that one penalty suits backbones of any width.
     rows = scale(features) / np.sqrt(features.shape[1])
@@ -83,4 +101,5 @@ def _cross_validated(features: np.ndarray, labels: np.ndarray) -> tuple[float, i
     rows = np.transpose(np.linalg.qr(rows.T, mode="r"))
     classifier = LogisticRegression(C=30, max_iter=1000)
     guesses = cross_val_predict(classifier, rows, labels, cv=folds, method="predict_proba")
-    return log_loss(labels, guesses), int((classes[guesses.argmax(axis=1)] == labels).sum())
+    right = guesses[np.arange(len(labels)), places]
+    return -np.log(right.clip(min=1e-15)), classes[guesses.argmax(axis=1)]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 from PIL import Image
 
 from app import train, tune, workflow
+from app.models.backbones.pixel_range import with_measured_range
 from app.models.backbones.scaling import takes_raw_pixels
 from app.recipes import preset
-from app.recipes.networks import trunk_of
+from app.recipes.networks import Pretrained, trunk_of
 from app.runs import Manifest, Plan, Run
 from app.training import new_model
 from app.training.building import decided
@@ -83,6 +85,18 @@ def test_where_the_images_show_nothing_the_flag_is_asked_for(tmp_path, data):
         new_model(recipe, data)
     given = replace(recipe, network=replace(recipe.network, pixel_range=(-1.0, 1.0)))
     assert decided(given, data).network.pixel_range == (-1, 1)
+
+
+def test_scalings_that_answer_differently_and_equally_well_are_not_chosen_between():
+    """A threshold reads red at 0 to 1 and green at -1 to 1. Each is wrong on other images."""
+    labels = np.arange(120) % 2
+    images = np.zeros((120, 1, 1, 3), np.uint8)
+    red, green = (labels ^ (np.arange(120) // 12 == wrong) for wrong in (0, 1))
+    images[:, 0, 0, 0], images[:, 0, 0, 1] = 130 + 20 * red, 120 - 20 * green
+    steps = stacked(layers.Conv2D(2, 1), layers.ReLU(max_value=1))
+    steps.set_weights([1e3 * np.float32([[[[1, 0], [0, -1], [0, 0]]]]), np.float32([-550, -140])])
+    with pytest.raises(UserError, match=r"do not show it.*`--pixel-range 0 1` or .* -1 1`"):
+        with_measured_range(Pretrained(), SimpleNamespace(model=steps), [(images, labels)])
 
 
 def around(preprocess):
