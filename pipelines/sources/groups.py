@@ -10,25 +10,31 @@ from pipelines.sources.columns import other_columns, words
 from pipelines.sources.spellings import group_name
 from pipelines.wording import counted, some
 
+_CREATURES = "animal mouse rat cow pig sheep horse dog bird fish"
 _RANKS = (
-    "patient pat subject subj participant person individual donor user volunteer animal mrn pid"
-    " driver writer signer speaker",
+    "patient pat subject subj participant person individual donor user volunteer mrn pid driver"
+    f" writer signer speaker actor child infant student household {_CREATURES}",
     "video vid movie recording case study exam examination encounter accession session visit slide"
-    " wsi specimen observation plant tree",
-    "lesion clip sequence seq series scan volume burst track tracklet",
+    " wsi specimen observation plant tree youtube",
+    "lesion clip sequence seq series scan volume burst track tracklet scene event leaf",
 )
 """Nouns that name groups, the widest kind first. A later rank is nested in an earlier one, and
 its numbers may restart in each, as a patient's visits do."""
 
 _RANK = {noun: rank for rank, nouns in enumerate(_RANKS) for noun in nouns.split()}
 _ONE_MEANING = "patient|participant|donor|mrn|video|recording|specimen|wsi|lesion|clip|burst"
-_ONLY_WITH_ID = ("pat", "user", "animal", "plant", "tree", "volume", "observation", "seq")
-_OFTEN_THE_CLASS = ("subject", "person", "individual", "user", "animal", "plant", "tree", "writer")
+_KINDS = (*_CREATURES.split(), "plant", "tree", "leaf", "scene", "event")
+"""Nouns whose `_name` column holds a kind, and not an individual."""
+
+_ONLY_WITH_ID = (*_KINDS, "pat", "user", "volume", "observation", "seq", "child")
+_OFTEN_THE_CLASS = (*_KINDS, "subject", "person", "individual", "user", "writer", "actor", "child")
 _ID = (
-    "id|uid|uuid|instanceuid|identifier|name|number|num|nr|no|code|key|index|idx|ref|file(?:name)?"
+    "id|uid|uuid|instanceuid|identifier|name|number|num|nr|no|code|barcode|key|index|idx|ref|"
+    "file(?:name)?"
 )
 _HEADING = re.compile(
-    rf"(?:source|src|original|orig|parent|anon|anonymi[sz]ed|unique|(id))?"
+    rf"(?:source|src|original|orig|parent|anon|anonymi[sz]ed|unique|(id)"
+    rf"|\w+?(?=(?:{_ONE_MEANING}|subject|study)u?id$))?"
     rf"({'|'.join(_RANK)})s?({_ID}|path|url)?"
 )
 _FOLDER = re.compile(rf"(?:^|/)((?:{_ONE_MEANING}|subject|subj?)[-_ ]?\d+)/", re.IGNORECASE)
@@ -95,7 +101,7 @@ def _candidates(examples: Sequence[Example]) -> tuple[Groups, Groups]:
         match = _match(heading)
         assert match
         noun, has_id = match[2], bool(match[1] or match[3])
-        has_id &= not (match[3] == "name" and noun in ("animal", "plant", "tree"))
+        has_id &= not (match[3] == "name" and noun in _KINDS)
         names = {cell: "" if cell.lower() in _MISSING else group_name(cell) for cell in {*cells}}
         groups, values = [names[cell] for cell in cells], {*names.values()} - {""}
         if len(values) < 2 or (not has_id and (values <= _YES_OR_NO or noun in _ONLY_WITH_ID)):

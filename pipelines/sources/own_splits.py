@@ -32,7 +32,7 @@ _FLAG = re.compile(
 )
 _FOLDS = re.compile(
     r"(?:(?:k|cv|val|valid|validation|test|strat|stratified|group|crossval(?:idation)?)?k?fold"
-    r"|.*(?:split|partition)|set|subset)s?(?:id|idx|index|number|num|no|\d+)?"
+    r"|.*(?:split|partition)|set|subset|train(?:or|val)?test)s?(?:id|idx|index|number|num|no|\d+)?"
 )
 _HELD_OUT = {"validation", "test"}
 _MOST_FOLDS = 20
@@ -47,7 +47,8 @@ def split_called(name: str) -> str:
 
 def split_mentioned(name: str) -> str:
     """The split in a file's name, such as `ISIC_Training_GroundTruth`, if it has just one."""
-    splits = {_WORDS[word] for word in words(name) if word in _WORDS}
+    stems = (re.sub("(list|set|labels|images|data)$", "", word) for word in words(name))
+    splits = {_WORDS[stem] for stem in stems if stem in _WORDS}
     return splits.pop() if len(splits) == 1 else ""
 
 

@@ -28,6 +28,14 @@ class _Image(msgspec.Struct):
     file_name: str
     width: float | None = None
     height: float | None = None
+    video_id: Any = None
+    seq_id: Any = None
+    patient_id: Any = None
+
+    def columns(self, split: str) -> dict[str, str] | None:
+        """Ids that name its group. Each split's file may number them from the start."""
+        cells = {key: getattr(self, key) for key in ("video_id", "seq_id", "patient_id")}
+        return {key: f"{split}{cell}" for key, cell in cells.items() if cell is not None} or None
 
 
 class _Annotation(msgspec.Struct):
@@ -116,7 +124,11 @@ def _read_file(file: Path, found: Annotations, settings: DataSettings) -> None:
     if len(images) < len(coco.images) or len(classes) < len(coco.categories):
         kind = "images" if len(images) < len(coco.images) else "categories"
         raise UserError(f"Two {kind} in {file} have the same id. Give each its own.")
-    listed = [Example(image.file_name.replace("\\", "/"), "", split) for image in coco.images]
+    columns = {key: image.columns(split) if is_current else None for key, image in images.items()}
+    listed = [
+        Example(image.file_name.replace("\\", "/"), "", split, columns=columns[key])
+        for key, image in images.items()
+    ]
     root = image_root(_data_set(file.parent), settings)
     photos = dict(zip(images, locate(file, root, listed), strict=True))
     for photo, example in zip(photos.values(), listed, strict=True):
@@ -139,7 +151,8 @@ def _read_file(file: Path, found: Annotations, settings: DataSettings) -> None:
             left, top, width, height = box.bbox
             corners = (left, top, left + width, top + height)
             size = (image.width or 0, image.height or 0)
-            read = Box(Example("", label, split), photos[key], corners, where, False, size)
+            example = Example("", label, split, columns=columns[key])
+            read = Box(example, photos[key], corners, where, False, size)
             if is_label_studio and newest[read.photo] == key:
                 found.add(_from_label_studio(read, box, size))
             elif not is_label_studio:

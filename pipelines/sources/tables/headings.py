@@ -60,6 +60,10 @@ def checked_rows(
         unusual = cells - SPLIT_WORDS.keys()
         if unusual and (unusual == cells or all(map(split_called, unusual))):
             del columns["split"]  # `own_splits` reads folds and other words.
+    if "group" in columns and settings.rules.named_splits and settings.group_column is None:
+        cells = {row.cells[columns["group"]].lower() for row in rows}
+        if len(cells) > 1 and cells <= SPLIT_WORDS.keys():
+            del columns["group"]  # `own_splits` reads it as the splits.
     if one_hot and "label" not in columns and settings.label_column is None:
         return from_one_hot(table, rows, settings)
     return table, rows
@@ -80,7 +84,8 @@ def example_in(table: Table, row: Row, without: Sequence[int] = ()) -> Example:
     where = table.where(row)
     cells = {column: row.cells[at] for column, at in table.columns.items()}
     for column in (column for column in ("path", "label") if column in cells):
-        if not cells[column] or re.search(r"[\x00-\x1f]", cells[column]):
+        is_nested = column == "path" and cells[column].startswith('[{"')
+        if not cells[column] or is_nested or re.search(r"[\x00-\x1f]", cells[column]):
             found = f"the {column} {cells[column][:80]!r}" if cells[column] else f"no {column}"
             raise UserError(f"{where} has {found}. Mend the row or remove it.")
     word = cells.get("split", "").lower()

@@ -137,7 +137,7 @@ def _tag_lists(labels: set[str], are_tags: bool) -> Collection[str]:
     `daisy roses` does beside `daisy` and `roses`. `red fox` beside `fox` does not, nor does
     `baseball bat` beside `baseball`, `bat` and many other names of two words.
     """
-    for separator in "|;,+& ":
+    for separator in "|;,+&/ ":
         split = {label: [*filter(None, map(str.strip, label.split(separator)))] for label in labels}
         several = {label: parts for label, parts in split.items() if len({*parts}) > 1}
         tags = set(labels)

@@ -21,11 +21,12 @@ from pipelines.sources.tables.rows import Row, Table
 
 NAMED_FOR_LABELS = re.compile(r"label|annot|truth|class|^gt$|^project-\d+-at-", re.IGNORECASE)
 
-_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
+_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".ndjson", ".manifest", ".lst")
 _STORAGE = re.compile(r"|(.*[-_ ])?(data|images?|imgs?|photos|files|masks|thumbnails)")
 _EXPORTED = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _MODEL_OUTPUT = re.compile("predict|submission|probability", re.IGNORECASE)
+_SIDECAR_LABEL = re.compile(r'"(?:label|class|category)(?:_?name)?"\s*:\s*("[^"]*"|\d+)|\A(\d+)$')
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def find_label_files(root: Path, files: Sequence[str], settings: DataSettings) -
         except UserError as error:
             if settings.label_column != NONE and _may_hold_labels(root / name, names):
                 raise UserError(f"{error} {BY_FOLDER}") from error
+    if settings.label_column is None and not any(each.has_labels for each in found.values()):
+        _refuse_sidecar_labels(root, files)
     splits = file_splits(list(found), settings)
     return [replace(each, split=s) for each, s in zip(found.values(), splits, strict=True)]
 
@@ -72,8 +75,27 @@ def _candidates(files: Sequence[str]) -> Iterator[str]:
         if _MODEL_OUTPUT.search(path.stem) or (name.count("/") > 2 and path.stem != "metadata"):
             continue
         suffix = path.suffix.lower()
-        if suffix in _TABLES or (suffix in (".txt", *_SPREADSHEETS) and _is_named(path.stem)):
+        if suffix in _TABLES or (
+            suffix in (".txt", ".yaml", ".yml", *_SPREADSHEETS) and _is_named(path.stem)
+        ):
             yield name
+
+
+def _refuse_sidecar_labels(root: Path, files: Sequence[str]) -> None:
+    """Stop if `1.json` or WebDataset's `1.cls` labels each photo otherwise than its folder does."""
+    photos = {stem for f in files if is_image(f) for stem in (f, f.rpartition(".")[0])}
+    sidecars = [
+        f for f in files if f.endswith((".json", ".cls")) and f.rpartition(".")[0] in photos
+    ]
+    labels: dict[str, str] = {}
+    for name in sidecars if 2 * len(sidecars) > sum(map(is_image, files)) else ():
+        if match := _SIDECAR_LABEL.search(head_of(root / name)):
+            label = (match[1] or match[2]).casefold()
+            if labels.setdefault(class_folder(name), label) != label:
+                raise UserError(
+                    f"Files such as {root / name} give each photo a label, which cannot be read. "
+                    f"Give --data a CSV of their paths and labels. {BY_FOLDER}"
+                )
 
 
 def _is_named(stem: str) -> bool:
@@ -152,7 +174,7 @@ def _may_hold_labels(file: Path, photos: set[str]) -> bool:
     if file.suffix.lower() == ".json" and not (is_named or has_labels):
         return False
     # Label Studio puts eight hexadecimal digits before each uploaded name.
-    cells = [cell.strip() for cell in re.split(r"""[\n\r\t,;|"'/\\]|\b[0-9a-f]{8}-""", head)]
+    cells = [cell.strip() for cell in re.split(r"""[\n\r\t,;:|"'/\\]|\b[0-9a-f]{8}-""", head)]
     if not photos.isdisjoint([*cells, *head.split()]):
         return True
     # Ids may be plain numbers, which any table has. Unlike a list of classes, labels repeat.

@@ -13,10 +13,11 @@ from pipelines.sources.boxes.annotations import Annotations
 from pipelines.sources.boxes.source import source_from_boxes
 from pipelines.sources.boxes.tables import add_boxes, holds_boxes
 from pipelines.sources.choosing import source_from_chosen_files
+from pipelines.sources.columns import plain, words
 from pipelines.sources.locating import image_root, locate
 from pipelines.sources.own_splits import split_mentioned
 from pipelines.sources.source import Source
-from pipelines.sources.tables.formats import read_json
+from pipelines.sources.tables.formats import head_of, read_json
 from pipelines.sources.tables.headings import (
     checked_rows,
     labelled_examples,
@@ -27,7 +28,10 @@ from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.rows import Row, Table
 from pipelines.wording import some
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet")
+_Part = tuple[Table, list[Row], str]
+"""A table, its rows, and the split that its name gives."""
+
 _log = logging.getLogger(__name__)
 
 
@@ -36,13 +40,14 @@ def open_table(file: Path, settings: DataSettings) -> Source:
     require_columns(table, "label")
     if not rows:
         raise UserError(f"{file} has no rows below its header. Add one row for each image.")
-    _note_other_splits(file)
-    return replace(_source(table, rows, settings), headings=table.headings)
+    others = _other_splits(table, settings)
+    parts = [(table, rows, "train" if others else ""), *others]
+    return replace(_source(parts, settings), headings=table.headings)
 
 
 def read_rows(file: Path, settings: DataSettings, one_hot: bool = True) -> tuple[Table, list[Row]]:
     """In the format that the suffix names. The table has paths, but perhaps no labels."""
-    if file.suffix.lower() in (".jsonl", ".json"):
+    if file.suffix.lower() in (".jsonl", ".json", ".ndjson", ".manifest"):
         return checked_rows(read_json(file), settings, one_hot)
     if file.suffix.lower() == ".parquet":
         from pipelines.sources.tables.parquet import read_parquet
@@ -51,15 +56,20 @@ def read_rows(file: Path, settings: DataSettings, one_hot: bool = True) -> tuple
     return checked_rows(read_csv(file, settings), settings, one_hot)
 
 
-def _source(table: Table, rows: list[Row], settings: DataSettings) -> Source:
-    file, root = table.file, image_root(table.file.parent, settings)
-    if settings.rules.boxes and holds_boxes(table, rows, settings):
+def _source(parts: list[_Part], settings: DataSettings) -> Source:
+    first, first_rows, _ = parts[0]
+    file, root = first.file, image_root(first.file.parent, settings)
+    if settings.rules.boxes and holds_boxes(first, first_rows, settings):
         found = Annotations(root)
-        add_boxes(found, table, rows, settings)
+        for table, rows, split in parts:
+            add_boxes(found, table, rows, settings, split)
         return source_from_boxes(file, found, settings)
-    examples = labelled_examples(table, rows, settings)
-    files = locate(file, root, examples)
-    refuse_several_labels(examples, files, table.headings["label"], settings)
+    examples, files = [], []
+    for table, rows, split in parts:
+        own = [e._replace(split=e.split or split) for e in labelled_examples(table, rows, settings)]
+        examples += own
+        files += locate(table.file, root, own)
+    refuse_several_labels(examples, files, first.headings["label"], settings)
     if len(set(files)) > len({example.source for example in examples}) or (
         settings.rules.named_splits and _lie_in_split_folders(files, examples)
     ):
@@ -77,12 +87,29 @@ def _lie_in_split_folders(files: Sequence[Path], examples: Sequence[Example]) ->
     return len({split_mentioned(str(folder)) for folder in {file.parent for file in files}}) > 1
 
 
-def _note_other_splits(file: Path) -> None:
-    if split_mentioned(file.stem) == "train":
-        others = sorted(each for each in file.parent.iterdir() if each.suffix == file.suffix)
-        if held := [
-            each.name for each in others if split_mentioned(each.stem) not in ("", "train")
-        ]:
-            _log.info(
-                "Reading %s alone. For %s too, give --data their folder.", file.name, some(held)
-            )
+def _other_splits(train: Table, settings: DataSettings) -> list[_Part]:
+    """For `train.csv`, any labelled `val.csv` and `test.csv` beside it."""
+    file, parts = train.file, []
+    is_chosen = settings.split_column or settings.test_fold or "split" in train.columns
+    if is_chosen or not settings.rules.named_splits or split_mentioned(file.stem) != "train":
+        return []
+    for other in sorted(file.parent.glob(f"[!.]*{file.suffix}")):
+        split = split_mentioned(other.stem)
+        # So train_1.csv goes with val_1.csv and test.csv, but not val_2.csv or test_output.csv.
+        extra = {word for word in words(other.stem) if not split_mentioned(word)}
+        if split in ("", "train") or not extra <= {*words(file.stem)}:
+            continue
+        try:
+            table, rows = read_rows(other, settings)
+        except UserError:
+            if plain(train.headings["label"]) in plain(head_of(other).partition("\n")[0]):
+                raise
+            continue
+        # Kaggle's test.csv has no labels, or one placeholder.
+        at = table.columns.get("label")
+        if at is not None and len({row.cells[at] for row in rows}) > 1:
+            parts.append((table, rows, split))
+    if parts:
+        names = some(table.file.name for table, _, _ in parts)
+        _log.info("Reading %s too. To use %s alone, give --split-column none.", names, file.name)
+    return parts

@@ -31,6 +31,7 @@ def test_no_patient_is_in_two_splits(with_columns):
     [
         *("Patient ID", "PatientID", "patient", "id_patient", "subject", "video_name", "lesion_id"),
         *("StudyInstanceUID", "source_video", "case", "slide_no", "seq_id", "MRN", "animal_id"),
+        *("dicom_patient_id", "patient_barcode", "mouse_id", "youtube_id"),
     ],
 )
 def test_a_column_that_names_a_patient_or_the_like_gives_the_groups(with_columns, heading):
@@ -46,6 +47,7 @@ def test_a_column_that_names_a_patient_or_the_like_gives_the_groups(with_columns
         {"subject": "x y z x y z", "label": "x y z x y z"},
         {"person_id": "1 2 3 1 2 3", "label": "ann bob eve ann bob eve"},
         {"study_id": "7 7 7 7"},
+        {"num_videos": PAIRS, "has_lesion": PAIRS, "cat_id": PAIRS, "bird": PAIRS},
     ],
 )
 def test_other_columns_give_none(with_columns, columns):

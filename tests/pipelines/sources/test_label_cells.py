@@ -13,7 +13,7 @@ def labels_of(source):
     "labels",
     [
         TAGS,
-        *(["cat", "dog", f"cat{separator}dog"] for separator in (" ", ",", ", ", ";", "|", "+")),
+        *(["cat", "dog", f"cat{separator}dog"] for separator in (*" ,;|+/", ", ")),
         ["No Finding", "Mass", "Effusion|Mass"],
         ["cat,dog", "dog,fox", "fox,cat"],
         ["16 0", "7 1 0", "16", "0", "5"],

@@ -57,6 +57,7 @@ def read(tmp_path, save_photo):
     [
         ("metadata.csv", lambda photos: table("file_name,label", photos)),
         ("metadata.jsonl", lambda photos: "\n".join(map(json.dumps, records(photos, note=None)))),
+        ("export.ndjson", lambda photos: "\n".join(map(json.dumps, records(photos)))),
         ("labels.json", lambda photos: json.dumps(records(photos))),
         ("export.json", lambda photos: json.dumps([*map(label_studio, records(photos))])),
         ("train.csv", lambda _: table("id;species", "1 2 3 4", separator=";")),
@@ -125,6 +126,14 @@ def test_kaggles_unlabelled_test_photos_are_passed_over(read, caplog):
             "1:cat:train 2:cat:validation 3:dog:train 4:dog:validation",
         ),
         (
+            {"trainlist.txt": "cat/1.png\ndog/3.png", "testlist.txt": "cat/2.png\ndog/4.png"},
+            "1:cat:train 2:cat:test 3:dog:train 4:dog:test",
+        ),
+        (
+            {"splits.csv": table("file,group", CLASSES, "train test train test")},
+            "1:cat:train 2:cat:test 3:dog:train 4:dog:test",
+        ),
+        (
             {"splits.csv": table("file,split", CLASSES, "train test train test")},
             "1:cat:train 2:cat:test 3:dog:train 4:dog:test",
         ),
@@ -146,6 +155,8 @@ def test_class_folders_take_splits_and_groups_from_tables(read, files, expected)
         {"out.csv": table("path,label,probability", CLASSES, "x,1 y,1 x,1 y,1")},
         {"runs/a/table.csv": table("path,label", CLASSES), "class_indices.json": '{"cat": 0}'},
         {"quality.csv": table("file,dark,blurry", CLASSES, "1,1 0,0 1,0 0,0")},
+        {f"{path}.json": json.dumps({"label": path[:3]}) for path in CLASSES.split()},
+        {"train.yaml": "path: .\nlabel: pets\nepochs: 3"},
         {"manifest.json": json.dumps({"files": CLASSES.split()})},
         {"checked.csv": table("path,label", "cat/1.png", "cat"), "empty.csv": ""},
         {"classes.csv": "class_id,class_name\n1,cat\n2,dog", "log.csv": "epoch,lr\n1,1\n2,1"},
@@ -174,6 +185,11 @@ def test_other_files_leave_class_folders_as_they_are(read, files):
         (CLASSES, {"labels.xlsx": "PK"}, "Save it as 'CSV UTF-8'"),
         (CLASSES, {"data.csv": table("path,label", CLASSES).encode("utf-16")}, "not UTF-8"),
         (CLASSES, {"labels.json": '{"cat/1.png": "x"}'}, "labels.json"),
+        (CLASSES, {"labels.yaml": "cat/1.png: x"}, "labels.yaml"),
+        (CLASSES, {"train.lst": "0\t1\tcat/1.png"}, "train.lst"),
+        (CLASSES, {"output.manifest": '{"source-ref": "s3://b/1.png"}'}, "output.manifest"),
+        (CLASSES, {f"{p[:-4]}.cls": p[4] for p in CLASSES.split()}, "give each photo a label"),
+        (PARTS, {f"{r['file_name']}.json": json.dumps(r) for r in records(PARTS)}, "each photo"),
         (CLASSES, {"fixes.csv": table("path,label", "cat/1.png")}, "3 photos without a label"),
         (
             CLASSES,
@@ -202,6 +218,29 @@ def test_flags_name_a_label_files_columns(read):
 def test_a_json_table_may_be_given_itself(read, tmp_path):
     read(PARTS, {"export.json": json.dumps([*map(label_studio, records(PARTS))])})
     assert open_source(DataSettings(str(tmp_path / "export.json"))).class_names == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags", "expected"),
+    [
+        ("test.csv", table("id,label", "3 4"), {}, "train train test test"),
+        ("val_1.csv", table("id,label", "3 4"), {}, "train train validation validation"),
+        ("test.csv", table("id,label", "3 4"), {"split_column": "none"}, " "),
+        ("test.csv", table("id,label", "3 4"), {"reading_version": 4}, " "),
+        ("val_2.csv", table("id,label", "3 4"), {}, " "),
+        ("test.csv", "id\n3\n4", {}, " "),
+        ("test.csv", table("id,label", "3 4", "-1 -1"), {}, " "),
+    ],
+)
+def test_a_training_table_brings_the_labelled_splits_beside_it(
+    tmp_path, save_photo, name, text, flags, expected
+):
+    for photo in SPLIT.split():
+        save_photo(tmp_path / photo)
+    (tmp_path / "train_1.csv").write_text(table("id,label", "1 2"))
+    (tmp_path / name).write_text(text)
+    source = open_source(DataSettings(str(tmp_path / "train_1.csv"), **flags))
+    assert " ".join(source.examples["split"]) == expected
 
 
 def test_classes_that_hold_only_folders_are_reported(read, caplog):

@@ -225,6 +225,14 @@ def test_cvats_coco_keeps_its_tracks(opened):
     assert source.examples["group"].factorize()[0].tolist() == [0, 0, 1]
 
 
+def test_the_frames_of_a_video_in_coco_are_one_group(opened):
+    names = ("a.png", "b.png", "c.png")
+    images = [{"id": n, "file_name": name, "video_id": n // 2} for n, name in enumerate(names)]
+    files = photos(*names) | {"all.json": coco(*({"image_id": n} for n in range(3)), images=images)}
+    assert opened(files).examples["group"].factorize()[0].tolist() == [0, 0, 1]
+    assert opened({}, reading_version=4).examples["group"].nunique() == 3
+
+
 CLASS_FOLDERS = photos(*(f"{name}/{name}{n}.png" for name in ("cat", "dog") for n in range(3)))
 
 
