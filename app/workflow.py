@@ -49,9 +49,11 @@ class Outcome:
     headlines: list[str]
 
 
-def prepare_data(recipe: Recipe, settings: DataSettings) -> PreparedData:
+def prepare_data(
+    recipe: Recipe, settings: DataSettings, source: Source | None = None
+) -> PreparedData:
     """The records that `recipe` trains on, at the input size that suits it and the images."""
-    source = open_source(settings)
+    source = source or open_source(settings)
     return _records(source, recipe, settings, _input_shape(source, recipe, settings))
 
 
@@ -135,9 +137,9 @@ def _settle(
 ) -> tuple[Run | None, Manifest, PreparedData]:
     """Find and lock the run to resume, if there is one, and fix every setting."""
     Run.check_out(plan, out, resume)
-    source = open_source(plan.data)
+    source = Run.open_data(plan, out, resume)
     reopened = Run.reopen(plan, source, out, held) if resume else None
-    run, asked = reopened or (None, plan)
+    run, asked, source = reopened or (None, plan, source)
     shape = reopened[1].input_shape if reopened else _planned_shape(source, plan)
     check_target(asked.export, source.class_names, shape[2])
     if source.is_photos and not asked.recipe.hints.suits_photos:
@@ -147,10 +149,7 @@ def _settle(
             asked.recipe.name,
         )
     if reopened:
-        run, manifest = reopened
-        source = (
-            source if source.fingerprint == manifest.fingerprint else open_source(manifest.data)
-        )
+        run, manifest, _ = reopened
         if plan.by not in ((), manifest.by):
             check_by(plan.by, source, manifest.data)
             manifest = replace(manifest, by=plan.by)

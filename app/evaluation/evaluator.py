@@ -26,6 +26,7 @@ from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
 from app.models import ImageClassifier
 from app.runs import Manifest, Run, new_folder
+from app.runs.earlier import by_current_rules, keeps_earlier_rules
 from app.runs.run import seen_by_model
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
@@ -162,15 +163,14 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
         if (value := getattr(settings, name)) != default
     }
     is_other = settings.data not in (None, data.data)
+    if run and is_other and keeps_earlier_rules(run, settings.data, settings.image_root):
+        is_other = False
     data = replace(data, close_ups=False)  # it bears on training alone
-    data = replace(data, **(_UNSET if is_other else {}) | given)
+    data = replace(by_current_rules(data), **_UNSET | given) if is_other else replace(data, **given)
     usual = vars(ReadingSettings(label_case=data.label_case, classes=data.classes)) | given
-    plain = replace(data, **usual, reading_version=DataSettings.reading_version)
-    is_earlier = data.reading_version < plain.reading_version
+    plain = replace(data, **usual)
     try:
         source = open_source(data)
-        if run and is_other and is_earlier and source.fingerprint != run.fingerprint:
-            source = open_source(data := plain)
     except UserError as error:
         if run and settings.data is None:
             error.add_note("That is the run's own data. If it has moved, give it with --data.")

@@ -4,8 +4,9 @@
 """
 
 from contextlib import suppress
+from dataclasses import replace
 
-from app.runs.run import Run
+from app.runs.run import Manifest, Run
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 
@@ -13,6 +14,22 @@ from pipelines.settings import DataSettings
 def bars_near_copies(data: DataSettings) -> bool:
     """Whether near copies of seen images are left out of scores: unless the user opted out."""
     return data.near_duplicates or not data.rules.near_duplicates
+
+
+def keeps_earlier_rules(run: Manifest, location: str | None, image_root: str | None = None) -> bool:
+    """Whether an earlier release made the run, and this is its data, wherever that lies now."""
+    from pipelines.sources import open_source  # too slow for `--help`
+
+    if run.data.reading_version < DataSettings.reading_version and not run.published:
+        with suppress(UserError):
+            return open_source(run.data.at(location, image_root)).fingerprint == run.fingerprint
+    return False
+
+
+def by_current_rules(data: DataSettings) -> DataSettings:
+    """A run's settings for other data than its own."""
+    version = DataSettings.reading_version
+    return replace(data, reading_version=version, near_duplicates=bars_near_copies(data))
 
 
 def may_split_near_copies(run: Run) -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from app.runs.migrations import FORMAT_VERSION, migrate
+from app.runs.migrations import EARLIER_READINGS, FORMAT_VERSION, migrate
 from app.runs.plans import ExportSettings, Plan
 from pipelines.atomic import write_text
 from pipelines.errors import UserError
@@ -123,12 +123,29 @@ class Folder(Generic[Stored]):
         return made
 
     @classmethod
+    def open_data(cls, plan: Plan, out: Path | None, resume: bool) -> "Source":
+        """The plan's data. Where today's rules refuse it, those of the folder to resume apply."""
+        from pipelines.sources import open_source  # too slow for `--help`
+
+        try:
+            return open_source(plan.data)
+        except UserError:
+            for version in EARLIER_READINGS if resume else ():
+                with suppress(UserError):
+                    source = open_source(replace(plan.data, reading_version=version))
+                    found = cls._to_resume(plan, source, out)
+                    if found and found.manifest().data.reading_version == version:
+                        return source
+            raise
+
+    @classmethod
     def reopen(
         cls, plan: Plan, source: "Source", out: Path | None, held: ExitStack
-    ) -> tuple[Self, Stored] | None:
-        """The folder to resume, locked, and its manifest with today's data and export paths."""
-        found = cls(out) if out else cls.find(plan, cls._default(plan, source))
-        if found is None or not found.exists():
+    ) -> tuple[Self, Stored, "Source"] | None:
+        """The folder to resume, locked, its manifest with today's paths, and its own data."""
+        from pipelines.sources import open_source
+
+        if not (found := cls._to_resume(plan, source, out)):
             _log.info("Found no %s to resume, so this one starts from the beginning.", cls.noun)
             return None
         held.enter_context(found.locked())
@@ -137,11 +154,14 @@ class Folder(Generic[Stored]):
         export = stored.export if plan.export == ExportSettings() else plan.export.absolute()
         data = stored.data.at(source.location, plan.data.image_root)
         if data.reading_version != plan.data.reading_version:
-            from pipelines.sources import open_source
-
             source = open_source(data)
         stored.check_same_data(source, cls.noun)
-        return found, replace(stored, data=data, export=export)
+        return found, replace(stored, data=data, export=export), source
+
+    @classmethod
+    def _to_resume(cls, plan: Plan, source: "Source", out: Path | None) -> Self | None:
+        found = cls(out) if out else cls.find(plan, cls._default(plan, source))
+        return found if found and found.exists() else None
 
     @classmethod
     def find(cls, plan: Plan, first: Path) -> Self | None:

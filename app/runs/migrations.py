@@ -77,6 +77,8 @@ def _from_4(stored: Stored) -> None:
 
 _STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 FORMAT_VERSION = len(_STEPS) + 1
+EARLIER_READINGS = (4, 1)
+"""Each `reading_version` that a run of an earlier format can have."""
 
 
 def migrate(stored: Stored) -> None:

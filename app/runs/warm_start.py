@@ -17,7 +17,7 @@ from app.recipes.networks import (
     trunk_of,
     with_trunk,
 )
-from app.runs.earlier import seen_with_signatures
+from app.runs.earlier import by_current_rules, keeps_earlier_rules, seen_with_signatures
 from app.runs.first_stage import as_first_stage
 from app.runs.folder import RUNS
 from app.runs.plans import Plan, WarmStart
@@ -53,8 +53,11 @@ def starting_from(folder: Path, data: str | None, name: str | None, backbone: st
     checks = recipe.augmentation.mirror and PRESETS[recipe.name].augmentation.check_mirror
     recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=checks))
     plan = Plan(earlier.data, recipe, seed=earlier.seed, start_from=start)
+    own = replace(plan, protocols=earlier.protocols, by=earlier.by)
+    if keeps_earlier_rules(earlier, data or earlier.data.data):
+        return own
     if data is None or _real_path(data) == _real_path(earlier.data.data or ""):
-        return replace(plan, protocols=earlier.protocols, by=earlier.by)
+        return own if earlier.published else replace(own, data=by_current_rules(own.data))
     kept = {setting: getattr(earlier.data, setting) for setting in _KEPT_FOR_NEW_DATA}
     return replace(plan, data=DataSettings(**kept))
 

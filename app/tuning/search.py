@@ -27,6 +27,7 @@ from app.tuning.spaces import Space, space_for
 from app.tuning.trials import Search, SearchRecord, Trial, winner
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
+from pipelines.sources import Source
 
 _POLL_SECONDS, _SHUTDOWN_SECONDS = 0.2, 3.0
 _log = logging.getLogger(__name__)
@@ -51,12 +52,14 @@ def tune(
     training.join_cluster()
     # Run every check before anything is written.
     Search.check_out(plan, out, resume)
-    data, space, algorithm = _set_up(plan)
-    check_target(plan.export, data.class_names, data.shape[-1])
+    source = Search.open_data(plan, out, resume)
     with ExitStack() as held:
-        if reopened := resume and Search.reopen(plan, data.source, out, held):
-            search, record = reopened
-            data, space, algorithm = _set_up(record)  # it may have begun with other defaults
+        reopened = Search.reopen(plan, source, out, held) if resume else None
+        _, asked, source = reopened or (None, plan, source)
+        data, space, algorithm = _set_up(asked, source)
+        check_target(asked.export, data.class_names, data.shape[-1])
+        if reopened:
+            search, record, _ = reopened
         else:
             record = SearchRecord(**workflow.settled(plan, data))
             search = Search.create(plan, data.source, out, held)
@@ -75,8 +78,8 @@ def tune(
         return _finish(oracle.record, space, data, search)
 
 
-def _set_up(plan: SearchPlan) -> tuple[PreparedData, Space, RandomSearch]:
-    data = workflow.prepare_data(plan.recipe, plan.data)
+def _set_up(plan: SearchPlan, source: Source) -> tuple[PreparedData, Space, RandomSearch]:
+    data = workflow.prepare_data(plan.recipe, plan.data, source)
     training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
     algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)

@@ -1,4 +1,4 @@
-"""What passes between a search and a worker on another machine."""
+"""What a search says first, and what passes between it and a worker on another machine."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from keras_tuner.engine.trial import Trial as Message
 from keras_tuner.src.distribute import oracle_client
+from PIL import ImageOps
 
 from app.recipes import preset
 from app.recipes.networks import Pretrained
@@ -15,11 +16,34 @@ from app.tuning import search
 from app.tuning.oracle import SearchOracle, as_hyperparameters
 from app.tuning.pool import Address
 from app.tuning.settings import SearchPlan, SearchSettings
-from app.tuning.trials import SearchRecord
+from app.tuning.trials import SearchRecord, Trial
 from app.tuning.worker import work
 from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from tests.scenery import photo
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn_plots")
+def test_a_frame_that_gives_the_class_away_is_said_before_the_scores(tmp_path, monkeypatch):
+    for number in range(60):
+        (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        ImageOps.expand(photo(number), 3 * (number % 2), "white").save(folder / f"{number}.png")
+
+    def one_trial(oracle, space, *_):
+        trial = Trial(1, space.baseline, 1, 1000, status="completed", score=0.5, seconds=1.0)
+        oracle.record = replace(oracle.record, trials=(trial,))
+
+    monkeypatch.setattr(search, "_run_trials", one_trial)
+    monkeypatch.setattr("app.evaluation.evaluator.write_report", lambda *_: None)
+    data = DataSettings(str(tmp_path / "photos"), image_size=28)
+    settings = SearchSettings(trials=1, final_epochs=1)
+    plan = SearchPlan(data, preset("lenet5"), ExportSettings(False), ("unscaled",), search=settings)
+    summary = search.tune(plan, tmp_path / "search", resume=False, workers=1, address=Address())
+    assert summary.headlines[0].startswith("The border, and not the rest")
+    page = summary.paths["Report"].read_text()
+    assert page.index("The border, and not the rest") < page.index("<table")
 
 
 def aim_at(chief, monkeypatch):
