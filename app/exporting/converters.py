@@ -5,12 +5,14 @@ import io
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from app.exporting.graph import even_if_empty
 from app.inference.classifier import Forward
 from app.inference.exports import LICENSES_KEY, ModelCard
 from app.inference.trained import frozen
@@ -67,6 +69,8 @@ class Converter:
 def _function(model: ImageClassifier, shape: tuple[int | None, ...], name: str) -> Any:
     # One form for every batch size leaves the graph without branches, which runtimes prefer.
     classify = frozen(model, batch_size=1)
+    if model.scans:
+        classify = partial(even_if_empty, classify)
     images = tf.TensorSpec(shape, tf.uint8, name=name)
     return tf.function(classify, input_signature=[images], autograph=False)
 

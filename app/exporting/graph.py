@@ -40,6 +40,14 @@ def with_label(outputs: dict[str, tf.Tensor], class_names: Sequence[str]) -> dic
     return outputs | {"label": tf.gather(tf.constant(list(names)), chosen)}
 
 
+def even_if_empty(classify: Traceable, images: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Fused convolutions and the scan fail on an empty batch, so that gets a blank image."""
+    count = tf.shape(images)[0]
+    padded = tf.pad(images, tf.maximum(1 - count, 0) * tf.constant([*[[0, 1]] * 3, [0, 0]]))
+    padded.set_shape(images.shape)
+    return {name: values[:count] for name, values in classify(padded).items()}
+
+
 def write_saved_model(
     model: ImageClassifier,
     folder: Path,
@@ -64,12 +72,8 @@ def write_saved_model(
         autograph=False,
     )
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        # TensorFlow's fused convolutions fail on an empty batch, so that gets a blank image.
-        count = tf.shape(images)[0]
-        images = tf.pad(images, tf.maximum(1 - count, 0) * tf.constant([*[[0, 1]] * 3, [0, 0]]))
-        images.set_shape((None, None, None, channels))
-        answers = classify(images if model.reads_originals else fitted(images))
-        return with_label({name: values[:count] for name, values in answers.items()}, names)
+        forward = classify if model.reads_originals else lambda each: classify(fitted(each))
+        return with_label(even_if_empty(forward, images), names)
 
     module = tf.Module()
     module.serve = serve
