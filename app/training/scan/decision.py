@@ -70,7 +70,9 @@ class ScanTrial:
     def decide(self) -> Decision:
         settings = self.recipe.scan
         assert settings
-        if settings.check_scan and (declined := self._declined_at_once()):
+        # Declining would throw away the weights of a scan to start from.
+        may_decline = settings.check_scan and not self.earlier
+        if may_decline and (declined := self._declined_at_once()):
             return declined
         readers = Readers(*self._scanner(), self.data, settings, self.execution, self.seed)
         readers.folder, readers.mirror = self.folder, self.mirror
@@ -93,7 +95,7 @@ class ScanTrial:
             f"on {len(scan.labels):,} validation photos, the scan gets {scan.accuracy:.0%} and the "
             f"whole photo {first.accuracy:.0%}"
         )
-        if settings.check_scan and (both if pools else scan).loss > first.loss - _CLEAR_GAIN:
+        if may_decline and (both if pools else scan).loss > first.loss - _CLEAR_GAIN:
             return Decision(f"Not scanning for small objects: {figures}. --scan overrides this.")
         return Decision(self._described(trained.model, figures, pools), trained, pools)
 
@@ -103,11 +105,11 @@ class ScanTrial:
         if rows[["height", "width"]].max(axis=1).median() < _SMALLEST_SIDE:
             return Decision(None)
         reason = ""
-        if not self._inherits_scanner and rows["label"].value_counts().median() < _FEWEST_A_CLASS:
+        if rows["label"].value_counts().median() < _FEWEST_A_CLASS:
             reason = f"finding them takes {_FEWEST_A_CLASS} training photos a class"
         elif (recall := self._probe.recall) >= _ENOUGH_WITHOUT_SCAN:
             reason = f"the whole photo already gets {recall:.0%} in cross-validation"
-        elif not self._inherits_scanner:
+        else:
             try:
                 _fetch(self.recipe.scan.scan_backbone)
             except UserError as error:
@@ -149,9 +151,7 @@ class ScanTrial:
         if path and path.is_file():
             (scanner,) = load_keras(path, "Delete it, and resume.").layers
             return scanner, np.load(path.with_suffix(".npy"))
-        scanner, margins = (
-            self._inherited_scanner() if self._inherits_scanner else self._new_scanner()
-        )
+        scanner, margins = self._inherited_scanner() or self._new_scanner()
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             np.save(path.with_suffix(".npy"), margins)
@@ -159,15 +159,11 @@ class ScanTrial:
                 keras.Sequential([keras.Input(self.model.input_shape[1:]), scanner]).save(scratch)
         return scanner, margins
 
-    @property
-    def _inherits_scanner(self) -> bool:
-        """An earlier run's is kept if it knows all these classes."""
-        known = self.earlier[1] if self.earlier and not self.new_backbone else []
-        return set(self.data.class_names) <= set(known)
-
-    def _inherited_scanner(self) -> tuple[Scanner, np.ndarray]:
-        assert self.earlier
+    def _inherited_scanner(self) -> tuple[Scanner, np.ndarray] | None:
+        """An earlier run's, if that knows all these classes."""
         names = self.data.class_names
+        if self.new_backbone or not (self.earlier and set(names) <= set(self.earlier[1])):
+            return None
         (model, known), old = self.earlier, self.earlier[0].locator
         assert isinstance(old, Scanner)
         labels = np.array([known.index(name) for name in names])

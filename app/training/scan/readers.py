@@ -93,6 +93,7 @@ class Readers:
         """
         side = reader.input_shape[1]
         windows = ScanWindows(count, 1.6, side, side, name="windows")
+        keras.utils.set_random_seed(self.seed)
         # Untrained, it gives the mean token and the class token.
         pooling = AttentionPooling(grid, (1,), name="pooling")
         width = pooling(keras.KerasTensor(reader.output_shape))[0].shape[-1]
