@@ -62,6 +62,8 @@ def test_help_opens_with_the_common_flags_and_groups_the_others(capsys, monkeypa
         ("--convolution-rate 2", "--data a --recipe plain --pooling mean", "no convolution", ""),
         ("--gradient exact", "--factors 1", "upscaled", "--factors 2 1"),
         ("--kernel-size 3", "--recipe sicnn-untied", "untied", "--recipe sicnn"),
+        ("--scan-steps 80", "--data a --no-scan", "--no-scan", "--data a"),
+        ("--scan-steps 80", "--data a --scan-reader backbone", "scratch", "--data a --scan"),
         ("--export-to here", "--no-export", "--no-export", ""),
     ],
 )
@@ -79,7 +81,12 @@ def test_a_flag_is_offered_only_where_it_does_something(
 
 @pytest.mark.parametrize(
     ("flag", "needs_boxes"),
-    [("--fills black", False), ("--off-centre 1", False), ("--scout-widths 8", True)],
+    [
+        ("--fills black", False),
+        ("--off-centre 1", False),
+        ("--scout-widths 8", True),
+        ("--scan", False),
+    ],
 )
 def test_some_flags_depend_on_whether_the_data_has_boxes(flag, needs_boxes):
     plan = parse_flags(f"--data photos {flag}".split()).plan
@@ -106,6 +113,7 @@ def test_an_unused_flag_begins_no_run(flags, tiny_npz, tmp_path, capsys):
     [
         ("--no-class-map", "--class-map", ["--class-map is True, but the run has False"]),
         ("--no-class-map", "", ["--class-map is True, but the run has False"]),
+        ("--scan", "", ["--scan is unset, but the run has True"]),
         ("--seed=1", "", ["--seed is 0, but the run has 1"]),
         ("", "--batch_size 32 --precision auto", []),
         (

@@ -62,7 +62,8 @@ class ScanWindows(Configurable, keras.layers.Layer):
         return resample(ops.cast(crops, "float32"), weights, weights, (self.size, self.size), ops)
 
     def compute_output_spec(self, images: Tensor, squares: Tensor) -> keras.KerasTensor:
-        return keras.KerasTensor((None, self.size, self.size, images.shape[-1]))
+        count = images.shape[0] and images.shape[0] * self.count * len(self.spans)
+        return keras.KerasTensor((count, self.size, self.size, images.shape[-1]))
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")

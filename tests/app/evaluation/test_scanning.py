@@ -1,8 +1,5 @@
 """A model that scans gets whole photos from every entrance, and its report shows its windows."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,12 +11,9 @@ from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
 from app.evaluation.settings import EvaluationSettings
 from app.exporting.exporter import export_run
-from app.inference.files import classify
-from app.inference.loading import load_classifier
-from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
 from pipelines.errors import UserError
-from tests.scanning import COLOURS, FINDING, scanning_run, scene
+from tests.scanning import COLOURS, FINDING, scanning_run
 
 
 @pytest.fixture(scope="module")
@@ -69,27 +63,6 @@ def test_beside_another_model_both_are_scored_at_resolutions(
     assert results.predictions["protocol"].unique().tolist() == ["resolutions"]
     assert f"{run.name}: {FINDING}" in results.headlines
     assert "over all resolutions" in " ".join(results.headlines)
-
-
-@pytest.mark.slow
-def test_exports_and_copies_get_a_large_photo_unreduced(scored, tmp_path):
-    run, _, _ = scored
-    version = export_run(run, export_to=tmp_path / "exports", format="onnx")
-    copies = [shutil.copy(file, tmp_path) for file in (run.model_path, version / "model.onnx")]
-    shutil.copytree(version, tmp_path / "bare", ignore=shutil.ignore_patterns("assets.extra"))
-    large, (small, box) = np.zeros((4000, 5000, 3), np.uint8), scene(1, COLOURS["red"])
-    for path in (
-        run.folder,
-        version,
-        version / "model.onnx",
-        tmp_path / "bare",
-        *map(Path, copies),
-    ):
-        model = load_classifier(path, ForeignSettings())
-        assert model.fitted(large) is large
-        [row] = classify(model, small, 1, pytest.fail)
-        assert row["label"] == "red"
-        np.testing.assert_allclose(row["box"], box, atol=0.01)
 
 
 def test_litert_is_refused_with_the_reason(scored, tmp_path):

@@ -30,6 +30,9 @@ from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers
 from app.layers.looks.closer_look import CloserLook, second_looks
 from app.layers.looks.feature_scouts import AttentionPeak, BoxScout
 from app.layers.looks.first_look import FirstLook
+from app.layers.scan.classifier import ScanningClassifier
+from app.layers.scan.scanner import Scanner
+from app.layers.scan.windows import ContrastNormalization, ScanWindows, WindowPooling
 from tests.app.layers.backend import noise
 
 IMAGES = noise(0, 16, 16, 20, 3)
@@ -45,6 +48,8 @@ class Case(NamedTuple):
     """Its first output stays float32 under mixed precision."""
     rough_gradient: bool = False
     """Rounding to bfloat16 switches some ReLUs or moves a window, which changes the gradient."""
+    scans: bool = False
+    """It slices bytes by their values, so it has no gradient and JAX cannot compile it."""
 
 
 def tokens(images):
@@ -81,6 +86,36 @@ def reader():
 
 def pooling():
     return AttentionPooling(GRID, (3,), classes=4)
+
+
+def photos(images):
+    return [128 + 40 * ops.reshape(images, (-1, 64, 40, 3))]
+
+
+def photos_and_squares(images):
+    (pixels,) = photos(images)
+    return [pixels, for_each_image(pixels, [[20, 30, 12], [5, 60, 30], [0, 0, 1]])]
+
+
+def logits_and_scores(images):
+    return [ops.reshape(images[:, :3, :4, 0], (-1, 3, 4)), images[:, 3, :3, 0]]
+
+
+def scan_backbone():
+    """In float32 under every policy, as the real one is."""
+    pixels = keras.Input((None, None, 3))
+    scaled = pixels / 128 - 1
+    layers = (NormalizedConv(2, 3, stride, dtype="float32") for stride in (8, 16))
+    return keras.Model(pixels, [layer(scaled) for layer in layers])
+
+
+def window_reader():
+    layers = [ContrastNormalization(), keras.layers.Flatten("channels_last")]
+    return keras.Sequential([keras.Input((4, 4, 3)), *layers])
+
+
+def whole_photo():
+    return ImageClassifier(window_reader(), Head(keras.layers.Dense(3)), FirstLook((4, 4)))
 
 
 CASES = {
@@ -143,5 +178,34 @@ CASES = {
         looks,
         gives_float32=True,
         rough_gradient=True,
+    ),
+    ContrastNormalization: Case({}, photos),
+    WindowPooling: Case(
+        {"usual_score": 0.5, "counts": True, "without_object": 1}
+        | {"threshold": 0.3, "temperature": 2.0},
+        logits_and_scores,
+        gives_float32=True,
+    ),
+    ScanWindows: Case(
+        {"count": 2, "context": 1.5, "crop_size": 8, "size": 4, "spans": (0.5, 0.9)},
+        photos_and_squares,
+        gives_float32=True,
+        scans=True,
+    ),
+    Scanner: Case(
+        {"backbone": scan_backbone, "templates": 3, "hidden": 5, "count": 2},
+        photos,
+        gives_float32=True,
+        scans=True,
+    ),
+    ScanningClassifier: Case(
+        {"reader": window_reader, "head": lambda: Head(keras.layers.Dense(4))}
+        | {"first_look": lambda: FirstLook((4, 4)), "pooling": WindowPooling}
+        | {"locator": lambda: Scanner(scan_backbone(), 3, hidden=5, count=2)}
+        | {"windows": lambda: ScanWindows(1, 1.5, 8, 4, (0.5, 0.9)), "context": whole_photo}
+        | {"context_weight": 0.5, "usual_side": 20.0},
+        photos,
+        gives_float32=True,
+        scans=True,
     ),
 }

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import inspect
+import itertools
 import json
 import os
 import pkgutil
@@ -91,14 +92,19 @@ def test_symbolic_shapes_are_the_real_ones(kind, training):
 
 @every_layer
 def test_a_default_of_channels_first_spoils_no_saved_layer(kind, request):
-    model, upstream = model_of(make(kind)), np.ones(1, "float32")
-    expected = [model(IMAGES), *layer_gradients(model, IMAGES, upstream)]
+    def results(model):
+        upstream = np.ones(1, "float32")
+        return [
+            model(IMAGES),
+            *(() if CASES[kind].scans else layer_gradients(model, IMAGES, upstream)),
+        ]
+
+    expected = results(model := model_of(make(kind)))
     request.addfinalizer(lambda: keras.config.set_image_data_format("channels_last"))
     keras.config.set_image_data_format("channels_first")
     copy = keras.Model.from_config(model.get_config())
     copy.set_weights(model.get_weights())
-    actual = [copy(IMAGES), *layer_gradients(copy, IMAGES, upstream)]
-    for ours, theirs in zip(actual, expected, strict=True):
+    for ours, theirs in zip(results(copy), expected, strict=True):
         assert_close(ours, theirs)
     if kind.__name__ in app.layers.__all__ and kind is not Whitening:
         with pytest.raises(ValueError, match='data_format="channels_last"'):
@@ -157,7 +163,7 @@ def test_mixed_precision(kind, dtype):
     assert all(weight.dtype == "float32" for weight in mixed.weights)
     outputs = mixed(IMAGES)
     assert_close(outputs, full(IMAGES), tolerance=0.1 if dtype == "bfloat16" else 0.02)
-    if CASES[kind].rough_gradient and dtype == "bfloat16":
+    if CASES[kind].scans or (CASES[kind].rough_gradient and dtype == "bfloat16"):
         return
     upstream = noise(1, *outputs.shape)
     # Rounded alike, so that both find the same maxima.
@@ -216,11 +222,13 @@ def test_folding_changes_no_answer(kind, tuned_for):
 def test_a_keras_file_opens_in_a_fresh_tensorflow_process(tmp_path):
     """On JAX and PyTorch, this also compares every layer with what TensorFlow computes."""
     images = keras.Input(IMAGES.shape[1:])
-    model = keras.Model(images, [model_of(make(kind))(images) for kind in CASES])
+    outputs = {kind: model_of(make(kind))(images) for kind in CASES}
+    model = keras.Model(images, [*outputs.values()])
+    has_gradient = [not case.scans for case in CASES.values()]
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", IMAGES)
-    script = """
-import keras, numpy as np, tensorflow as tf
+    script = f"""
+import itertools, keras, numpy as np, tensorflow as tf
 import app.layers
 model, images = keras.saving.load_model("model.keras"), tf.constant(np.load("images.npy"))
 with tf.GradientTape() as tape:
@@ -230,7 +238,7 @@ model.export("saved", verbose=False)
 saved = tf.saved_model.load("saved")
 np.savez("outputs.npz", *outputs)
 np.savez("served.npz", *saved.serve(images))
-np.save("gradient.npy", tape.gradient(outputs, images))
+np.save("gradient.npy", tape.gradient([*itertools.compress(outputs, {has_gradient})], images))
 """
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
@@ -238,6 +246,7 @@ np.save("gradient.npy", tape.gradient(outputs, images))
     for name in ("outputs.npz", "served.npz"):
         for found, own in zip(np.load(tmp_path / name).values(), expected, strict=True):
             assert_close(found, own, tolerance=1e-4)
+    model = keras.Model(images, [*itertools.compress(outputs.values(), has_gradient)])
     gradient = layer_gradients(model, IMAGES, np.ones(1, "float32"))[0]
     assert_close(np.load(tmp_path / "gradient.npy"), gradient, tolerance=1e-4)
 
