@@ -12,7 +12,7 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
     pools_mean = backbone and backbone.pooling == "mean"
     scout = network.scout if isinstance(network, Robust) else None
     shrinks = moves.zoom[0] < 1
-    rules = [
+    rules: list[tuple[str, object, str]] = [
         ("backbone_rate", not backbone, "there is no --backbone"),
         ("backbone_rate", is_frozen, "the backbone is frozen unless --fine-tune is above 0"),
         ("store_features views", backbone and not is_frozen, "it needs --fine-tune 0"),

@@ -85,8 +85,8 @@ def _background(cells: Cells, own: np.ndarray, responses: np.ndarray) -> np.ndar
     found = []
     for at, (places, unusual) in enumerate(zip(cells.places, cells.unusual(96), strict=True)):
         is_edge = (places[:, 3] == 0) & (places[:, 2] > 0)
-        some = [unusual, np.argsort(-responses[at])[:32], np.flatnonzero(cells.is_random[at])]
-        some = np.unique(np.concatenate([*some, np.flatnonzero(is_edge)[:16]]))
+        kinds = [unusual, np.argsort(-responses[at])[:32], np.flatnonzero(cells.is_random[at])]
+        some = np.unique(np.concatenate([*kinds, np.flatnonzero(is_edge)[:16]]))
         likely = places[np.argsort(-own[at])[:12]]
         distances = np.abs(places[some, None, :2] - likely[:, :2]).max(-1)
         reach = STRIDE * np.maximum(places[some, None, 2], likely[:, 2])
