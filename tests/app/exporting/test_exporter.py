@@ -64,6 +64,7 @@ def test_the_export_describes_itself(make_run, tmp_path):
         "run_id": run.manifest().run_id,
         "accuracy_by_scale": {"seven-scales": {"50": 0.25, "all": 1.0}},
         "reads_originals": False,
+        "scans": False,
     }
     assert Run(version / exports.RUN_FOLDER).seen().keys() == {"aa", "bb"}
 

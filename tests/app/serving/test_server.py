@@ -41,7 +41,7 @@ def begin_request(server, length, start=b"", headers=()):
 
 def test_a_body_past_the_limit_is_refused_however_it_comes(server):
     assert begin_request(server, BODY_BYTES + 1).getresponse().status == 413
-    chunks = (b" " * 2**20 for _ in range(33))
+    chunks = (b" " * 2**20 for _ in range(BODY_BYTES // 2**20 + 1))
     assert server.http.post(PREDICT, content=chunks).status_code == 413
     bomb, zipped = gzip.compress(bytes(BODY_BYTES + 1), 1), {"Content-Encoding": "gzip"}
     assert server.http.post(PREDICT, content=bomb, headers=zipped).status_code == 413
