@@ -20,6 +20,8 @@ class Flags:
     seeds: tuple[int, ...] = (0,)
     runs: Path = Path("runs/small-objects")
     results: Path = Path("docs/results/small-objects.csv")
+    picture: str | None = None
+    """Also draw the default's deciding window in a photo of this class, beside the results."""
 
 
 @command
@@ -27,6 +29,7 @@ def main() -> None:
     flags = parse(Flags, None, prog="python -m benchmarks.small_objects")
     load_tensorflow()
     from benchmarks.scan_race.entries import ENTRIES, Track, measured
+    from benchmarks.scan_race.picture import draw_deciding_window
 
     for seed in flags.seeds:
         track = Track(flags.track.absolute(), flags.runs, seed)
@@ -36,6 +39,10 @@ def main() -> None:
             table = pd.concat([pd.read_csv(flags.results), row]) if flags.results.exists() else row
             table = table.drop_duplicates([*key], keep="last").sort_values([*key])
             table.to_csv(flags.results, index=False)
+    if flags.picture:
+        path = flags.results.with_name("deciding-window.jpg")
+        run = track.run("default").folder
+        draw_deciding_window(run, track.folder / "labels", flags.picture, path)
     print_table(table.astype(str), "Test photos")
 
 
