@@ -14,7 +14,8 @@ from pipelines.views.resampling import interpolation_matrix, resample
 
 FLOOR = 0.1
 """Added to each class's evidence, which bounds the logit of a class that no window shows."""
-_SCORE_GAIN = 0.35
+_SCORE_GAIN, _SCORE_GAIN_IN_COUNTS = 0.35, 0.1
+"""A count must include the second and third best objects, so their scores matter less there."""
 _CENTRE = 0.35
 """The deviation of the Gaussian that weighs a window's pixels, in half sides."""
 _NOISE, _LARGEST = 4.0, 3.0
@@ -96,11 +97,12 @@ class ContrastNormalization(keras.layers.Layer):
 class WindowPooling(Composite, keras.layers.Layer):
     """From windows' logits (batch, K, 1 + classes), background first, to the photo's `logits`.
 
-    A class's logit is the log of its evidence: its highest probability in a window, or their sum.
+    A class's logit is the log of its evidence: its highest probability in a window, or a count.
 
     Args:
         usual_score: The scan's score for a typical object. Windows below it count for less.
-        counts: Take the sum, for classes that several objects decide together.
+        counts: Sum the probabilities' square roots, so that sure and unsure windows count more
+            alike. It is for classes that several objects decide together.
         without_object: The class of the photos that show no other class's object, if there is one.
         threshold: That class's evidence, which another must exceed.
         temperature: Divides the logits.
@@ -120,12 +122,17 @@ class WindowPooling(Composite, keras.layers.Layer):
         self.threshold, self.temperature = threshold, temperature
 
     def call(self, logits: Tensor, scores: Tensor) -> dict[str, Tensor]:
-        """Also gives each window's probability of each class, without the background's."""
-        doubt = _SCORE_GAIN * ops.minimum(scores - self.usual_score, 0)[..., None]
+        """Also gives the evidence, and each window's probability of each class."""
+        gain = _SCORE_GAIN_IN_COUNTS if self.counts else _SCORE_GAIN
+        doubt = gain * ops.minimum(scores - self.usual_score, 0)[..., None]
         logits = ops.concatenate([logits[..., :1], logits[..., 1:] + doubt], axis=-1)
         each = ops.softmax(logits)[..., 1:]
         is_absent = ops.array(np.arange(each.shape[-1]) == self.without_object)
         each = ops.where(is_absent, 0.0, each)
-        evidence = (ops.sum if self.counts else ops.max)(each, axis=1)
+        evidence = ops.sum(ops.sqrt(each + 1e-12), axis=1) if self.counts else ops.max(each, axis=1)
         evidence = ops.where(is_absent, self.threshold, evidence) + FLOOR
-        return {"logits": ops.log(evidence) / self.temperature, "window_probabilities": each}
+        return {
+            "logits": ops.log(evidence) / self.temperature,
+            "evidence": evidence,
+            "window_probabilities": each,
+        }

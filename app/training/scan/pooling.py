@@ -40,16 +40,16 @@ def fitted_pooling(
     They favour the maximum, a threshold near a half, and that the class whose template has the
     smallest margin has no object. One with an infinite margin has an object.
     """
-    each = np.asarray(WindowPooling(usual)(logits, scores)["window_probabilities"])
+    found = [WindowPooling(usual, counts)(logits, scores)["evidence"] for counts in (False, True)]
     ranked, options = np.argsort(margins, kind="stable")[:_CANDIDATES], []
     weakest = ranked[np.isfinite(margins[ranked])].tolist()
-    truth = np.eye(each.shape[-1])[labels]
+    truth = np.eye(logits.shape[-1] - 1)[labels]
     hypotheses = [(None, _USUAL), *itertools.product(weakest, _THRESHOLDS.tolist())]
     for counts, (label, threshold) in itertools.product((False, True), hypotheses):
-        evidence = each.sum(1) if counts else each.max(1)
+        evidence = np.array(found[counts])
         if label is not None:
-            evidence[:, label] = threshold
-        heat = temperature(pooled := np.log(evidence + FLOOR), labels)
+            evidence[:, label] = threshold + FLOOR
+        heat = temperature(pooled := np.log(evidence), labels)
         penalty = 3 * counts + np.log(threshold / _USUAL) ** 2 * (2 if counts else 12)
         penalty += {ranked[0]: 0, None: 3}.get(label, 5)
         # The Brier score, since a few objects that the scan missed would dominate a likelihood.
