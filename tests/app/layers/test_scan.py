@@ -149,12 +149,8 @@ def test_an_object_is_found_at_every_octave_and_place(octave, monkeypatch):
 def test_pooling_is_the_log_of_each_classs_evidence(counts, without_object):
     logits, scores = 2 * noise(0, 5, 6, 4), 3 * noise(1, 5, 6)
     found = WindowPooling(0.5, counts, without_object, 0.4, 2.0)(logits, scores)
-    lowered = logits + (0.1 if counts else 0.35) * np.minimum(scores - 0.5, 0)[..., None] * [
-        0,
-        1,
-        1,
-        1,
-    ]
+    gain = 0.1 if counts else 0.35
+    lowered = logits + gain * np.minimum(scores - 0.5, 0)[..., None] * [0, 1, 1, 1]
     each = softmax(lowered, axis=-1)[..., 1:]
     evidence = np.sqrt(each).sum(1) if counts else each.max(1)
     if without_object is not None:
