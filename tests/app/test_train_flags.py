@@ -39,7 +39,7 @@ def test_help_opens_with_the_common_flags_and_groups_the_others(capsys, monkeypa
     assert len(common) == 12
     assert {"--data", "--recipe", "--backbone", "--epochs", "--out", "--resume"} < set(common)
     titles = re.findall(r"(\w+) options\b", text)
-    assert titles == ["data", "network", "schedule", "augmentation", "export", "run"]
+    assert titles == ["data", "network", "schedule", "augmentation", "scan", "export", "run"]
     assert "Passes over the training images. (default: 20)" in text
     assert "Keep only these classes." in text  # an inherited field's docstring
 

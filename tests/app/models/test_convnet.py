@@ -41,7 +41,9 @@ def test_the_rivals_differ_only_in_zooming_and_then_in_scouting(backbone):
     assert replace(jitter, name="plain", augmentation=plain.augmentation) == plain
     assert robust.schedule.epochs <= jitter.schedule.epochs
     schedule = replace(robust.schedule, epochs=jitter.schedule.epochs)
-    assert replace(robust, name="jitter", network=robust.network.trunk, schedule=schedule) == jitter
+    assert (robust.scan is None) == (backbone is None)
+    looking_once = replace(robust, network=robust.network.trunk, schedule=schedule, scan=None)
+    assert replace(looking_once, name="jitter") == jitter
 
 
 @pytest.mark.parametrize("recipe", [PRESETS["plain"], preset("jitter", "resnet_18_imagenet")])
