@@ -5,6 +5,7 @@ memory back when it drops a version.
 """
 
 import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +32,8 @@ class ModelSession:
         use_full_precision()
         config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True})
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        # Left open, its callable is released after TensorFlow's modules at exit, with a traceback.
+        weakref.finalize(self, self._session.close)
         try:
             with self._session.graph.as_default(), _literal(folder) as path:
                 meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], path)
