@@ -17,6 +17,7 @@ from app.inference.copies import packed
 from app.inference.exports import (
     CARD_FILE,
     CARD_KEY,
+    FORMAT_VERSION,
     LICENSES_FILE,
     LICENSES_KEY,
     LOCAL_DATA,
@@ -130,6 +131,7 @@ def _card(run: Run, model: ImageClassifier) -> ModelCard:
     for row in run.scales().itertuples():
         accuracy.setdefault(row.protocol, {})[row.scale] = row.accuracy
     return ModelCard(
+        format_version=FORMAT_VERSION if model.detection else 2,
         class_names=manifest.class_names,
         input_shape=manifest.input_shape,
         fit=manifest.data.fit,
@@ -138,6 +140,7 @@ def _card(run: Run, model: ImageClassifier) -> ModelCard:
         accuracy_by_scale=accuracy,
         reads_originals=model.reads_originals,
         scans=model.scans,
+        detection=model.detection,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from app.detection import Detection
 from app.inference.settings import ForeignSettings
 from app.runs import Run
 from pipelines.images import decode
@@ -45,6 +46,8 @@ class Classifier:
     """It takes images of any size, and looks closer at their pixels than its input size shows."""
     scans: bool = False
     """It searches them at their own resolution, so they are reduced only past 50 megapixels."""
+    detection: Detection | None = None
+    """Set if it finds every object in a photo. Then its outputs include the candidates."""
     knows_pixels: bool = True
     """If not, neither a flag nor its file says how its pixels are scaled."""
     fed_with: Callable[[ForeignSettings], Forward] | None = None

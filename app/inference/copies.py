@@ -55,7 +55,6 @@ def copied_classifier(
     return Classifier(
         *(name, forward, card.class_names, card.input_shape, card.fit),
         run=run,
-        reads_originals=card.reads_originals,
-        scans=card.scans,
         lost_run=None if run else card.run_id,
+        **card.abilities(),
     )

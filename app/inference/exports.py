@@ -2,17 +2,20 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from app.detection import Detection
 from app.runs import Run, is_run
 from pipelines.errors import UserError
 from pipelines.settings import Fit, Shape
 
 Format = Literal["saved_model", "onnx", "litert"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""A card has it only with `detection`, since an earlier release would name a class for an empty
+photo. Other cards keep version 2, which earlier releases read."""
 CARD_FILE = "assets.extra/model.json"
 RUN_FOLDER = "assets.extra/run"
 """Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""
@@ -28,7 +31,7 @@ class DamagedExportError(UserError):
 
 
 class _Versioned(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
 
 
 class ModelCard(_Versioned, frozen=True):
@@ -45,6 +48,12 @@ class ModelCard(_Versioned, frozen=True):
     """The model looks closer at the pixels that it is sent, so do not shrink images first."""
     scans: bool = False
     """It searches the whole photo for small objects, at the resolution that it is sent."""
+    detection: Detection | None = None
+    """Set if it finds every object in a photo."""
+
+    def abilities(self) -> dict[str, Any]:
+        """The fields that a `Classifier` has under the same names, as keywords."""
+        return {name: getattr(self, name) for name in ("reads_originals", "scans", "detection")}
 
 
 def read_card(version: Path) -> ModelCard:

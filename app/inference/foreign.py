@@ -40,6 +40,7 @@ def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettin
         knows_classes=known,
         reads_originals=graph.reads_originals,
         scans=graph.scan is not None,
+        detection=graph.detection,
         knows_pixels=flags.is_given,
         fed_with=None if is_final else model.fed_with,
         lost_run="" if graph.is_ours and not graph.has_record else None,

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from app.detection import Detection
 from app.inference.classifier import Forward, Outputs
 from app.inference.conversion import keras_2_advice
 from app.inference.onnx_files import OnnxSession
@@ -40,6 +41,7 @@ class Graph:
     """`call` also takes images of other sizes than the input's, and looks closer at them."""
     scan: Forward | None = None
     """If it scans: from uint8 photos, in one graph for every size and with no float copy."""
+    detection: Detection | None = None
     scales_pixels: bool = False
     """Its first layers are made for pixels from 0 to 255."""
     is_ours: bool = False
@@ -75,9 +77,8 @@ def keras_graph(path: Path) -> Graph:
         stated |= {"fit": own.first_look.fit} if own.first_look else {}
         answers = _traced(own.answers, spec)
         scan = traced(own) if own.scans else None
-        return known(
-            answers, spec, own.count_params(), reads_originals=own.reads_originals, scan=scan
-        )
+        known = partial(known, reads_originals=own.reads_originals, detection=own.detection)
+        return known(answers, spec, own.count_params(), scan=scan)
 
     def call(images: tf.Tensor) -> dict[str, Any]:
         as_declared = getattr(model, "input", inputs[0])  # perhaps in a list or a dictionary

@@ -70,10 +70,5 @@ def own_classifier(path: Path, session: OnnxSession) -> Classifier | None:
         if is_earlier or (text and parse_card(text, path).run_id == card.run_id):
             name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
             facts = (card.class_names, card.input_shape, card.fit)
-            return Classifier(
-                *(name, session.run, *facts),
-                run=run,
-                reads_originals=card.reads_originals,
-                scans=card.scans,
-            )
+            return Classifier(name, session.run, *facts, run=run, **card.abilities())
     return copied_classifier(path.name, path, session.metadata, session.run) if text else None

@@ -22,10 +22,8 @@ class Predictor(Classifier):
         self.card = card = read_card(version)
         self.session = ModelSession(version)
         name, run = "/".join(version.absolute().parts[-2:]), Run(version / RUN_FOLDER)
-        super().__init__(
-            name, self.session.run, card.class_names, card.input_shape, card.fit, run=run
-        )
-        self.reads_originals, self.scans = card.reads_originals, card.scans
+        facts = (card.class_names, card.input_shape, card.fit)
+        super().__init__(name, self.session.run, *facts, run=run, **card.abilities())
 
     @classmethod
     def open(cls, path: Path | str) -> Self:

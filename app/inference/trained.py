@@ -97,5 +97,8 @@ def from_model(
     facts = (class_names, model.look_shape, fit, model.count_params())
     forward = traced(model, method)
     return Classifier(
-        name, forward, *facts, reads_originals=model.reads_originals, scans=model.scans
+        *(name, forward, *facts),
+        reads_originals=model.reads_originals,
+        scans=model.scans,
+        detection=model.detection,
     )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
+from app.detection import Detection
 from app.layers.composite import Composite
 from app.layers.convolution import Tensor
 from app.layers.head import Head
@@ -82,6 +83,11 @@ class ImageClassifier(Composite, keras.Model):
     def scans(self) -> bool:
         """It searches a whole photo at its own resolution, so every pixel counts."""
         return False
+
+    @property
+    def detection(self) -> Detection | None:
+        """Set if it finds every object in a photo. Then `answers` also gives the candidates."""
+        return None
 
     @property
     def looks_twice(self) -> bool:

@@ -65,6 +65,7 @@ def test_the_export_describes_itself(make_run, tmp_path):
         "accuracy_by_scale": {"seven-scales": {"50": 0.25, "all": 1.0}},
         "reads_originals": False,
         "scans": False,
+        "detection": None,
     }
     assert Run(version / exports.RUN_FOLDER).seen().keys() == {"aa", "bb"}
 
@@ -210,7 +211,7 @@ def test_a_newer_format_and_a_replaced_export_are_refused(run, root, colours):
     card.write_text(json.dumps(json.loads(card.read_text()) | {"run_id": "another"}))
     with pytest.raises(UserError, match="moved or replaced"):
         Predictor.open(run.folder)
-    card.write_text('{"format_version": 3}')
+    card.write_text('{"format_version": 4}')
     with pytest.raises(UserError, match="Upgrade"):
         Predictor.open(version)
 
