@@ -82,7 +82,7 @@ def _print_json(rows: Iterable[dict[str, Any]]) -> None:
         for row in rows:
             if line:
                 print(f"{line},")
-            fields = {"path": row["path"], "label": row["label"]}
+            fields = {k: row[k] for k in ("path", "label", "is_known") if k in row}
             fields |= {k: np.round(row[k], n).tolist() for k, n in _DECIMALS.items() if k in row}
             line = f"  {json.dumps(fields)}"
     except UserError:  # It comes after the last row.

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.exporting.graph import even_if_empty
+from app.inference import labels
 from app.inference.classifier import Forward
 from app.inference.exports import LICENSES_KEY, ModelCard
 from app.inference.trained import frozen
@@ -93,14 +94,25 @@ def _to_litert(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, s
         if isinstance(layer, TransformerBlock):
             layer.gelu = tf.nn.gelu  # LiteRT has no erf, but knows this spelling
     # The converter crashes on a matrix product whose number of columns follows a free batch size.
-    function = _function(model, (1, *card.input_shape), "images")
+    network = _function(model, (1, *card.input_shape), "images")
+    label_names: list[str] = []
+
+    @tf.function(input_signature=network.input_signature, autograph=False)
+    def function(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = network(images)
+        label_names[:], chosen = labels.choose(outputs, card.class_names, tf)
+        # Several of LiteRT's interfaces have no strings, so the label is a line of labels.txt.
+        return outputs | (
+            {"label_index": tf.cast(chosen, tf.int32)} if "is_known" in outputs else {}
+        )
+
     owner = tf.Module()  # The converter writes a signature only for a function with an owner.
     owner.function = function
     concrete = function.get_concrete_function()
     file = io.BytesIO(tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert())
     # LiteRT's own way to pack files with a model: a zip archive after it.
     with zipfile.ZipFile(file, "a") as archive:
-        lines = (" ".join(name.splitlines()) + "\n" for name in card.class_names)
+        lines = (" ".join(name.splitlines()) + "\n" for name in label_names)
         archive.writestr("labels.txt", "".join(lines))
         archive.writestr("model.json", card.model_dump_json(indent=2))
         if LICENSES_KEY in metadata:

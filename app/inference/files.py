@@ -81,7 +81,7 @@ def classify(
 def _rows(model: Classifier, batch: list[tuple[Row, np.ndarray]], top_k: int) -> Iterator[Row]:
     outputs = model.outputs([pixels for _, pixels in batch])
     names, probabilities = labels.ranked(outputs, model.class_names, top_k)
-    further = sorted(outputs.keys() - {"probabilities", "label"})
+    further = sorted(outputs.keys() - {"probabilities", "label", "embedding"})
     for at, (image, _) in enumerate(batch):
         rest = {name: outputs[name][at].tolist() for name in further}
         for label, probability in zip(names[at], probabilities[at].tolist(), strict=True):

@@ -17,7 +17,6 @@ from app.evaluation.predictions import (
 from app.evaluation.results import Results
 from app.evaluation.scoring.columns import WINDOW_PIXELS, window_pixels
 from app.evaluation.scoring.selection import Images
-from app.inference import labels
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from app.models import ImageClassifier
@@ -128,8 +127,8 @@ def _predict(
                 seconds[index] += time.perf_counter() - started
             if len(names) > len(candidates):
                 outputs.append({"probabilities": np.mean([o["probabilities"] for o in outputs], 0)})
-            for each in outputs:
-                label_names, each["predicted"] = labels.choose(each, class_names)
+            for each in outputs:  # Accuracy is that of the likeliest class, known or not.
+                each["predicted"] = each["probabilities"].argmax(-1)
             answers.append([_without_probabilities(each) for each in outputs])
             advance(len(scales) * len(batches[0][0]))
     tables = []
@@ -138,7 +137,7 @@ def _predict(
         for at, scale in enumerate(scales):
             keys: dict[str, str | int] = {"model": name, "protocol": protocol, "scale": scale}
             predicted, probability = own["predicted"][:, at], own["probability"][:, at]
-            table = prediction_rows(examples, predicted, probability, label_names, **keys)
+            table = prediction_rows(examples, predicted, probability, class_names, **keys)
             if "box" in own:
                 table[list(SCOUT_COLUMNS)] = np.c_[own["scale"][:, at], own["box"][:, at]]
             tables.append(table.set_axis(examples.index))
