@@ -203,8 +203,10 @@ def _planned_shape(source: Source, plan: Plan) -> Shape:
 
 
 def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
-    moves = recipe.augmentation
-    return PreparedData(source, settings, shape, moves.headroom, zooms_out=moves.zoom[0] < 1)
+    moves, scans = recipe.augmentation, bool(recipe.scan and recipe.scan.scan)
+    return PreparedData(
+        source, settings, shape, moves.headroom, zooms_out=moves.zoom[0] < 1, finds_objects=scans
+    )
 
 
 def _checked_model(

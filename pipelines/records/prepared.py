@@ -28,6 +28,7 @@ from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits.assignment import Splits
 from pipelines.splits.families import Seen
+from pipelines.splits.photos import PhotoSplits
 from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
@@ -51,7 +52,8 @@ class PreparedData:
 
     The channels of `shape` need not be the source's. With `headroom` above 1, training images are
     stored up to that much larger, so that zooming into them shows real detail. If training
-    `zooms_out`, an object with a box is stored with its surroundings.
+    `zooms_out`, an object with a box is stored with its surroundings. If it `finds_objects`, it
+    also learns from the whole photos of data with boxes, which may then have a single class.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class PreparedData:
         shape: Shape,
         headroom: float = 1.0,
         zooms_out: bool = False,
+        finds_objects: bool = False,
     ) -> None:
         self.source = source
         self.shape = shape
@@ -71,7 +74,8 @@ class PreparedData:
         if settings.close_ups and not source.has_boxes:
             raise UserError(f"--close-ups needs boxes, which {source.title} does not have.")
         self.in_scenes = zooms_out and source.has_boxes and not settings.close_ups
-        self._splits = Splits(source, settings)
+        self.finds_objects = finds_objects and source.has_boxes and not settings.close_ups
+        self._splits = Splits(source, settings, allow_one_class=self.finds_objects)
         self._scaled: dict[tuple[str, str], dict[int, RecordSet]] = {}
         self.folder = self._folder(shape)
 
@@ -116,6 +120,19 @@ class PreparedData:
             sample = np.random.default_rng(0).permutation(len(rows))[:_OBJECTS_IN_CONTROL]
             return rows.iloc[np.sort(sample)]
         return rows
+
+    def photos(self, split: Selection) -> pd.DataFrame:
+        """The split's rows of `whole_photos.examples`, with or without objects."""
+        return self._photo_splits.examples if split == "all" else self._photo_splits.rows(split)
+
+    @property
+    def whole_photos(self) -> Source:
+        """The source that loads the rows of `photos`, by their index."""
+        return self._photo_splits.source
+
+    @cached_property
+    def _photo_splits(self) -> PhotoSplits:
+        return PhotoSplits(self.source, self._splits, self._settings)
 
     def rows_to_score(self, split: Selection, protocol: str) -> pd.DataFrame:
         """As `rows`, but raises an error if there are none."""
@@ -244,7 +261,12 @@ class PreparedData:
         rows = self.source.examples
         texts = self._splits.clusters.hex_hashes if self.source.has_signatures else ""
         used = self.rows("train").index.union(self.rows("validation").index)
-        return dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
+        seen = dict(rows.assign(text=texts).loc[used, ["digest", "text"]].to_numpy())
+        if not self.finds_objects:
+            return seen
+        rows = self.whole_photos.examples.assign(text=self.whole_photos.clusters.hex_hashes)
+        used = self.photos("train").index.union(self.photos("validation").index)
+        return dict(rows.loc[used, ["digest", "text"]].to_numpy()) | seen
 
     def _check(self, protocol: str) -> str:
         if protocol not in PROTOCOLS:

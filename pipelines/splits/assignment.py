@@ -32,14 +32,17 @@ Families = dict[int, dict[int, int]]
 class Splits:
     """The examples that belong to each split."""
 
-    def __init__(self, source: Source, settings: DataSettings) -> None:
+    def __init__(
+        self, source: Source, settings: DataSettings, allow_one_class: bool = False
+    ) -> None:
         self._source = source
         self._settings = settings
+        self._allow_one_class = allow_one_class
 
     def rows(self, split: Split) -> pd.DataFrame:
         # A test split that came with the data can be scored even if the rest is unfit for training.
         given = split == "test" and split in self._source.own_splits
-        examples = self._given if given else self._drawn
+        examples = self.given if given else self._drawn
         return examples[examples["split"] == split]
 
     @cached_property
@@ -69,7 +72,7 @@ class Splits:
         )
 
     @cached_property
-    def _given(self) -> pd.DataFrame:
+    def given(self) -> pd.DataFrame:
         """The source's own splits without leaks. Images that have none count as training."""
         examples = self.examples
         if self._source.is_published:
@@ -89,16 +92,16 @@ class Splits:
 
     @cached_property
     def _drawn(self) -> pd.DataFrame:
-        examples = self._given
+        examples = self.given
         self._check_classes(examples)
         shares = {
             "test": self._settings.test_fraction,
             "validation": self._settings.validation_fraction,
         }
         missing = [split for split in shares if not (examples["split"] == split).any()]
-        pool = _in_seeded_order(examples[examples["split"] == "train"], self._settings.split_seed)
+        pool = in_seeded_order(examples[examples["split"] == "train"], self._settings.split_seed)
         for number, split in enumerate(missing):
-            taken = _draw(pool, shares[split], keep=len(missing) - number)
+            taken = draw(pool, shares[split], keep=len(missing) - number)
             chosen = (examples["split"] == "train") & examples["family"].isin(taken)
             examples = examples.assign(split=examples["split"].mask(chosen, split))
             pool = {family: labels for family, labels in pool.items() if family not in taken}
@@ -115,11 +118,15 @@ class Splits:
     def _check_classes(self, examples: pd.DataFrame) -> None:
         if not (examples["split"] == "train").any():
             raise UserError(f"{self._source.location} has no training images. Add a train split.")
-        if len(self._source.class_names) < 2:
+        if len(self._source.class_names) < 2 and not self._allow_one_class:
+            advice = (
+                "or find its objects with the default recipe, without --close-ups or --no-scan"
+                if self._source.has_boxes
+                else "or, if the classes are one folder further down, give that folder"
+            )
             raise UserError(
                 f"{self._source.location} has only one class, {some(self._source.class_names)}, "
-                "and a classifier needs two or more. Add another, or, if the classes are one "
-                "folder further down, give that folder."
+                f"and a classifier needs two or more. Add another, {advice}."
             )
         if untrained := self._absent(examples, "train"):
             raise UserError(
@@ -135,7 +142,7 @@ class Splits:
         return [name for label, name in enumerate(self._source.class_names) if label not in present]
 
 
-def _in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
+def in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
     families: Families = defaultdict(dict)
     keys: dict[int, bytes] = {}
     columns = (rows[column].tolist() for column in ("family", "label", "group", "digest"))
@@ -147,7 +154,7 @@ def _in_seeded_order(rows: pd.DataFrame, seed: int) -> Families:
     return {family: families[family] for family in sorted(keys, key=keys.__getitem__)}
 
 
-def _draw(pool: Families, share: float, keep: int) -> set[int]:
+def draw(pool: Families, share: float, keep: int) -> set[int]:
     """Take families that hold about `share` of each class, leaving each class `keep` families."""
     sizes: Counter[int] = Counter()
     spare: dict[int, int] = defaultdict(lambda: -keep)

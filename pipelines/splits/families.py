@@ -45,7 +45,7 @@ def find_clusters(
     found = np.concatenate([as_array(distinct["signature"]), from_hex_hashes(absent)])
     # A photo with boxes may hold several classes, so all such photos get label 0.
     labels = np.full(len(found), -1)
-    labels[: len(distinct)] = 0 if "box" in examples else distinct["label"]
+    labels[: len(distinct)] = 0 if _has_boxes(examples) else distinct["label"]
     places = _places(distinct["source"])
     elsewhere = places.max() + _GAP_BETWEEN_FOLDERS * np.arange(1, len(absent) + 1)
     places = np.concatenate([places, elsewhere])
@@ -74,19 +74,24 @@ def joined(first: pd.Series | np.ndarray, second: pd.Series) -> np.ndarray:
     return components(nodes, ones[has], twos[has] + len(distinct))[ones]
 
 
+def _has_boxes(examples: pd.DataFrame) -> bool:
+    """Whether the rows are objects or whole photos, and not images with one label each."""
+    return "box" in examples or "boxes" in examples
+
+
 def _named_alike(examples: pd.DataFrame) -> pd.Series:
     copies = [_COPY.search(source) for source in examples["source"]]
     videos = [frame and frame[1] for frame in (copy and _FRAME.match(copy[1]) for copy in copies)]
     lengths = Counter(videos)
     # Two classes may each have their own 1.jpg, but one photo holds boxes of several.
-    labels = examples["label"] * ("box" not in examples)
+    labels = examples["label"] * (not _has_boxes(examples))
     photos = [copy and f"{copy[1]}/{label}" for copy, label in zip(copies, labels, strict=True)]
     times, sizes = Counter(photos), Counter(labels)
-    names = []
+    names, fewest = [], 50 if _has_boxes(examples) else 10
     # Ignore a name that covers much of the data: it is either a long video, which its content
     # divides into scenes, or a name that many unrelated uploads shared.
     for photo, video, label in zip(photos, videos, labels, strict=True):
-        is_common = times[photo] > max(0.2 * sizes[label], 10 if "box" not in examples else 50)
+        is_common = times[photo] > max(0.2 * sizes[label], fewest)
         is_clip = video and lengths[video] <= 0.2 * len(videos)
         names.append(video if is_clip else None if is_common else photo)
     return pd.Series(names, dtype=object)

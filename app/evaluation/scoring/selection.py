@@ -126,7 +126,10 @@ def _kept_copies(runs: Sequence[Run], source: Source, scored: pd.DataFrame) -> i
 def count_vanished(runs: Sequence[Run], source: Source) -> int:
     """Images that runs saw in this very place and that are gone, perhaps saved anew."""
     own = [run for run in runs if run.manifest().data.data == source.location]
-    return len(set().union(*(run.seen().keys() for run in own)) - set(source.examples["digest"]))
+    gone = set().union(*(run.seen().keys() for run in own)) - set(source.examples["digest"])
+    if gone and source.whole_photos:
+        gone -= set(source.whole_photos().examples["digest"])
+    return len(gone)
 
 
 def sample_by_class(labels: np.ndarray, among: np.ndarray, count: int, seed: int) -> np.ndarray:
