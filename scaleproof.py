@@ -63,7 +63,7 @@ def train(data: str | PathLike[str] | None = None, **flags: Any) -> TrainedRun |
 
 
 def load(model: str | PathLike[str], **flags: Any) -> Model:
-    """Load a model to `predict` with.
+    """Load a model to `predict` with or, if it was trained on boxes, to find `objects`.
 
     Args:
         model: A run, an export, or any file that `scaleproof evaluate` takes, such as ONNX.

@@ -1,24 +1,28 @@
-"""`scaleproof predict`: classify image files and folders."""
+"""`scaleproof predict`: classify image files and folders, their objects, or given boxes."""
 
 import csv
 import io
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.console import command, load_tensorflow, parse
 from app.inference.exports import find_version
-from app.recipes.rules import AT_LEAST_1, Checked
+from app.recipes.rules import AT_LEAST_1, Checked, within
 from pipelines.cells import as_text
 from pipelines.errors import UserError
 
+if TYPE_CHECKING:
+    from app.inference.classifier import Classifier
+
+Row = dict[str, Any]
 _DECIMALS = {"probability": 6, "scale": 4, "box": 4}
 _log = logging.getLogger(__name__)
 
@@ -29,17 +33,43 @@ class Flags(Checked):
 
     model: Annotated[Positional[Path], arg(metavar="MODEL")]
     """An export's folder (its latest version), one version, its model.onnx, or a run."""
-    paths: Annotated[Positional[tuple[Path, ...]], arg(metavar="PATH [PATH ...]")]
+    paths: Annotated[Positional[tuple[Path, ...]], arg(metavar="PATH [PATH ...]")] = ()
     """Image files, and folders to search for them."""
     top_k: Annotated[int, AT_LEAST_1] = 1
-    """Print this many classes for each image, the likeliest first."""
+    """Print this many classes for each image or given box, the likeliest first."""
     json: FlagCreatePairsOff[bool] = False
     """Print the rows as a JSON list, with the object's scale and box if the model finds them."""
+    objects: FlagCreatePairsOff[bool] = False
+    """Print a row for each object in a photo, with xmin, ymin, xmax and ymax in pixels. It needs a
+    model that was trained on boxes."""
+    min_probability: Annotated[float | None, within(0, 1), arg(metavar="P")] = None
+    """Count objects from this probability up. The default is what validation chose."""
+    boxes: Annotated[Path | None, arg(metavar="TABLE")] = None
+    """In place of PATH: classify this table's boxes, in its order. Each row needs a path, xmin,
+    ymin, xmax and ymax."""
+    image_root: Annotated[str | None, arg(metavar="DIR")] = None
+    """The folder that the table's paths start from, if not its own or the working folder."""
+    path_column: Annotated[str | None, arg(metavar="NAME")] = None
+    """The table's column of paths, if it has an unusual heading."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.paths:
+        if self.boxes and self.paths:
+            raise UserError(
+                "The table of --boxes names the photos, so give no PATH. If they lie in another "
+                "folder, give that with --image-root."
+            )
+        if self.boxes and (self.objects or self.min_probability is not None):
+            raise UserError(
+                "--boxes classifies every box that you give. Leave out --objects and "
+                "--min-probability, which are for objects that the model finds."
+            )
+        if not self.boxes and (self.image_root or self.path_column):
+            raise UserError("--image-root and --path-column describe the table of --boxes.")
+        if not (self.boxes or self.paths):
             raise UserError("Give at least one image file or folder after the model.")
+        if self.objects and self.top_k > 1:
+            raise UserError("--objects gives each object one class. Leave out --top-k.")
 
 
 @command
@@ -48,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     is_onnx = flags.model.is_file() and flags.model.suffix.lower() == ".onnx"
     path = flags.model if is_onnx else find_version(flags.model)
     load_tensorflow()
-    from app.inference.files import classify
+    from app.inference.files import CORNERS
     from app.inference.onnx_files import load_onnx
     from app.inference.predictor import Predictor
 
@@ -61,21 +91,51 @@ def main(argv: Sequence[str] | None = None) -> None:
         failures.append(problem)
         _log.warning("%s", problem)
 
-    # On a terminal the rows themselves show the progress, and a bar would overwrite them.
-    rows = classify(model, flags.paths, flags.top_k, fail, progress=not sys.stdout.isatty())
-    (_print_json if flags.json else _print_csv)(rows)
+    rows = _rows(model, flags, fail)
+    corners = CORNERS if flags.objects or flags.boxes else ()
+    (_print_json if flags.json else _print_csv)(rows, corners)
     if failures:
-        raise UserError(f"Could not classify {len(failures):,} of the paths, named above.")
+        what = "photos or boxes" if flags.boxes else "paths"
+        raise UserError(f"Could not classify {len(failures):,} of the {what}, named above.")
 
 
-def _print_csv(rows: Iterable[dict[str, Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("path", "label", "probability"))
+def _rows(model: "Classifier", flags: Flags, fail: Callable[[str], None]) -> Iterable[Row]:
+    from app.inference.files import classify, find_objects
+    from app.inference.objects import close_up_warning, require_detection
+
+    # On a terminal the rows themselves show the progress, and a bar would overwrite them.
+    progress = not sys.stdout.isatty()
+    if flags.boxes:
+        from app.inference.given_boxes import classify_boxes
+        from pipelines.sources.boxes.given import photo_files, tabled_boxes
+
+        boxes = tabled_boxes(flags.boxes, flags.path_column)
+        photos = photo_files(boxes, flags.boxes, flags.image_root)
+        return classify_boxes(model, photos, boxes, flags.top_k, fail, progress)
+    if flags.objects:
+        require_detection(model, "--objects")
+        return find_objects(model, flags.paths, fail, progress, flags.min_probability)
+    if flags.min_probability is not None:
+        require_detection(model, "--min-probability")
+    if warning := close_up_warning(model):
+        _log.warning("%s", warning)
+    return classify(model, flags.paths, flags.top_k, fail, progress, flags.min_probability)
+
+
+def _print_csv(rows: Iterable[Row], corners: Sequence[str]) -> None:
+    writer = csv.DictWriter(
+        sys.stdout, ("path", "label", "probability", *corners), lineterminator="\n"
+    )
+    writer.writeheader()
     for row in rows:
-        writer.writerow((as_text(row["path"]), as_text(row["label"]), f"{row['probability']:.6f}"))
+        cells = {"path": as_text(row["path"])}
+        if "label" in row:  # A photo without objects has only its path.
+            cells |= {"label": as_text(row["label"]), "probability": f"{row['probability']:.6f}"}
+            cells |= {name: f"{row[name]:.15g}" for name in corners}
+        writer.writerow(cells)
 
 
-def _print_json(rows: Iterable[dict[str, Any]]) -> None:
+def _print_json(rows: Iterable[Row], corners: Sequence[str]) -> None:
     print("[")
     line = ""  # Held back until it is known whether a comma follows.
     try:
@@ -84,6 +144,7 @@ def _print_json(rows: Iterable[dict[str, Any]]) -> None:
                 print(f"{line},")
             fields = {k: row[k] for k in ("path", "label", "is_known") if k in row}
             fields |= {k: np.round(row[k], n).tolist() for k, n in _DECIMALS.items() if k in row}
+            fields |= {k: row[k] for k in corners if k in row}
             line = f"  {json.dumps(fields)}"
     except UserError:  # It comes after the last row.
         print(f"{line}\n]")

@@ -170,6 +170,7 @@ def _settle(
         class_names=source.class_names,
         input_shape=data.shape,
         published=source.is_published,
+        has_boxes=source.has_boxes,
     )
     return None, manifest, data
 

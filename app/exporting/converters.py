@@ -36,9 +36,10 @@ class Converter:
 
     def check(self, model: ImageClassifier) -> None:
         if model.scans and not self.takes_any_size:
+            other = "--close-ups" if model.detection else "--no-scan"
             raise UserError(
                 f"A {self.title} takes one fixed input size, and this model scans each photo at "
-                "its own. Use --format onnx, or train with --no-scan."
+                f"its own. Use --format onnx, or train with {other}."
             )
         if not all(importlib.util.find_spec(module) for module in self.modules):
             raise UserError(

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from app.exporting.candidates import MOST_UNMATCHED, is_decided_alike, unmatched_share
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
 from app.inference.added_look import with_second_look
-from app.inference.classifier import Forward
+from app.inference.classifier import Forward, joined
 from app.inference.copies import packed
 from app.inference.exports import (
     CARD_FILE,
@@ -26,6 +27,7 @@ from app.inference.exports import (
     Format,
     ModelCard,
 )
+from app.inference.objects import CANDIDATES
 from app.inference.predictor import Predictor
 from app.inference.session import LARGE_BATCH
 from app.layers.folding import multiplications
@@ -158,20 +160,31 @@ def _compare(
     batches.append(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )
+    if model.detection:  # It may read all of those as close-ups.
+        side = model.detection.close_up_side
+        batches.append(_probes(2, (side + 33, 2 * side + 1, channels)))
     fed = batches
     if not card.reads_originals:
         fed = [np.concatenate([fit_images(batch, (height, width), card.fit) for batch in batches])]
-    answers = [model.answers(tf.cast(batch, tf.float32)) for batch in fed]
-    outputs = list(answers[0])
-    expected = np.concatenate([np.column_stack(list(each.values())) for each in answers])
-    if not np.isfinite(expected).all():
+    expected = joined(model.answers(tf.cast(batch, tf.float32)) for batch in fed)
+    if not all(np.isfinite(values).all() for values in expected.values()):
         raise UserError(
             "The model's outputs are not finite, so nothing was exported. "
             "Train it again with a lower --learning-rate."
         )
-    actual = [np.column_stack([each[name] for name in outputs]) for each in map(exported, batches)]
-    difference = np.abs(np.concatenate(actual) - expected).max()
+    actual = joined(map(exported, batches))
     tolerance = SECOND_LOOK_TOLERANCE if model.looks_twice or model.scans else TOLERANCE
+    names = [name for name in expected if name not in CANDIDATES]
+    first, second = (np.column_stack([each[name] for name in names]) for each in (expected, actual))
+    differences = np.abs(first - second)
+    if model.detection:
+        if not (share := unmatched_share(expected, actual, tolerance)) <= MOST_UNMATCHED:
+            raise UserError(
+                f"The {what} differs from the Keras model in {share:.0%} of its candidate "
+                "objects, so nothing was exported."
+            )
+        differences[~is_decided_alike(expected, actual, model.detection.threshold, tolerance)] = 0
+    difference = differences.max()
     if not difference <= tolerance:
         raise UserError(
             f"The {what} differs from the Keras model by {difference:.1e} in an output, "

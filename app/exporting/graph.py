@@ -6,7 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from app.detection import Detection
 from app.inference import labels
+from app.inference.objects import thresholded
 from app.inference.session import LARGE_BATCH
 from app.inference.trained import Traceable, frozen
 from app.layers.folding import multiplications
@@ -35,8 +37,14 @@ def _out_of_line(branch: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], An
     return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
 
 
-def with_label(outputs: dict[str, tf.Tensor], class_names: Sequence[str]) -> dict[str, tf.Tensor]:
+def with_label(
+    outputs: dict[str, tf.Tensor], class_names: Sequence[str], detection: Detection | None = None
+) -> dict[str, tf.Tensor]:
+    """Add the `label` and, for a model that finds them, the objects."""
     names, chosen = labels.choose(outputs, class_names, tf)
+    if detection:
+        padded = tf.constant([*class_names, ""])
+        outputs = outputs | thresholded(outputs, padded, detection.threshold, tf)
     return outputs | {"label": tf.gather(tf.constant(list(names)), chosen)}
 
 
@@ -73,7 +81,7 @@ def write_saved_model(
     )
     def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
         forward = classify if model.reads_originals else lambda each: classify(fitted(each))
-        return with_label(even_if_empty(forward, images), names)
+        return with_label(even_if_empty(forward, images), names, model.detection)
 
     module = tf.Module()
     module.serve = serve

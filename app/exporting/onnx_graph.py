@@ -91,7 +91,9 @@ class _MissingOperations:
 
 def to_onnx(network: Any, card: ModelCard, metadata: Mapping[str, str]) -> onnx.ModelProto:
     """`network` is a `tf.function` of uint8 images: `fitted` ones, or `images` if it fits them."""
-    named = tf.function(lambda x: with_label(network(x), card.class_names), autograph=False)
+    named = tf.function(
+        lambda x: with_label(network(x), card.class_names, card.detection), autograph=False
+    )
     model, _ = tf2onnx.convert.from_function(named, network.input_signature, opset=OPSET)
     graph, fitting = model.graph, fitting_graph(card)
     if card.reads_originals:

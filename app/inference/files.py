@@ -9,13 +9,14 @@ from contextlib import nullcontext
 from itertools import islice
 from operator import length_hint
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from app.inference import labels
-from app.inference.classifier import Classifier
+from app.inference.classifier import Classifier, Outputs
 from app.inference.inputs import each_image, opened
+from app.inference.objects import OBJECTS, with_objects
 from pipelines.images import UnreadableImageError, with_channels
 from pipelines.images.blank import Levels, check_visible
 from pipelines.progress import track
@@ -23,17 +24,71 @@ from pipelines.wording import counted, some
 
 Row = dict[str, Any]
 """An image's `index` and `path`, a `label`, its `probability`, and the model's further outputs."""
+Kept = TypeVar("Kept")
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 _log = logging.getLogger(__name__)
 
 
 def classify(
-    model: Classifier, images: Any, top_k: int, fail: Callable[[str], None], progress: bool = True
+    model: Classifier,
+    images: Any,
+    top_k: int,
+    fail: Callable[[str], None],
+    progress: bool = True,
+    min_probability: float | None = None,
 ) -> Iterator[Row]:
-    """Yield `top_k` rows an image, in order.
+    """Yield `top_k` rows an image, in order. `fail` is as for `read_batches`."""
+    for batch in read_batches(model, images, lambda _, x: model.fitted(x), fail, progress):
+        outputs = _outputs(model, [pixels for _, pixels in batch], min_probability)
+        names, probabilities = labels.ranked(outputs, model.class_names, top_k)
+        further = sorted(outputs.keys() - {"probabilities", "label", "embedding", *OBJECTS})
+        for at, (image, _) in enumerate(batch):
+            rest = {name: outputs[name][at].tolist() for name in further}
+            for label, probability in zip(names[at], probabilities[at].tolist(), strict=True):
+                yield image | {"label": label, "probability": probability} | rest
+
+
+def find_objects(
+    model: Classifier,
+    images: Any,
+    fail: Callable[[str], None],
+    progress: bool = True,
+    min_probability: float | None = None,
+) -> Iterator[Row]:
+    """Yield a row an object, the most certain first, or one with only the path if there is none."""
+
+    def with_size(_: int, pixels: np.ndarray) -> tuple[np.ndarray, tuple[int, ...]]:
+        return model.fitted(pixels), pixels.shape[1::-1]  # A very large photo is reduced.
+
+    for batch in read_batches(model, images, with_size, fail, progress):
+        outputs = _outputs(model, [pixels for _, (pixels, _) in batch], min_probability)
+        for at, (image, (_, size)) in enumerate(batch):
+            boxes, names, probabilities = (outputs[name][at] for name in OBJECTS)
+            corners = np.round(boxes.astype(float) * np.tile(size, 2), 2).tolist()
+            for k in np.flatnonzero(probabilities):
+                found = {"label": names[k], "probability": float(probabilities[k])}
+                yield image | found | dict(zip(CORNERS, corners[k], strict=True))
+            if not probabilities.any():
+                yield image
+
+
+def _outputs(model: Classifier, images: list[np.ndarray], min_probability: float | None) -> Outputs:
+    shapes = [pixels.shape for pixels in images]
+    return with_objects(model, model.outputs(images), shapes, min_probability)
+
+
+def read_batches(
+    model: Classifier,
+    images: Any,
+    keep: Callable[[int, np.ndarray], Kept],
+    fail: Callable[[str], None],
+    progress: bool = True,
+) -> Iterator[list[tuple[Row, Kept]]]:
+    """Yield each image's `index` and `path`, and what `keep` makes of its index and its pixels.
 
     `fail` is told of each image or folder that cannot be read, and may raise. After the last
-    row, a `UserError` is raised if transparency or a narrow 16-bit range hid the pictures.
+    batch, a `UserError` is raised if transparency or a narrow 16-bit range hid the pictures.
     """
     size, channels = model.batch_size, model.input_shape[-1]
     levels: dict[str, Levels] = {}
@@ -44,7 +99,7 @@ def classify(
     total = length_hint(listed) or (len(images) if getattr(images, "ndim", 0) == 4 else 0)
     tracker = track("Classifying", total) if progress and total > size else nullcontext(int)
 
-    def read(image: Any) -> tuple[np.ndarray, Levels] | str:
+    def read(at: int, image: Any) -> tuple[Kept, Levels] | str:
         try:
             decoded = opened(image)
             pixels = decoded.pixels()
@@ -52,14 +107,14 @@ def classify(
             return str(error)
         own = Levels.of(decoded, pixels)
         del decoded  # It is larger than the pixels.
-        return model.fitted(with_channels(pixels, channels)), own
+        return keep(at, with_channels(pixels, channels)), own
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, tracker as advance:
         # Files are read in threads. Arrays are read at once, since a generator may reuse its own.
         started = (
-            (at, str(image), pool.submit(read, image))
+            (at, str(image), pool.submit(read, at, image))
             if isinstance(image, Path)
-            else (at, None, read(image))
+            else (at, None, read(at, image))
             for at, image in enumerate(listed)
         )
         while waiting := list(islice(started, size)):
@@ -70,22 +125,12 @@ def classify(
                 if isinstance(result, str):
                     fail(f"Cannot classify {name}: {result}")
                 else:
-                    pixels, levels[name] = result
-                    batch.append(({"index": at, "path": path}, pixels))
+                    kept, levels[name] = result
+                    batch.append(({"index": at, "path": path}, kept))
             if batch:
-                yield from _rows(model, batch, top_k)
+                yield batch
             advance(len(waiting))
     _check(levels, others)
-
-
-def _rows(model: Classifier, batch: list[tuple[Row, np.ndarray]], top_k: int) -> Iterator[Row]:
-    outputs = model.outputs([pixels for _, pixels in batch])
-    names, probabilities = labels.ranked(outputs, model.class_names, top_k)
-    further = sorted(outputs.keys() - {"probabilities", "label", "embedding"})
-    for at, (image, _) in enumerate(batch):
-        rest = {name: outputs[name][at].tolist() for name in further}
-        for label, probability in zip(names[at], probabilities[at].tolist(), strict=True):
-            yield image | {"label": label, "probability": probability} | rest
 
 
 def _check(levels: dict[str, Levels], others: Counter[str]) -> None:

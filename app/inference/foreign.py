@@ -61,7 +61,7 @@ class ForeignModel:
                 f"{name} answers differently each time, as with dropout or augmentation left on. "
                 "Export it again in inference mode: without training=True, or after model.eval()."
             )
-        self.classes = max(probed.shape[1], 2)
+        self.classes = probed.shape[1] if graph.detection else max(probed.shape[1], 2)
         # Inputs far out of range drive logits out of 0 to 1; a softmax or a sigmoid stays inside.
         guess = "probabilities" if _within_0_and_1(probed) else "logits"
         self.outputs = guess if settings.outputs == "auto" else settings.outputs

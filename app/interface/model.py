@@ -2,20 +2,25 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from app.evaluation.scoring.classes import read_class_order
 from app.inference.classifier import Classifier, use_full_precision
-from app.inference.files import classify
+from app.inference.files import CORNERS, Row, classify, find_objects
+from app.inference.given_boxes import classify_boxes
 from app.inference.loading import load_classifier
+from app.inference.objects import close_up_warning, require_detection
 from app.inference.settings import ForeignSettings
+from app.interface.boxes import with_photos
 from app.interface.process import borrowed
 from app.keywords import converted
 from pipelines.errors import UserError
@@ -37,6 +42,7 @@ class Model:
         self._classifier = classifier
         self.class_names = classifier.class_names
         self.input_shape = classifier.input_shape
+        self._warning = close_up_warning(classifier)
 
     @classmethod
     def open(cls, path: Path, settings: ForeignSettings) -> Self:
@@ -64,9 +70,11 @@ class Model:
 
     def predict(
         self,
-        images: OneImage | Iterable[OneImage],
+        images: OneImage | Iterable[OneImage] | None = None,
         *,
+        boxes: pd.DataFrame | str | os.PathLike[str] | ArrayLike | None = None,
         top_k: int = 1,
+        min_probability: float | None = None,
         skip_unreadable: bool = False,
     ) -> pd.DataFrame:
         """Classify images of any size, a batch at a time.
@@ -74,7 +82,11 @@ class Model:
         Args:
             images: One image or any number: paths, folders, a file's bytes, PIL images, and RGB or
                 grey arrays from 0 to 255 or from 0 to 1. An array may also be a whole batch.
-            top_k: Rows for each image, the likeliest class first.
+            boxes: Classify these in place of whole images. For each image, a list or an array of
+                [xmin, ymin, xmax, ymax] in the upright photo's pixels. Or a DataFrame or a table's
+                file with those columns and `path`, for which `images` may be left out.
+            top_k: Rows for each image or box, the likeliest class first.
+            min_probability: As for `objects`. A whole photo with no object is `unknown`.
             skip_unreadable: Warn of an image that cannot be read and give it no row, where the
                 default is a `UserError`.
 
@@ -82,20 +94,76 @@ class Model:
             `path`, `label`, `probability`, and the model's further outputs: `scale` and `box`.
             A box is a list of left, top, right and bottom, as shares of the upright image.
             The index is the image's position in `images`, counting each image of a folder.
+            With `boxes`, the further columns are the corners, and the index is the box's position.
 
         Raises:
             UserError: Also if transparency or a narrow 16-bit range hides the pictures.
         """
         if (top_k := converted("top_k", top_k, int)) < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-
-        def fail(problem: str) -> None:
-            if not skip_unreadable:
-                raise UserError(f"{problem}. skip_unreadable=True goes on without it.")
-            _log.warning("%s", problem)
-
+        model, fail = self._classifier, partial(_fail, skip_unreadable)
+        if boxes is not None:
+            if min_probability is not None:
+                raise UserError("Every given box is classified, so leave out min_probability.")
+            with borrowed():
+                photos, given = with_photos(images, boxes, model.input_shape[-1])
+                return _table(classify_boxes(model, photos, given, top_k, fail), CORNERS)
+        if images is None:
+            raise UserError("Give the images to classify, or a table of boxes with their paths.")
+        if min_probability is not None:
+            require_detection(model, "min_probability")
+        least = _probability(min_probability)
         with borrowed():
-            use_full_precision()
-            rows = list(classify(self._classifier, images, top_k, fail))
-        index = [row.pop("index") for row in rows]
-        return pd.DataFrame(rows or {"path": [], "label": [], "probability": []}, index)
+            if warning := self._warning:
+                self._warning = None
+                _log.warning("%s", warning)
+            return _table(classify(model, images, top_k, fail, min_probability=least))
+
+    def objects(
+        self,
+        images: OneImage | Iterable[OneImage],
+        *,
+        min_probability: float | None = None,
+        skip_unreadable: bool = False,
+    ) -> pd.DataFrame:
+        """Find every object in whole photos, with a model that was trained on boxes.
+
+        Args:
+            images: As for `predict`.
+            min_probability: Replaces the threshold that validation chose. A lower one finds more
+                objects, and gives more false alarms.
+            skip_unreadable: As for `predict`.
+
+        Returns:
+            A row an object, the most certain first: `path`, `label`, `probability`, and `xmin`,
+            `ymin`, `xmax` and `ymax` in the upright photo's pixels. A photo with none gets one row
+            with only its path, which `dropna(subset="label")` removes. The index is the image's
+            position.
+        """
+        require_detection(self._classifier, "`objects`")
+        least, fail = _probability(min_probability), partial(_fail, skip_unreadable)
+        with borrowed():
+            rows = find_objects(self._classifier, images, fail, min_probability=least)
+            return _table(rows, CORNERS)
+
+
+def _table(lazy_rows: Iterable[Row], corners: Sequence[str] = ()) -> pd.DataFrame:
+    use_full_precision()
+    rows = list(lazy_rows)
+    table = pd.DataFrame(rows, [row.pop("index") for row in rows])
+    columns = dict.fromkeys(["path", "label", "probability", *corners, *table])
+    return table.reindex(columns=[*columns])
+
+
+def _probability(given: object) -> float | None:
+    if given is None:
+        return None
+    if not 0 <= (value := converted("min_probability", given, float)) <= 1:
+        raise UserError(f"min_probability must be from 0 to 1, not {value:g}.")
+    return value
+
+
+def _fail(skip_unreadable: bool, problem: str) -> None:
+    if not skip_unreadable:
+        raise UserError(f"{problem}. skip_unreadable=True goes on without it.")
+    _log.warning("%s", problem)

@@ -69,6 +69,8 @@ def _from_4(stored: Stored) -> None:
     _fill(stored, border_finding=None, scan_finding=None)
     if "class_names" in stored:  # a run, not a search
         _fill(stored, class_without_object=None, pretrained_parts=["backbone"])
+        # Only data with boxes has scenes, and it has them by default.
+        _fill(stored, has_boxes=any(name.startswith("scenes") for name in stored["protocols"]))
     if (trunk := network.get("trunk", network))["architecture"] == "pretrained":
         _fill(trunk, weights_sha256="", commit="")
         if trunk["backbone"].endswith(".keras") and not trunk.get("pixel_range"):

@@ -43,6 +43,8 @@ class Manifest(Record):
     input_shape: Shape
     published: bool
     """The data is a published set, which keeps its own splits."""
+    has_boxes: bool = False
+    """The data gave each object's box."""
     class_without_object: str | None = None
     """The class that a scan answers when it finds none of the others' objects."""
     pretrained_parts: tuple[Literal["backbone", "scan_backbone"], ...] = ("backbone",)

@@ -10,18 +10,22 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 from starlette.requests import Request
 
-from app.inference.classifier import Outputs, joined
-from app.serving import limits, metrics, payloads
+from app.inference.classifier import Classifier, Outputs, joined
+from app.inference.objects import with_objects
+from app.serving import limits, metrics, objects, payloads
 from app.serving.bodies import BodyQueue, unzipped
 from app.serving.limits import MEGABYTE, Allowance, RequestError
 from app.serving.payloads import Instance, Payload
 from app.serving.repository import Loaded
 from pipelines.images import ImageTooLargeError, UnreadableImageError, decode, pixel_count
+from pipelines.sources.boxes.annotations import Corners
+from pipelines.sources.boxes.given import listed_boxes
 
 Result = TypeVar("Result")
 
@@ -58,29 +62,48 @@ class Admission:
             else:
                 payload = await self._work(size > _HEAVY_BYTES, payloads.parse, body, content_type)
             del body
-            self._images.take(copies * len(payload.instances))
-            count = copies * len(payload.instances)
+            wanted = max(copies * len(payload.instances), sum(map(len, payload.boxes or ())))
+            self._images.take(wanted)
+            count = wanted
             yield payload
         finally:
             self._bytes.give_back(size)
             self._images.give_back(count)
 
-    async def outputs(self, instances: list[Instance], loaded: Loaded) -> Outputs:
+    async def outputs(
+        self, instances: list[Instance], loaded: Loaded, min_probability: float | None = None
+    ) -> Outputs:
         """The model's answers. One that reads original pixels runs where they are decoded."""
         model = loaded.predictor
         if all(getattr(instance, "shape", None) == model.input_shape for instance in instances):
-            return await loaded.batcher.run(np.array(instances))
+            outputs = await loaded.batcher.run(np.array(instances))
+            shapes = [model.input_shape] * len(instances)
+            return with_objects(model, outputs, shapes, min_probability)
         channels = model.input_shape[-1]
         if not model.reads_originals:
             fitted = await self.convert(instances, channels, model.fitted)
             return await loaded.batcher.run(np.array(fitted))
 
         def answer(pixels: np.ndarray) -> Outputs:
-            return loaded.forward(model.fitted(pixels)[None])
+            outputs = loaded.forward(model.fitted(pixels)[None])
+            return with_objects(model, outputs, [pixels.shape], min_probability)
 
         return joined(
             await self.convert(instances, channels, answer, SCAN_COST if model.scans else 1)
         )
+
+    async def given_objects(
+        self, instances: list[Instance], boxes: list[list[Corners]], model: Classifier
+    ) -> list[objects.Answer]:
+        """Each image's given boxes, classified where it is decoded."""
+        given = iter(listed_boxes(boxes))
+        by_image = (list(islice(given, len(own))) for own in boxes)
+
+        def answer(pixels: np.ndarray) -> objects.Answer:
+            return objects.given_objects(model, pixels, next(by_image))
+
+        cost = max(1, *map(len, boxes))  # Each box may be as large as its photo.
+        return await self.convert(instances, model.input_shape[-1], answer, cost)
 
     async def convert(
         self,

@@ -4,6 +4,7 @@ MEGABYTE = 2**20
 
 BODY_BYTES = 64 * MEGABYTE  # A 50-megapixel JPEG of the best quality fits, also in base64.
 BODY_SECONDS = 60
+BOXES_PER_REQUEST = 1024
 CONNECTIONS = 4096
 HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 10

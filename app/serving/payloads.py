@@ -6,7 +6,9 @@ twice the memory.
 
 import base64
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -14,12 +16,22 @@ from msgspec import Raw
 from python_multipart import FormParser
 from python_multipart.multipart import Field, File, parse_options_header
 
-from app.serving.limits import BODY_BYTES, IMAGES_PER_REQUEST, RequestError, check_image_count
+from app.serving.limits import (
+    BODY_BYTES,
+    BOXES_PER_REQUEST,
+    IMAGES_PER_REQUEST,
+    RequestError,
+    check_image_count,
+)
+from pipelines.sources.boxes.annotations import Corners
 
 Instance = np.ndarray | bytes
 """uint8 pixels (height, width, channels), or an image file."""
 
 _UPLOAD_ADVICE = "With curl, write -F image=@photo.jpg."
+_FIELDS = (b"signature_name", b"min_probability", b"boxes")
+"""What an upload may hold beside its files."""
+_Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -28,10 +40,15 @@ class Payload:
     columnar: bool = False
     """The request said `inputs`, so the answer says `outputs`."""
     signature_name: str = ""
+    min_probability: float | None = None
+    boxes: list[list[Corners]] | None = None
+    """For each image, the boxes to classify in place of the whole image."""
 
 
 class _Body(msgspec.Struct):
     signature_name: str = ""
+    min_probability: Raw = Raw()
+    boxes: Raw = Raw()
     instances: Raw = Raw()
     inputs: Raw = Raw()
 
@@ -59,7 +76,7 @@ def parse(body: bytes, content_type: str) -> Payload:
     except msgspec.ValidationError as error:
         raise RequestError(
             f"{str(error)[:200]}. Send an object with 'instances' or 'inputs'; the model's "
-            "one input is named 'images'."
+            "one input is named 'images', and any 'boxes' go beside 'instances'."
         ) from None
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise RequestError(
@@ -84,7 +101,40 @@ def _parse_json(text: bytes) -> Payload:
             instances.append(_file(item) if _is_object(item) else _pixels(bytes(item)))
         except ValueError as error:
             raise RequestError(f"Image {index}: {str(error)[:300]}") from None
-    return Payload(instances, bool(body.inputs), body.signature_name)
+    options = _object_options(bytes(body.min_probability), bytes(body.boxes), len(instances))
+    return Payload(instances, bool(body.inputs), body.signature_name, *options)
+
+
+def _object_options(
+    min_probability: bytes, boxes: bytes, images: int
+) -> tuple[float | None, list[list[Corners]] | None]:
+    """From the two fields' JSON, which is empty if a field is absent."""
+    try:
+        least = msgspec.json.decode(min_probability or b"null", type=_Probability | None)
+    except msgspec.DecodeError:
+        raise RequestError("'min_probability' must be a number from 0 to 1, as in 0.25.") from None
+    given = _boxes(boxes, images) if boxes not in (b"", b"null") else None
+    if given is not None and least is not None:
+        raise RequestError("Every given box is classified, so leave out 'min_probability'.")
+    return least, given
+
+
+def _boxes(text: bytes, images: int) -> list[list[Corners]]:
+    # Counted before they are parsed: a bracket opens the whole, an image's list, or a box.
+    if text.count(b"[") > 1 + images + BOXES_PER_REQUEST:
+        raise RequestError(
+            f"A request may hold {BOXES_PER_REQUEST:,} boxes. Send these in several.", 413
+        )
+    with suppress(msgspec.DecodeError):
+        if len(by_image := msgspec.json.decode(text, type=list[list[Corners]])) == images:
+            return by_image
+    with suppress(msgspec.DecodeError):
+        if images == 1:
+            return [msgspec.json.decode(text, type=list[Corners])]
+    raise RequestError(
+        f"'boxes' must hold a list of [xmin, ymin, xmax, ymax] for each of the {images:,} images, "
+        "as in [[[10, 20, 50, 60]], []] for two."
+    )
 
 
 def _is_object(value: Raw) -> bool:
@@ -148,7 +198,7 @@ def _parse_upload(body: bytes, content_type: str) -> Payload:
 
     def add(part: File | Field) -> None:
         parts.append(part)
-        check_image_count(len(parts) - 1)  # One may be `signature_name`.
+        check_image_count(len(parts) - len(_FIELDS))
 
     try:
         # Starlette's `request.form()` does not say whether the last part was whole.
@@ -166,18 +216,20 @@ def _parse_upload(body: bytes, content_type: str) -> Payload:
     if not ended:
         raise RequestError("The upload is cut short: it has no closing boundary. Send it again.")
     files: list[Instance] = []
-    signature_name = ""
+    fields = dict.fromkeys(_FIELDS, b"")
     for index, part in enumerate(parts):
         if isinstance(part, File):
             files.append(_content(part))
-        elif part.field_name == b"signature_name":
-            signature_name = (part.value or b"").decode(errors="replace")
+        elif part.field_name in _FIELDS:
+            fields[part.field_name] = part.value or b""
         else:
             raise RequestError(f"Part {index} of the upload has no file name. {_UPLOAD_ADVICE}")
     if not files:
         raise RequestError(f"The upload holds no file. {_UPLOAD_ADVICE}")
     check_image_count(len(files))
-    return Payload(files, signature_name=signature_name)
+    signature_name, min_probability, boxes = fields.values()
+    options = _object_options(min_probability, boxes, len(files))
+    return Payload(files, False, signature_name.decode(errors="replace"), *options)
 
 
 def _content(file: File) -> bytes:

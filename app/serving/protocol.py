@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict
 
 from app.inference.classifier import Outputs
 from app.inference.session import SIGNATURE
+from app.serving import objects
 from app.serving.limits import RequestError
 from app.serving.repository import Loaded, Version
 
@@ -78,14 +79,20 @@ def metadata(name: str, loaded: Loaded) -> dict[str, Any]:
     }
 
 
-def predictions(outputs: Outputs, columnar: bool) -> dict[str, Any]:
+def columns_of(outputs: Outputs) -> dict[str, list[Any]]:
+    """Each output as a list with an item for each image. Objects lose their padding."""
+    found = objects.unpadded(outputs)
+    return {name: _values(values) for name, values in outputs.items() if name not in found} | found
+
+
+def predictions(columns: dict[str, list[Any]], columnar: bool) -> dict[str, Any]:
     """An export has several outputs, so they are always named."""
-    columns = {name: _values(values) for name, values in outputs.items()}
     if columnar:
-        return {"outputs": columns}
+        ragged = columns.keys() & objects.PADDING.keys()
+        return {"outputs": columns | {name: objects.padded(name, columns[name]) for name in ragged}}
     rows = zip(*columns.values(), strict=True)
     return {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
 
 
 def _values(tensor: np.ndarray) -> list[Any]:
-    return [text.decode() for text in tensor] if tensor.dtype == object else tensor.tolist()
+    return [each.decode() if isinstance(each, bytes) else each for each in tensor.tolist()]

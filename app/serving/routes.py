@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from app.serving import metrics, protocol, zoom
+from app.serving import metrics, objects, protocol, zoom
 from app.serving.access import RefuseOtherSites, RequireKey
 from app.serving.admission import Admission
 from app.serving.limits import BODY_BYTES, RequestError
@@ -51,8 +51,18 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
     async def predict(request: Request, loaded: Loaded) -> Response:
         async with admission.admit(request) as payload:
             protocol.check_signature(payload.signature_name)
-            outputs = await admission.outputs(payload.instances, loaded)
-            return json_response(protocol.predictions(outputs, payload.columnar))
+            model, images, least = loaded.predictor, payload.instances, payload.min_probability
+            if least is not None and not model.detection:
+                raise RequestError(
+                    "'min_probability' needs a model that finds objects, and this one gives one "
+                    "label an image. Leave it out, or train on boxes."
+                )
+            if payload.boxes is None:
+                columns = protocol.columns_of(await admission.outputs(images, loaded, least))
+            else:
+                answers = await admission.given_objects(images, payload.boxes, model)
+                columns = objects.as_columns(answers)
+            return json_response(protocol.predictions(columns, payload.columnar))
 
     # A plain route, and the first: it skips FastAPI's work on parameters, which it does not use.
     app.add_route("/v1/{rest:path}", rest_api, methods=["GET", "POST"])

@@ -15,8 +15,10 @@ from starlette.requests import Request
 
 from app.inference import labels
 from app.inference.classifier import Classifier, Forward, Outputs, joined
+from app.inference.objects import with_objects
 from app.serving.admission import SCAN_COST, Admission
 from app.serving.limits import RequestError
+from app.serving.objects import unpadded
 from app.serving.repository import Loaded
 from pipelines.images.flatten import as_image
 from pipelines.settings import Fit, Shape
@@ -29,7 +31,7 @@ SCALES = range(40, 201, 10)
 RESOLUTIONS = range(25, 151, 25)
 """For a model that scans. Together they have under six times the photo's pixels."""
 _MOST_ENLARGED_PIXELS = 2**23
-_SIDE_ON_PAGE, _WINDOW_ON_PAGE = 480, 320
+_SIDE_ON_PAGE, _SEARCHED_ON_PAGE, _WINDOW_ON_PAGE = 480, 1400, 320
 
 Sweep = tuple[dict[str, Any], Outputs]
 """What the page shows, and the model's outputs, at each scale."""
@@ -87,14 +89,19 @@ def _at_resolutions(model: Classifier, forward: Forward, pixels: np.ndarray) -> 
     photo = model.fitted(pixels)
     largest = max(100 * math.sqrt(_MOST_ENLARGED_PIXELS / photo[..., 0].size), 100)
     scales = [scale for scale in RESOLUTIONS if scale <= largest]
+    is_searched = model.detection and max(photo.shape[:2]) > model.detection.close_up_side
+    side = _SEARCHED_ON_PAGE if is_searched else _SIDE_ON_PAGE
     parts, views, windows, sizes = [], [], [], []
     for scale in scales:
         sent = rescaled(photo, scale / 100)
         parts.append(forward(sent[None]))
-        views.append(_jpeg(shrunk(sent, (_SIDE_ON_PAGE, _SIDE_ON_PAGE))))
-        windows.append(_jpeg(enlarged(sent, parts[-1]["box"][0], _WINDOW_ON_PAGE)))
+        views.append(_jpeg(shrunk(sent, (side, side))))
+        if not is_searched:
+            windows.append(_jpeg(enlarged(sent, parts[-1]["box"][0], _WINDOW_ON_PAGE)))
         sizes.append(sent.shape[:2])
-    return {"scales": scales, "views": views, "windows": windows, "sizes": sizes}, joined(parts)
+    outputs = with_objects(model, joined(parts), sizes)
+    found = unpadded(outputs) if is_searched else {"windows": windows}
+    return {"scales": scales, "views": views, "sizes": sizes, **found}, outputs
 
 
 def _with_original_pixels(model: Classifier, forward: Forward, pixels: np.ndarray) -> Sweep:

@@ -15,6 +15,7 @@ from app.exporting.exporter import export_run
 from app.recipes import PRESETS
 from app.runs import Manifest, Run
 from pipelines.settings import DataSettings
+from tests import squares
 from tests.parts import as_classifier
 
 CLASSES = ("=1+1", "<b>bold</b>", "röd, 花", "007")
@@ -60,6 +61,15 @@ def colours(make_run, tmp_path_factory):
     """An exported run: 12x16 colour input, and class names that try to be more than text."""
     folder = tmp_path_factory.mktemp("colours")
     run = make_run(folder / "colours")
+    export_run(run, export_to=folder / "saved_models")
+    return run
+
+
+@pytest.fixture(scope="session")
+def finder(make_run, tmp_path_factory):
+    """An exported run that finds squares."""
+    folder = tmp_path_factory.mktemp("finder")
+    run = make_run(folder / "finder", classes=squares.NAMES, model=squares.square_finder())
     export_run(run, export_to=folder / "saved_models")
     return run
 

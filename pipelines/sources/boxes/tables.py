@@ -1,11 +1,13 @@
 """Tables of boxes: a row for each, or Label Studio's list of regions in a cell."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from pipelines.errors import UserError
+from pipelines.examples import Example
 from pipelines.settings import DataSettings
 from pipelines.sources.boxes import label_studio
 from pipelines.sources.boxes.annotations import Annotations, Box, Corners, is_flag_set
@@ -13,7 +15,7 @@ from pipelines.sources.columns import plain
 from pipelines.sources.locating import image_root, locate, split_named_in
 from pipelines.sources.tables.headings import checked_rows, example_in, read_csv, require_columns
 from pipelines.sources.tables.rows import Row, Table
-from pipelines.wording import counted
+from pipelines.wording import counted, some
 
 _LAYOUTS = {
     "corners": (
@@ -82,21 +84,55 @@ def add_boxes(
         where = f"{name}, {'row' if name.endswith('.json') else 'line'} {row.line}"
         try:
             if layout:
-                corners = _corners(layout[0], [_number(row.cells[at]) for at in layout[1]])
-                width, height = [_number(row.cells[at] or "0") for at in sizes] or (0, 0)
+                corners, size = _numbers_in(row, layout, sizes)
                 ignored = is_current and any(map(is_flag_set, table.header.cells, row.cells))
-                boxes.append(Box(example, photo, corners, where, False, (width, height), ignored))
+                boxes.append(Box(example, photo, corners, where, False, size, ignored))
             else:
                 cells = [row.cells[at] for at in regions if row.cells[at]]
                 boxes += label_studio.boxes_in(cells, example, photo, where, settings.rules)
         except (ValueError, msgspec.DecodeError) as error:
             found.problems.append(f"{where}: {error}")
+    found.boxes += _with_units(boxes)
+
+
+def unlabelled_boxes(table: Table, rows: list[Row]) -> list[Box | None]:
+    """Each row's box, or None if its corners are empty. The photos are not looked for."""
+    if not (layout := _layout(table)):
+        raise UserError(
+            f"{table.file} has no boxes. Its columns are {some(table.header.cells, 20)}. Give each "
+            "box as xmin, ymin, xmax and ymax."
+        )
+    boxes, sizes = {}, _size_columns(table, layout[1])
+    for row in (row for row in rows if any(row.cells[at] for at in layout[1])):
+        try:
+            corners, size = _numbers_in(row, layout, sizes)
+        except ValueError as error:
+            raise UserError(f"{table.where(row)}: {error}. Mend the row or remove it.") from None
+        boxes[id(row)] = Box(Example("", ""), Path(), corners, table.where(row), False, size)
+    boxes = dict(zip(boxes, _with_units([*boxes.values()]), strict=True))
+    return [boxes.get(id(row)) for row in rows]
+
+
+def are_shares(boxes: Iterable[Corners]) -> bool:
+    """If every coordinate is below 2, they are shares of the photo and not pixels."""
+    return all(max(corners) < 2 for corners in boxes)
+
+
+def _numbers_in(
+    row: Row, layout: tuple[str, list[int]], sizes: list[int]
+) -> tuple[Corners, tuple[float, float]]:
+    """The box's corners, and the photo's stated width and height or zeros."""
+    corners = _corners(layout[0], [_number(row.cells[at]) for at in layout[1]])
+    width, height = [_number(row.cells[at] or "0") for at in sizes] or (0, 0)
+    return corners, (width, height)
+
+
+def _with_units(boxes: list[Box]) -> list[Box]:
     # Beside corners, `width` and `height` may be the box's own.
     if all(map(_states_own_size, boxes)) and any(max(box.corners[:2]) > 1 for box in boxes):
         boxes = [box._replace(stated_size=None) for box in boxes]
-    # If every coordinate is below 2, they are shares of the photo and not pixels.
-    in_shares = all(max(box.corners) < 2 for box in boxes)
-    found.boxes += [box._replace(in_shares=box.in_shares or in_shares) for box in boxes]
+    in_shares = are_shares(box.corners for box in boxes)
+    return [box._replace(in_shares=box.in_shares or in_shares) for box in boxes]
 
 
 def _newest_annotations(table: Table, rows: list[Row]) -> list[Row]:

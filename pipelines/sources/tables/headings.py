@@ -147,7 +147,7 @@ def _check_header(table: Table, settings: DataSettings) -> None:
                 f"{table.file} has no column {heading!r} for --{column}-column. {found}"
             )
     if "path" not in table.columns:
-        require_columns(table, "path", "label")
+        require_columns(table, "path", *["label"] * (settings.label_column != NONE))
     for column, at in table.columns.items():
         spell = str if column in flags else plain
         if [*map(spell, header)].count(spell(header[at])) > 1:

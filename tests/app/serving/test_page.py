@@ -23,6 +23,7 @@ from app.inference.predictor import Predictor
 from app.serving.zoom import SCALES
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
+from tests import squares
 from tests.boxed import boxed_run
 from tests.scanning import COLOURS, scanning_run, scene
 
@@ -261,6 +262,31 @@ def test_a_scan_is_swept_over_the_whole_photo_and_shows_its_window(page, publish
     page.choose("colours")
     page.eventually(lambda: page["varied"].text == "Zoom" and page.answer())
     assert not page["window"].is_displayed()
+
+
+def test_every_object_is_drawn_in_its_place_with_its_label(page, publish, finder, png):
+    publish(finder.export_path())
+    page.choose("extra")
+    page.drop(png(squares.photo()))
+    page.wait_for("It finds 3 objects.", "#caption")
+    assert sorted(page.texts("#objects bdi")) == ["59% =red", "78% <b>grön</b>", "98% =red"]
+    assert sorted(page.texts("#top li")) == ["<b>grön</b>1", "=red2"]
+    for size in [(1280, 800), (360, 640)]:
+        page.resize(*size)
+        first, last = page.edges("#view")
+        drawn = [page.edges(f"#objects div:nth-child({at})") for at in (1, 2, 3)]
+        corners = ((np.array(drawn) - first) / (last - first) * (200, 120)).reshape(-1, 4)
+        np.testing.assert_allclose(sorted(corners.tolist()), sorted(squares.CORNERS[:3]), atol=0.5)
+        for at in (1, 2, 3):
+            label = page.edges(f"#objects div:nth-child({at}) bdi")
+            assert np.all((first <= label) & (label <= last))
+
+    page.drop(png(squares.photo([])))
+    page.wait_for("It finds no object.", "#caption")
+    assert (page["label"].text, page.texts("#objects div")) == ("unknown", [])
+    page.drop(png(squares.photo()[68:84, 18:34]))
+    page.wait_for("=red", "#label")
+    assert (page["against"].text[:10], page.texts("#objects div")) == ("Confidence", [])
 
 
 def test_scores_are_named_for_their_protocol(page, publish, colours):

@@ -1,0 +1,111 @@
+"""Classifying boxes that the caller gives, with any model, as the protocol `unscaled` does."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from app.inference import labels
+from app.inference.classifier import Classifier, Outputs, joined
+from app.inference.files import CORNERS, Row, read_batches
+from pipelines.sources.boxes.given import GivenBox, MisplacedBoxError
+from pipelines.views.geometry import rescaled
+from pipelines.views.scenes import close_ups
+from pipelines.wording import counted
+
+_log = logging.getLogger(__name__)
+
+
+def read_boxes(model: Classifier, pixels: np.ndarray, boxes: np.ndarray) -> Outputs:
+    """`probabilities` and any `is_known` for boxes (n, 4) in the pixels of one photo (H, W, c).
+
+    Whoever gave a box has decided that it holds an object, so take labels from `probabilities`
+    alone. A second threshold would add this model's misses to their detector's.
+    """
+    height, width, _ = pixels.shape
+    inside = np.clip(boxes, 0, (width, height, width, height))
+    windows = close_ups(pd.DataFrame({"box": list(inside), "width": width, "height": height}))
+
+    def close_up(left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        part = pixels[top:bottom, left:right]
+        if model.detection:  # It would search a larger image as a whole photo.
+            return rescaled(part, min(model.detection.close_up_side / max(part.shape[:2]), 1))
+        return model.fitted(part)
+
+    def read(some: np.ndarray) -> Outputs:
+        outputs = model.outputs([close_up(*window) for window in some])
+        return {name: outputs[name] for name in ("probabilities", "is_known") if name in outputs}
+
+    starts = range(0, len(windows), model.batch_size)
+    return joined(read(windows[start : start + model.batch_size]) for start in starts)
+
+
+def classify_boxes(
+    model: Classifier,
+    images: Iterable[Any],
+    boxes: Sequence[GivenBox],
+    top_k: int,
+    fail: Callable[[str], None],
+    progress: bool = True,
+) -> Iterator[Row]:
+    """Yield `top_k` rows a box, in the boxes' order, decoding each of the `images` once.
+
+    A row's `index` is its box's position. `fail` is told of each photo that cannot be read and
+    each box that is not in its photo, and may raise.
+    """
+    by_photo = defaultdict(list)
+    for at, box in enumerate(boxes):
+        by_photo[box.photo].append(at)
+
+    def answer(photo: int, pixels: np.ndarray) -> dict[int, list[Row] | str]:
+        answers: dict[int, list[Row] | str] = {}
+        placed = {}
+        for at in by_photo[photo]:
+            try:
+                if boxes[at].corners:
+                    placed[at] = boxes[at].in_pixels(pixels.shape)
+                else:
+                    answers[at] = [{}]
+            except MisplacedBoxError as error:
+                answers[at] = str(error)
+        if placed:
+            outputs = read_boxes(model, pixels, np.array([*placed.values()]))
+            known = outputs.pop("is_known", None)
+            names, probabilities = labels.ranked(outputs, model.class_names, top_k)
+            for row, (at, corners) in enumerate(placed.items()):
+                rest: Row = dict(zip(CORNERS, corners, strict=True))
+                rest |= {} if known is None else {"is_known": bool(known[row])}
+                ranking = zip(names[row], probabilities[row].tolist(), strict=True)
+                answers[at] = [{"label": name, "probability": p} | rest for name, p in ranking]
+        return answers
+
+    waiting: dict[int, list[Row]] = {}
+    done, doubtful = 0, 0
+
+    def release(photo: float) -> Iterator[Row]:
+        """Photos come in order, so a box of an earlier one has its answer or will get none."""
+        nonlocal done
+        while done < len(boxes) and boxes[done].photo <= photo:
+            yield from waiting.pop(done, ())
+            done += 1
+
+    for image, own in chain.from_iterable(read_batches(model, images, answer, fail, progress)):
+        for at, rows in own.items():
+            if isinstance(rows, str):
+                fail(rows)
+                continue
+            start = {"index": at, "path": boxes[at].name or image["path"]}
+            waiting[at] = [start | row for row in rows]
+            doubtful += rows[0].get("is_known") is False
+        yield from release(image["index"])
+    yield from release(np.inf)
+    if doubtful:
+        _log.info(
+            "Every box got its likeliest class, but the model would call %s unknown. "
+            "`is_known` marks them, in Python and with --json.",
+            counted(doubtful, "box", "boxes"),
+        )
