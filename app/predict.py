@@ -142,7 +142,7 @@ def _print_json(rows: Iterable[Row], corners: Sequence[str]) -> None:
         for row in rows:
             if line:
                 print(f"{line},")
-            fields = {k: row[k] for k in ("path", "label", "is_known") if k in row}
+            fields: Row = {k: row[k] for k in ("path", "label", "is_known") if k in row}
             fields |= {k: np.round(row[k], n).tolist() for k, n in _DECIMALS.items() if k in row}
             fields |= {k: row[k] for k in corners if k in row}
             line = f"  {json.dumps(fields)}"

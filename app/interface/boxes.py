@@ -109,7 +109,7 @@ def _by_path(
     for file in (image.absolute() for image in listed() if isinstance(image, Path)):
         for start in range(len(file.parts)):
             by_end[Path(*file.parts[start:])].add(file)
-    files = []
+    files: list[Path] = []
     for name in photo_names(given):
         places = ((table.parent / name).absolute(), Path(name).absolute(), Path(name))
         found = next((by_end[place] for place in places if place in by_end), set())

@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import scaleproof
 from app import evaluate, export, train, tune
 from app.layers.earlier_formats import with_parts
+from app.runs import Run
 from app.training.variables import checkpointed
 from tests.released.make_fixtures import RUNS
 
@@ -126,3 +128,16 @@ def test_a_killed_search_keeps_its_trials_and_its_splits(version):
     seen = [Path(f"runs/{run}/seen.txt").read_text() for run in ("search/best", "finished")]
     assert seen[0] == seen[1]
     assert Path("exports/search/1/saved_model.pb").is_file()
+
+
+@pytest.mark.parametrize("version", [4])
+def test_a_stored_run_on_boxes_classifies_given_boxes_and_warns_of_whole_photos(version, capsys):
+    model = scaleproof.load("runs/boxes")
+    given = model.predict(boxes="scenes/boxes.csv").set_index("path")
+    scored = read("runs/boxes", "predictions").query("protocol == 'unscaled'")
+    given = given.loc[scored["source"].str.removesuffix("#0")]
+    np.testing.assert_allclose(given["probability"], scored["probability"], atol=1e-4)
+    assert "whole photos" not in capsys.readouterr().err
+    model.predict("scenes/0.png")
+    assert "does not search whole photos" in " ".join(capsys.readouterr().err.split())
+    assert not Run(Path("runs/finished")).manifest().has_boxes

@@ -46,8 +46,8 @@ class GivenBox(NamedTuple):
         if self.stated_size and all(self.stated_size) and self.stated_size != (width, height):
             stated = "{:g}x{:g}".format(*self.stated_size)
             fault = f"is for a photo of {stated}, but {photo} is {width}x{height}"
-        elif not (np.isfinite(corners).all() and _area(corners)):
-            fault = "has no area, or a negative width or height"
+        elif not (np.isfinite(corners).all() and min(corners[2:] - corners[:2]) >= 1):
+            fault = "is not at least a pixel wide and high"
         elif _area(corners.clip(0, size)) < _LEAST_INSIDE * _area(corners):
             fault = f"lies outside {photo}, which is {width}x{height}"
         else:

@@ -1,6 +1,7 @@
 """Tables of boxes: a row for each, or Label Studio's list of regions in a cell."""
 
 import logging
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -102,6 +103,14 @@ def unlabelled_boxes(table: Table, rows: list[Row]) -> list[Box | None]:
             f"{table.file} has no boxes. Its columns are {some(table.header.cells, 20)}. Give each "
             "box as xmin, ymin, xmax and ymax."
         )
+    cells = [(row, row.cells[at]) for row in rows for at in layout[1]]
+    if any("," in cell for _, cell in cells):
+        for row, cell in cells:
+            if re.fullmatch(r"\d+\.\d{3}", cell):
+                raise UserError(
+                    f"{table.where(row)} has {cell}, though other corners have a decimal comma. "
+                    "Write the numbers with no mark between thousands."
+                )
     boxes, sizes = {}, _size_columns(table, layout[1])
     for row in (row for row in rows if any(row.cells[at] for at in layout[1])):
         try:

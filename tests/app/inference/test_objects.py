@@ -155,8 +155,8 @@ def test_bad_boxes_are_named_and_the_others_classified(run):
     for cause in (
         "Line 2 of boxes.csv: the box from (195, 0) to (260, 50) lies outside squares.png",
         "gone.png: No such file",
-        "(20, 82) has no area",
-        "(nan, 82) has no area",
+        "(20, 82) is not at least a pixel wide",
+        "(nan, 82) is not at least",
         "is for a photo of 120x200, but turned.png is 200x120",
         "Could not classify 5 of",
     ):
@@ -170,6 +170,7 @@ def test_bad_boxes_are_named_and_the_others_classified(run):
         ("shot,x1,y1,x2,y2\nsquares.png,1,1,9,9", [], "Choose with --path-column, or"),
         (HEADER + "squares.png,1,1,9,", [], "Line 2 of boxes.csv: '' is not a plain number"),
         (HEADER + "photos,1,1,9,9\nphotos/empty.png,1,1,9,9", [], "names the folder"),
+        ("path;x;y;w;h\nsquares.png;1.200;5;9,5;9", [], "has 1.200, though"),
         (HEADER, ["photos"], "--image-root"),
         (HEADER, ["--objects"], "Leave out --objects"),
     ],
