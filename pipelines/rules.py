@@ -42,3 +42,5 @@ class Rules:
     """A list of one label is that label, and photos with several labels are refused."""
     flipped_copies = _Since(5)
     """Copies that are flipped horizontally or vertically are near duplicates too."""
+    cross_validation = _Since(5)
+    """With few images a class, cross-validation may stand in for the splits that are missing."""

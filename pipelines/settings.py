@@ -76,6 +76,8 @@ class DataSettings(ReadingSettings):
     """Keep copies, bursts and video frames of one scene in one split."""
     reading_version: Suppress[int] = 5
     """The stored format whose rules read and split the data, so that a run keeps its splits."""
+    undrawn: Suppress[tuple[Literal["validation", "test"], ...] | None] = None
+    """The splits for which cross-validation stands in. With None, `train` has yet to decide."""
 
     def __post_init__(self) -> None:
         if self.image_size is not None and self.image_size < 1:

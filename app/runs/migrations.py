@@ -66,6 +66,7 @@ def _from_4(stored: Stored) -> None:
         _fill(network, train_on_second_looks=not is_fine_tuned)
     data["reading_version"] = 1 if data.pop("verbatim") else 4
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
+    _fill(data, undrawn=[])
     _fill(stored, border_finding=None, scan_finding=None)
     if "class_names" in stored:  # a run, not a search
         _fill(stored, class_without_object=None, pretrained_parts=["backbone"])

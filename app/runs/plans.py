@@ -88,6 +88,7 @@ class Plan(Checked):
         for group in groups:
             flags |= dataclasses.asdict(group) if group else {}
         del flags["data"], flags["image_root"], flags["reading_version"], flags["check_mirror"]
+        del flags["undrawn"]
         if flags.pop("check_scan", False):
             flags["scan"] = None
         return flags | {"start_from": self.start_from or recipe.start_from}

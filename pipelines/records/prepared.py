@@ -28,6 +28,7 @@ from pipelines.settings import Augmentation, DataSettings, Shape
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits.assignment import Splits
 from pipelines.splits.families import Seen
+from pipelines.splits.folds import folds_of
 from pipelines.splits.photos import PhotoSplits
 from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
@@ -89,6 +90,16 @@ class PreparedData:
         # A photo's objects stay together, so that it is decoded once.
         photos, distinct = pd.factorize(rows["digest"])
         return rows.iloc[np.argsort(random.permutation(len(distinct))[photos], kind="stable")]
+
+    @property
+    def cross_validates(self) -> bool:
+        """It has no validation images, so each training image is held out once, in its fold."""
+        return bool(self._settings.undrawn)
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """The fold of each row of `shuffled_train`."""
+        return folds_of(self.shuffled_train)
 
     @property
     def near_duplicates(self) -> pd.DataFrame:
@@ -184,7 +195,7 @@ class PreparedData:
 
     def build(self, protocols: Sequence[str]) -> None:
         """Build all the records that a training would build on demand."""
-        _ = self.train, self.validation, self.border_finding
+        _ = self.train, self.cross_validates or self.validation, self.border_finding
         for protocol in self.protocols(protocols):
             if len(self.rows("test", protocol)):
                 self.scaled("test", protocol)
@@ -295,7 +306,8 @@ class PreparedData:
 
     def _folder(self, shape: Shape, fields: Sequence[str] = ()) -> Path:
         settings = self._settings
-        draw = (settings.split_seed, settings.validation_fraction, settings.test_fraction)
+        draw: tuple = (settings.split_seed, settings.validation_fraction, settings.test_fraction)
+        draw += settings.undrawn or ()
         # Records of surroundings have other fields than the rest, so TFDS needs another folder.
         splitting = (*draw, self._families, "photo_extent" in fields and fields)
         key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)

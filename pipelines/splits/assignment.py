@@ -16,6 +16,7 @@ from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.splits.families import Clusters, families_of, find_clusters
+from pipelines.splits.folds import families_by_class
 from pipelines.wording import counted, some
 
 _log = logging.getLogger(__name__)
@@ -98,22 +99,32 @@ class Splits:
             "test": self._settings.test_fraction,
             "validation": self._settings.validation_fraction,
         }
-        missing = [split for split in shares if not (examples["split"] == split).any()]
+        undrawn = self._settings.undrawn or ()
+        missing = [split for split in shares if split not in {*examples["split"], *undrawn}]
+        fewest = 2 if undrawn else 1  # of each class in training
         pool = in_seeded_order(examples[examples["split"] == "train"], self._settings.split_seed)
         for number, split in enumerate(missing):
-            taken = draw(pool, shares[split], keep=len(missing) - number)
+            taken = draw(pool, shares[split], keep=len(missing) - number - 1 + fewest)
             chosen = (examples["split"] == "train") & examples["family"].isin(taken)
             examples = examples.assign(split=examples["split"].mask(chosen, split))
             pool = {family: labels for family, labels in pool.items() if family not in taken}
             if too_small := self._absent(examples, split):
-                raise UserError(
-                    f"Too few images to split in class {some(too_small, 20)}. Each class needs "
-                    f"at least {len(missing) + 1} different images, or groups if there are any: "
-                    f"one for each of {', '.join(missing)} and training. Add images or remove "
-                    f"the class.{_ALIKE if len(self.near_duplicates) else ''}"
-                    + _group_advice(examples)
-                )
+                raise self._too_few(examples, too_small, missing)
+        if undrawn:
+            sizes = families_by_class(examples[examples["split"] == "train"])
+            if single := [self._source.class_names[label] for label in sizes.index[sizes < fewest]]:
+                raise self._too_few(examples, single, missing)
         return examples
+
+    def _too_few(self, examples: pd.DataFrame, names: list[str], drawn: list[str]) -> UserError:
+        count, uses = len(drawn) + 1, f"one for each of {', '.join(drawn)} and training"
+        if self._settings.undrawn:
+            count, uses = count + 1, "one to test and " * len(drawn) + "two to cross-validate"
+        return UserError(
+            f"Too few images to split in class {some(names, 20)}. Each class needs at least "
+            f"{count} different images, or groups if there are any: {uses}. Add images or remove "
+            f"the class.{_ALIKE if len(self.near_duplicates) else ''}{_group_advice(examples)}"
+        )
 
     def _check_classes(self, examples: pd.DataFrame) -> None:
         if not (examples["split"] == "train").any():
