@@ -9,6 +9,21 @@ MOST_UNMATCHED = 0.1
 """A near tie changes a few candidates. A wrong conversion changes nearly all of them."""
 
 
+def cluttered(images: np.ndarray) -> np.ndarray:
+    """Paint rings of many sizes on uint8 (n, H, W, c), since smooth images give no candidates."""
+    random, (_, height, width, channels) = np.random.default_rng(0), images.shape
+    rows, columns = np.ogrid[:height, :width]
+    for image in images:
+        for radius in np.geomspace(80, 5, 60):
+            y, x = random.uniform(0, (height, width))
+            distances = np.hypot(rows - y, (columns - x) * random.uniform(0.7, 1.4)) / radius
+            for share in (1, 0.75, 0.3):
+                inside = distances < share
+                noise = random.integers(0, 32, (inside.sum(), channels))  # which breaks ties
+                image[inside] = random.choice([0, 112, 224], channels) + noise
+    return images
+
+
 def unmatched_share(expected: Outputs, actual: Outputs, tolerance: float) -> float:
     """The share of all candidates' probability that has no equal in the other runtime's."""
     unmatched = total = 0.0

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from app.exporting.candidates import MOST_UNMATCHED, is_decided_alike, unmatched_share
+from app.exporting.candidates import MOST_UNMATCHED, cluttered, is_decided_alike, unmatched_share
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
@@ -39,7 +39,7 @@ from app.runs import ExportSettings, Manifest, Run
 from pipelines.errors import UserError
 from pipelines.settings import Shape
 from pipelines.views.geometry import fit_images
-from pipelines.wording import first_line
+from pipelines.wording import counted, first_line
 
 TOLERANCE = 1e-4
 """The most that an export's probability, scale or box may differ from the Keras model's."""
@@ -161,8 +161,8 @@ def _compare(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )
     if model.detection:  # It may read all of those as close-ups.
-        side = model.detection.close_up_side
-        batches.append(_probes(2, (side + 33, 2 * side + 1, channels)))
+        side = max(model.detection.close_up_side, 256)
+        batches.append(cluttered(_probes(2, (side + 33, 2 * side + 1, channels))))
     fed = batches
     if not card.reads_originals:
         fed = [np.concatenate([fit_images(batch, (height, width), card.fit) for batch in batches])]
@@ -183,6 +183,8 @@ def _compare(
                 f"The {what} differs from the Keras model in {share:.0%} of its candidate "
                 "objects, so nothing was exported."
             )
+        count = np.count_nonzero(expected["candidate_probabilities"])
+        _log.info("Compared %s in generated images.", counted(count, "candidate object"))
         differences[~is_decided_alike(expected, actual, model.detection.threshold, tolerance)] = 0
     difference = differences.max()
     if not difference <= tolerance:
