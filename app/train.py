@@ -44,13 +44,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     check(flags)
     load_tensorflow()
     from app.evaluation.report.display import scales_for_display, stored_by_for_display
+    from app.evaluation.report.photo_display import stored_photos_for_display
     from app.workflow import train
 
     options = {"resume": flags.resume, "tensorboard": flags.tensorboard}
     outcome = train(flags.plan, flags.out, allow_no_key=flags.allow_no_key, **options)
     if outcome is not None:
         run = outcome.run
-        tables = {f"Accuracy by scale: {run.name}": scales_for_display(run.scales())}
+        tables = stored_photos_for_display(run.folder)
+        if len(scales := run.scales()):
+            tables[f"Accuracy by scale: {run.name}"] = scales_for_display(scales)
         paths = {"Run": run.folder, "Report": run.report_path, "Export": outcome.export}
         print_results(outcome.headlines, tables | stored_by_for_display(run.folder), paths)
 

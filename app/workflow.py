@@ -38,6 +38,7 @@ from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, Shape
 from pipelines.sources import Source, open_source
+from pipelines.views.protocols import PHOTOS
 
 _log = logging.getLogger(__name__)
 
@@ -180,7 +181,7 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
     plan.refuse_unused_flags(data.source.has_boxes)
     check_by(plan.by, data.source, plan.data)
     return vars(plan) | {
-        "protocols": plan.protocols or (data.source.unit.default_protocol,),
+        "protocols": _protocols(plan, data),
         "recipe": decided(plan.recipe, data),
         "data": plan.data.at(data.source.location),
         "export": plan.export.absolute(),
@@ -188,6 +189,15 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
         "fingerprint": data.source.fingerprint,
         "border_finding": data.border_finding,
     }
+
+
+def _protocols(plan: Plan, data: PreparedData) -> tuple[str, ...]:
+    """A detector is scored on whole photos, even if the run that it starts from was not."""
+    data.protocols(plan.protocols)  # refuses those that do not suit the data
+    is_inherited = plan.start_from and plan.protocols and "protocol" not in (plan.typed or ())
+    if is_inherited and data.finds_objects:
+        return tuple(dict.fromkeys([PHOTOS, *plan.protocols]))
+    return plan.protocols or data.default_protocols
 
 
 def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:

@@ -1,22 +1,30 @@
 """Scoring a new run, or any models on the same images, and writing the tables and the report."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from app.evaluation.predictions import read_predictions
+import pandas as pd
+
+from app.evaluation.photo_results import PhotoResults
+from app.evaluation.predictions import OWN_COLUMNS, read_predictions
 from app.evaluation.report.destination import check_destination, earlier_files
 from app.evaluation.report.page import write_report
 from app.evaluation.results import Results
 from app.evaluation.scoring.candidates import candidates_for, output_classes
 from app.evaluation.scoring.classes import are_numbers
 from app.evaluation.scoring.columns import check_by, example_columns
+from app.evaluation.scoring.detectors import close_up_cautions, on_windows
+from app.evaluation.scoring.photo_selection import choose_examples
+from app.evaluation.scoring.photos import score_photos
 from app.evaluation.scoring.runner import VOTE, Candidate, score
-from app.evaluation.scoring.selection import choose_images, note_on_scenes
+from app.evaluation.scoring.selection import Images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
 from app.inference.added_look import with_second_look
 from app.inference.classifier import Classifier
@@ -28,15 +36,18 @@ from app.models import ImageClassifier
 from app.runs import Manifest, Run, new_folder
 from app.runs.earlier import by_current_rules, keeps_earlier_rules
 from app.runs.run import seen_by_model
+from pipelines.atomic import write_text
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
-from pipelines.views.protocols import RESOLUTIONS
+from pipelines.sources.boxes.source import NoObjectsError
+from pipelines.views.protocols import PHOTOS, PROTOCOLS, RESOLUTIONS
 from pipelines.wording import some
 
 _UNSET: dict[str, Any] = {"data": None, "class_names": None, "skip_unreadable": False}
+_HEADLINES = "headlines.json"
 _log = logging.getLogger(__name__)
 
 
@@ -44,17 +55,23 @@ def score_run(
     run: Run, model: ImageClassifier, data: PreparedData, protocols: Sequence[str]
 ) -> Results:
     """Score the test split, and write the run's tables and report."""
-    candidates = [Candidate(from_run(run, model), data)]
-    images, notes = choose_images(data, [run])
     protocols = data.protocols(protocols)
-    notes += [note_on_scenes(data, images)] if "scenes" in protocols else []
+    images, notes = choose_examples(data, [run], protocols)
+    whole = from_run(run, model)
+    windows = on_windows(whole, model) if len(images.examples) else whole
+    candidates = [Candidate(windows, data, whole)]
+    notes += (
+        [note_on_scenes(data, images)] if "scenes" in protocols and len(images.examples) else []
+    )
     for note in notes:
         _log.info("%s", note)
     stored = run.manifest()
     columns = example_columns(data.source, stored.data, stored.by)
-    results = score(candidates, images, protocols, columns=columns)
-    results = _with_findings(replace(results, by_columns=stored.by), {run.name: run})
+    results = _score(candidates, images, protocols, columns, stored.by)
+    results = _with_findings(results, {run.name: run})
     results.write(run.folder, named=False)
+    if data.source.has_boxes:
+        write_text(run.folder / _HEADLINES, json.dumps(results.headlines, indent=2) + "\n")
     write_report(run.folder, candidates, images, results, notes)
     return results
 
@@ -62,10 +79,48 @@ def score_run(
 def stored_headlines(run: Run) -> list[str]:
     """What a finished run said first, if its table can still be read."""
     stored = run.manifest()
+    with suppress(OSError, ValueError):
+        return json.loads((run.folder / _HEADLINES).read_bytes())
     with suppress(OSError, ValueError, KeyError, IndexError):
         answers = read_predictions(run.folder).assign(model=run.name)
-        return _with_findings(Results(answers, by_columns=stored.by), {run.name: run}).headlines
+        is_earlier = stored.has_boxes and not stored.recipe.scan  # no such run finds objects
+        cautions = close_up_cautions([run.name] * is_earlier, on_photos=False)
+        results = Results(answers, by_columns=stored.by, cautions=cautions)
+        return _with_findings(results, {run.name: run}).headlines
     return [*filter(None, (stored.border_finding, stored.scan_finding))]
+
+
+def _score(
+    candidates: Sequence[Candidate],
+    images: Images,
+    protocols: Sequence[str],
+    columns: pd.DataFrame,
+    by: tuple[str, ...],
+    *,
+    vote: bool = False,
+    min_probability: float | None = None,
+    has_other_classes: bool = False,
+) -> Results:
+    """The whole photos, if there are any, and then the images or windows, if there are any."""
+    data, photos = candidates[0].data, None
+    if images.photos is not None:
+        score_one = partial(
+            score_photos,
+            source=data.whole_photos,
+            photos=images.photos,
+            columns=columns.set_axis(data.source.examples["source"]),
+            min_probability=min_probability,
+            has_other_classes=has_other_classes,
+        )
+        photos = PhotoResults([score_one(each.on_photos or each.model) for each in candidates], by)
+    if len(images.examples):
+        others = [name for name in protocols if name != PHOTOS]
+        results = score(candidates, images, others, vote, columns)
+    else:
+        results = Results(pd.DataFrame(columns=OWN_COLUMNS))
+    plain = [each.model.name for each in candidates if not each.model.detection]
+    cautions = close_up_cautions(plain * data.source.has_boxes, on_photos=photos is not None)
+    return replace(results, by_columns=by, photos=photos, cautions=cautions)
 
 
 def _with_findings(results: Results, runs: Mapping[str, Run]) -> Results:
@@ -99,14 +154,22 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
             "those: they describe models that were not trained here."
         )
     first_run = runs[0].manifest() if runs else None
-    source, data_settings = open_data(settings, first_run)
+    detects = any(model.detection for model in models)
+    try:
+        source, data_settings = open_data(settings, first_run)
+    except NoObjectsError as error:
+        if not (detects and all(model.knows_classes and not model.fed_with for model in models)):
+            raise
+        source, data_settings = error.source(), DataSettings(settings.data)
     check_by(settings.by, source, data_settings)
     by = settings.by or (first_run.by if first_run else ())
     if not (settings.assume_unseen or "test" in source.own_splits):
         _check_traceable(models, runs)
     classes = [output_classes(model, source, data_settings) for model in models]
     prepared = [
-        PreparedData(source, replace(data_settings, fit=model.fit), model.input_shape)
+        PreparedData(
+            source, replace(data_settings, fit=model.fit), model.input_shape, finds_objects=detects
+        )
         for model in models
     ]
 
@@ -114,15 +177,26 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     # A run's protocols hold for its own kind of data: scenes need boxes, and boxes deserve scenes.
     own = first_run.protocols if first_run and source.fingerprint == first_run.fingerprint else ()
     if first_run and not (own or source.has_boxes):
-        own = tuple(name for name in first_run.protocols if not name.startswith("scenes"))
+        own = tuple(name for name in first_run.protocols if not PROTOCOLS[name].needs_boxes)
     if any(model.scans for model in models) and not (source.has_boxes or (own and models[0].scans)):
         own = (RESOLUTIONS,)
+    if own and data.finds_objects and not (runs[0] is models[0].run and models[0].detection):
+        own = (PHOTOS, *own)
     protocols = data.protocols(settings.protocol or own)
+    if settings.min_probability is not None and not (detects and PHOTOS in protocols):
+        raise UserError(
+            "--min-probability needs a model that finds objects, and --protocol photos. Leave it "
+            "out."
+        )
     seen = {digest: text for stamp in stamps.values() for digest, text in stamp.items()}
-    images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
+    images, notes = choose_examples(data, runs, protocols, settings.per_class, settings.seed, seen)
     candidates, images, how_fed = candidates_for(models, classes, prepared, images)
-    notes += [note_on_scenes(data, images)] if "scenes" in protocols else []
+    notes += (
+        [note_on_scenes(data, images)] if "scenes" in protocols and len(images.examples) else []
+    )
     notes += how_fed
+    if settings.vote and PHOTOS in protocols:
+        notes.append("--vote averages the probabilities of classes, so it leaves out whole photos.")
     if unrecorded := [name for name, stamp in stamps.items() if not stamp]:
         notes.append(
             f"For {some(unrecorded)}, nothing records which images it trained on: if any are among "
@@ -131,9 +205,18 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     for note in notes:
         _log.info("%s", note)
     columns = example_columns(source, data_settings, by)
-    results = score(candidates, images, protocols, settings.vote, columns)
+    results = _score(
+        candidates,
+        images,
+        protocols,
+        columns,
+        by,
+        vote=settings.vote,
+        min_probability=settings.min_probability,
+        has_other_classes=data_settings.classes is not None,
+    )
     trained = {model.name: model.run for model in models[: len(settings.models)] if model.run}
-    results = _with_findings(replace(results, by_columns=by), trained)
+    results = _with_findings(results, trained)
     for name in (model.name for model in models if model.foreign):
         if name in results.guesswork:
             notes.append(f"If {name} should do better, check --pixel-range and --class-order.")
@@ -171,6 +254,8 @@ def open_data(settings: EvaluationSettings, run: Manifest | None) -> tuple[Sourc
     plain = replace(data, **usual)
     try:
         source = open_source(data)
+    except NoObjectsError:
+        raise
     except UserError as error:
         if run and settings.data is None:
             error.add_note("That is the run's own data. If it has moved, give it with --data.")

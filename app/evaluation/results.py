@@ -10,7 +10,14 @@ import pandas as pd
 from app.evaluation.metrics import accuracy, comparison, confidence
 from app.evaluation.metrics.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.metrics.verdict import verdicts
-from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS, by_model, least_scaled
+from app.evaluation.photo_results import PhotoResults
+from app.evaluation.predictions import (
+    OWN_COLUMNS,
+    SCOUT_COLUMNS,
+    by_model,
+    is_correct,
+    least_scaled,
+)
 from app.evaluation.scoring.columns import WINDOW_PIXELS, default_size_column, stored_name
 from app.reporting.tables import write_csv
 from pipelines.views.protocols import CONTROL
@@ -21,18 +28,26 @@ class Results:
     """Each table starts with `model`. The first model is the baseline."""
 
     predictions: pd.DataFrame
+    """Empty if only whole photos are scored."""
     costs: pd.DataFrame | None = None
     """By model and protocol, for `comparison.summary_table`."""
     by_columns: tuple[str, ...] = ()
     """What `--by` named."""
     border_findings: tuple[str, ...] = ()
-    """Those of the scored runs, which come before every other headline."""
+    """Those of the scored runs, which come before any score."""
     scan_findings: tuple[str, ...] = ()
     reseeded: tuple[tuple[str, str], ...] = ()
     """Pairs of models, in both orders, that differ only in their training seed."""
+    photos: PhotoResults | None = None
+    """Those of the protocol `photos`."""
+    cautions: tuple[str, ...] = ()
+    """For models that are scored on boxes but do not find objects. They come first of all."""
 
     @property
     def models(self) -> list[str]:
+        if self.photos:
+            scored = [model.name for model in self.photos.models]
+            return list(dict.fromkeys([*scored, *self.predictions["model"].unique()]))
         return self.predictions["model"].unique().tolist()
 
     def answers(self, protocol: str) -> dict[str, pd.DataFrame]:
@@ -71,12 +86,16 @@ class Results:
     @cached_property
     def unscaled(self) -> dict[str, pd.DataFrame]:
         """Each model's answers for every example as it is, also those that `scenes` leaves out."""
+        if self.predictions.empty:
+            return {}
         answers = self.answers("unscaled") or self.answers(self.predictions["protocol"].iloc[0])
         return {model: least_scaled(rows) for model, rows in answers.items()}
 
     @cached_property
     def breakdowns(self) -> dict[str, dict[str, Breakdown]]:
         """By column and model: the columns of `--by`, and then the size if it varies."""
+        if self.predictions.empty:
+            return {}
         names = [
             *self.by_columns,
             *default_size_column(self.unscaled[self.models[0]]),
@@ -102,6 +121,24 @@ class Results:
     @cached_property
     def headlines(self) -> list[str]:
         """The sentences with which the terminal and the report open."""
+        if not self.photos:
+            return [*self.cautions, *self._on_images]
+        said = [*self.cautions, *self.photos.headlines]
+        if self.predictions.empty:
+            return [*said, *self.scan_findings]
+        named = len(self.unscaled) > 1
+        given = " and ".join(
+            f"{is_correct(rows).mean():.1%}" + f" for {model}" * named
+            for model, rows in self.unscaled.items()
+        )
+        return [
+            *said,
+            f"On close-ups of the labelled boxes, accuracy is {given}.",
+            *self._on_images,
+        ]
+
+    @property
+    def _on_images(self) -> list[str]:
         findings = []
         # A window's size follows from the answer, so it cannot say where accuracy holds.
         for own in (own for name, own in self.breakdowns.items() if name != WINDOW_PIXELS):
@@ -120,6 +157,9 @@ class Results:
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""
+        of_photos = self.photos.write(folder, named=named) if self.photos else []
+        if self.predictions.empty:
+            return of_photos
         names = ["predictions", "scales", "classes", "calibration", "thresholds"]
         names += ["by"] if self.breakdowns else []
         names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
@@ -130,7 +170,7 @@ class Results:
             write_csv(
                 table if named else table.drop(columns="model"), folder / f"{name}.csv", signed
             )
-        return names
+        return names + of_photos
 
 
 def _by_protocol(compute: Callable[..., pd.DataFrame], *tables: pd.DataFrame) -> pd.DataFrame:

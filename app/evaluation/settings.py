@@ -7,7 +7,7 @@ from typing import Annotated
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.inference.settings import ForeignSettings
-from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, Checked
+from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, Checked, within
 from pipelines.errors import UserError
 from pipelines.settings import ReadingSettings
 from pipelines.views.protocols import ProtocolName
@@ -30,6 +30,8 @@ class EvaluationSettings(Checked, ReadingSettings):
     The default is the first run's."""
     out: Path | None = None
     """Folder for the tables and the report. The default is a new one under runs/."""
+    min_probability: Annotated[float | None, within(0, 1), arg(metavar="P")] = None
+    """On whole photos, count objects from this probability up. The default is each model's own."""
     vote: bool = False
     """Also score the mean of the models' probabilities."""
     second_look: FlagCreatePairsOff[bool] = False

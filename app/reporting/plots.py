@@ -76,7 +76,9 @@ def plot_by_scale(
     return plot
 
 
-def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: Path) -> Plot:
+def plot_by_value(
+    by: pd.DataFrame, values: Sequence[str], ordered: int, path: Path, measure: str = "Accuracy"
+) -> Plot:
     """These values of one column in `by.csv`, with a line through the first `ordered` of them."""
     labels = _model_labels(by["model"].unique().tolist())
     ticks = legible_apart(values, [f"#{number}" for number in range(1, len(values) + 1)])
@@ -100,7 +102,7 @@ def plot_by_value(by: pd.DataFrame, values: Sequence[str], ordered: int, path: P
         elif letters > 135:
             for label in axes.get_xticklabels():
                 label.set(rotation=35, ha="right", rotation_mode="anchor")
-        axes.set(xlabel=title, ylabel="Accuracy", xlim=(-0.5, len(ticks) - 0.5), ylim=(0, 1.04))
+        axes.set(xlabel=title, ylabel=measure, xlim=(-0.5, len(ticks) - 0.5), ylim=(0, 1.04))
         percent_axis(axes)
     return plot
 

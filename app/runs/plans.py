@@ -56,8 +56,8 @@ class Plan(Checked):
     recipe: Recipe = PRESETS[DEFAULT_RECIPE]
     export: ExportSettings = field(default_factory=ExportSettings)
     protocols: Annotated[tuple[ProtocolName, ...], tyro.conf.arg(name="protocol")] = ()
-    """Sets of scaled test images to measure on. The default is scenes for data with boxes, and
-    otherwise seven-scales."""
+    """Sets of scaled test images to measure on. The default is photos and scenes for data with
+    boxes, and otherwise seven-scales."""
     by: Annotated[tuple[str, ...], tyro.conf.arg(metavar="COLUMN [COLUMN ...]")] = ()
     """Also give accuracy against object_pixels, image_pixels or columns of your table."""
     seed: Annotated[int, within(0, 2**31 - 1)] = 0

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from app import training, workflow
 from app.exporting.versions import check_target
+from app.recipes import Recipe
 from app.runs import ExportSettings, Plan, Run, is_run
 from app.training.cluster import read_tf_config
 from app.tuning.algorithms import ALGORITHMS, RandomSearch
@@ -28,6 +29,7 @@ from app.tuning.trials import Search, SearchRecord, Trial, winner
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.sources import Source
+from pipelines.views.protocols import PHOTOS
 
 _POLL_SECONDS, _SHUTDOWN_SECONDS = 0.2, 3.0
 _log = logging.getLogger(__name__)
@@ -79,12 +81,19 @@ def tune(
 
 
 def _set_up(plan: SearchPlan, source: Source) -> tuple[PreparedData, Space, RandomSearch]:
-    data = workflow.prepare_data(plan.recipe, plan.data, source)
+    if PHOTOS in plan.protocols[:1]:
+        raise UserError("A search compares classifiers of close-ups. Use --protocol scenes.")
+    data = workflow.prepare_data(_without_scan(plan.recipe), plan.data, source)
     training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
     algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
     _ = data.validation, data.scaled("validation", data.protocols(plan.protocols)[0])
     return data, space, algorithm
+
+
+def _without_scan(recipe: Recipe) -> Recipe:
+    """No trial scans or finds objects, and doing so later would replace the model that won."""
+    return replace(recipe, scan=recipe.scan and replace(recipe.scan, scan=False, check_scan=False))
 
 
 def join(chief: Address, data: str | None, workers: int | None) -> None:
@@ -130,8 +139,7 @@ def _finish(record: SearchRecord, space: Space, data: PreparedData, search: Sear
         recipe, out = space.recipe_for(trial.values), search.folder / name
         epochs = record.search.final_epochs or recipe.schedule.epochs
         recipe = replace(recipe, schedule=replace(recipe.schedule, epochs=epochs))
-        if recipe.scan:  # no trial scanned, and a scan would replace the model that won
-            recipe = replace(recipe, scan=replace(recipe.scan, scan=False, check_scan=False))
+        recipe = _without_scan(recipe)
         _log.info("Retraining trial %d as %s.", trial.number, out)
         plan = replace(Plan.of(record), recipe=recipe, export=ExportSettings(False), typed=None)
         outcome = workflow.train(plan, out, resume=is_run(out))

@@ -32,7 +32,7 @@ from pipelines.splits.folds import folds_of
 from pipelines.splits.photos import PhotoSplits
 from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
-from pipelines.views.protocols import CONTROL, MARGIN, PROTOCOLS, View
+from pipelines.views.protocols import CONTROL, MARGIN, PHOTOS, PROTOCOLS, View
 from pipelines.views.rendering import originals, prefetched, render
 from pipelines.views.scenes import longer_sides, why_left_out
 
@@ -197,12 +197,32 @@ class PreparedData:
         """Build all the records that a training would build on demand."""
         _ = self.train, self.cross_validates or self.validation, self.border_finding
         for protocol in self.protocols(protocols):
-            if len(self.rows("test", protocol)):
+            if protocol == PHOTOS:  # They are checked, but read from their files.
+                self.photos("test")
+            elif len(self.rows("test", protocol)):
                 self.scaled("test", protocol)
+
+    @property
+    def default_protocols(self) -> tuple[str, ...]:
+        if self._only_photos:
+            return (PHOTOS,)
+        return (*[PHOTOS] * self.finds_objects, self.source.unit.default_protocol)
+
+    @property
+    def _only_photos(self) -> bool:
+        """With one class, there is nothing to tell apart once an object's place is given."""
+        return self.finds_objects and len(self.class_names) < 2
 
     def protocols(self, asked: Sequence[str]) -> list[str]:
         """The protocols to score: those asked for, the control of `scenes`, and any required."""
-        names = [*map(self._check, asked or [self.source.unit.default_protocol])]
+        names = [*map(self._check, asked or self.default_protocols)]
+        if self._only_photos:
+            if others := [name for name in names if name != PHOTOS]:
+                raise UserError(
+                    f"--protocol {others[0]} tells classes apart, and {self.source.title} has "
+                    "fewer than two. Use --protocol photos."
+                )
+            return [PHOTOS]
         control = [CONTROL] * ("scenes" in names)
         return list(dict.fromkeys([*names, *control, *self.source.unit.always_scored]))
 
@@ -282,7 +302,7 @@ class PreparedData:
     def _check(self, protocol: str) -> str:
         if protocol not in PROTOCOLS:
             raise UserError(f"No protocol is named {protocol!r}. Use {', '.join(PROTOCOLS)}.")
-        if PROTOCOLS[protocol].views[0].is_scene and not self.source.has_boxes:
+        if PROTOCOLS[protocol].needs_boxes and not self.source.has_boxes:
             raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
         return protocol
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ SPLIT_WORDS: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
+
+_GENERIC = re.compile(r"labels|boxes|images|photos|annotations|data(set)?|train|test|val(id)?")
 
 DECODERS = min(os.cpu_count() or 1, 8)
 """Images decoded at once. The cap bounds memory on machines with many cores."""
@@ -89,6 +92,14 @@ class Source:
     def name(self) -> str:
         """The title as a safe part of a folder's name."""
         return re.sub(r"[^\w]+", "-", self.title)[:40].strip("-") or "data"
+
+    @property
+    def shown_name(self) -> str:
+        """The title, after the folder above it if it says as little as `labels` does."""
+        if not (self.location and _GENERIC.fullmatch(self.title.lower())):
+            return self.title
+        folders = [part for part in PurePath(self.location).parts[1:-1] if part != self.title]
+        return "/".join([*folders[-1:], self.title])
 
     @property
     def channels(self) -> int:

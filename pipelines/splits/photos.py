@@ -91,5 +91,5 @@ class PhotoSplits:
 
 def _by_photo(objects: pd.DataFrame, column: str, photos: pd.DataFrame) -> pd.Series:
     """For each photo, what its objects have in that column, or NaN."""
-    names = objects["source"].str.rpartition("#")[0]
-    return photos["source"].map(objects[column].groupby(names).first()).astype(object)
+    names = (source.rpartition("#")[0] for source in objects["source"])
+    return photos["source"].map(dict(zip(names, objects[column], strict=True))).astype(object)

@@ -11,6 +11,7 @@ ProtocolName = Literal[
     "center-crops",
     "resolutions",
     "unscaled",
+    "photos",
     "scenes",
     "scenes-painted-out",
 ]
@@ -61,6 +62,10 @@ class Protocol:
     views: tuple[View, ...]
 
     @property
+    def needs_boxes(self) -> bool:
+        return self.name == PHOTOS or self.views[0].is_scene
+
+    @property
     def scales(self) -> tuple[int, ...]:
         return tuple(view.scale for view in self.views)
 
@@ -81,6 +86,7 @@ def _scenes(fill: Fill) -> tuple[View, ...]:
 DEFAULT_PROTOCOL: ProtocolName = "seven-scales"
 CONTROL: ProtocolName = "scenes-painted-out"
 RESOLUTIONS: ProtocolName = "resolutions"
+PHOTOS: ProtocolName = "photos"
 
 PROTOCOLS: dict[str, Protocol] = {
     protocol.name: protocol
@@ -98,6 +104,8 @@ PROTOCOLS: dict[str, Protocol] = {
         Protocol(RESOLUTIONS, tuple(View(zoom=z, fill="none") for z in (1.5, 1, 0.7, 0.5, 0.35))),
         # For data whose objects already vary in size
         Protocol("unscaled", (View(),)),
+        # Whole photos with all their boxes, which are matched to the objects that a model finds
+        Protocol(PHOTOS, (View(),)),
         # Real surroundings, for data with boxes, and a control with the object painted out
         Protocol("scenes", _scenes("scene")),
         Protocol(CONTROL, _scenes("painted-out")),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,7 @@ class Breakdown:
 
     rows: pd.DataFrame
     column: str
+    measure: ClassVar[str] = "accuracy"
 
     @cached_property
     def bins(self) -> Bins:
@@ -59,7 +61,7 @@ class Breakdown:
         """Where accuracy holds and falls, or "" if the test set cannot tell."""
         title, table = title_of(self.column), self.table
         if len(strong := self._strong()) < len(table):
-            return f"By {title}, accuracy {self._holds_and_falls(strong)}."
+            return f"By {title}, {self.measure} {self._holds_and_falls(strong)}."
         accuracy = is_correct(self.rows).mean()
         judged = self._judged()
         is_sure = accuracy - judged["accuracy_low"] <= _WIDEST_MARGIN
@@ -67,8 +69,9 @@ class Breakdown:
             floor = np.floor(100 * judged["accuracy_low"][is_sure].min())
             rare = some(judged["value"][~is_sure], 3)
             return (
-                f"By {title}, accuracy holds at {accuracy:.0%} with no clear fall: no interval "
-                f"reaches below {floor:.0f}%{rare and f', but for {rare}, with too few images'}."
+                f"By {title}, {self.measure} holds at {accuracy:.0%} with no clear fall: no "
+                f"interval reaches below {floor:.0f}%"
+                f"{rare and f', but for {rare}, with too few images'}."
             )
         return ""
 
@@ -78,7 +81,8 @@ class Breakdown:
         if len(self.table) == 1:
             return f"Every test image has the same {title}, so its effect cannot be measured."
         size = counted(len(self.rows), "object" if OBJECT_PIXELS in self.rows else "image")
-        said = f"The test set of {size} is too small to tell whether accuracy depends on {title}"
+        said = f"The test set of {size} is too small to tell whether {self.measure} depends on "
+        said += title
         if not with_figures:
             return f"{said}."
         weakest = [self._judged().sort_values(["accuracy_high", "accuracy_low"]).index[0]]

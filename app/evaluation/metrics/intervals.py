@@ -63,10 +63,16 @@ def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, fl
         random.multinomial(len(ours), counts / len(ours), 500) for _ in range(_RESAMPLES // 500)
     )
     gained, answers = np.concatenate([each @ kinds for each in draws]).T
-    levels = ndtr(np.array([-1, 1]) * _critical_value(own)).round(9)
-    low, high = np.quantile(gained / answers, levels)
+    low, high = bootstrap_interval(gained / answers, own)
     difference = gains.sum() / len(own)
     return {"difference": difference, "difference_low": low, "difference_high": high}
+
+
+def bootstrap_interval(resampled: np.ndarray, predictions: pd.DataFrame) -> tuple[float, float]:
+    """Percentiles of a score's resamples, which lie further out if the groups are few."""
+    levels = ndtr(np.array([-1, 1]) * _critical_value(predictions)).round(9)
+    low, high = np.quantile(resampled, levels)
+    return low, high
 
 
 def units_that_differ(own: pd.DataFrame, baseline: pd.DataFrame) -> int:

@@ -10,10 +10,15 @@ from pipelines.views.protocols import PROTOCOLS
 
 _OURS = re.compile(
     r"(scales|classes|predictions|summary|differences|hit_rates|by|calibration|thresholds)\.csv"
+    r"|(objects(_by|_thresholds)?|detections|photo_labels)\.csv|photos-recall(-\d+)?\.png"
     r"|report\.html|(training|by(-\d+)?)\.png"
     rf"|({'|'.join(PROTOCOLS)})-(accuracy|precision|samples|confusion|flips|reliability)(-\d+)?\.png"
 )
-_FIRST_TABLE, _ITS_HEADER = "predictions.csv", b"model,protocol,scale,source,"
+_HEADERS = {
+    "predictions.csv": b"model,protocol,scale,source,",
+    "objects.csv": b"model,class,photos,objects,threshold,",
+}
+"""An evaluation has at least one of these."""
 
 
 def check_destination(folder: Path) -> None:
@@ -33,7 +38,8 @@ def earlier_files(folder: Path) -> list[Path]:
 
 
 def _is_evaluation(folder: Path) -> bool:
-    if not (folder / _FIRST_TABLE).is_file():
-        return False
-    with (folder / _FIRST_TABLE).open("rb") as table:
-        return table.read(len(_ITS_HEADER)) == _ITS_HEADER
+    for name, header in _HEADERS.items():
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as table:
+                return table.read(len(header)) == header
+    return False

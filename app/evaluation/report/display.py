@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from app.evaluation.metrics.breakdown import shown_values, title_of
+from app.evaluation.report.photo_display import photos_for_display
 from app.evaluation.results import Results
 from app.reporting.tables import ALL, formatted, percent, points, scale_label
 from pipelines.views.protocols import CONTROL
@@ -13,7 +14,10 @@ from pipelines.views.protocols import CONTROL
 
 def for_display(results: Results) -> dict[str, pd.DataFrame]:
     """The tables that `evaluate` prints, by title."""
-    shown = {"Accuracy by scale": scales_for_display(results.scales)} | by_for_display(results.by)
+    shown = photos_for_display(results.photos) if results.photos else {}
+    if results.predictions.empty:
+        return shown
+    shown |= {"Accuracy by scale": scales_for_display(results.scales)} | by_for_display(results.by)
     baseline, *others = results.models
     if others:
         shown |= {

@@ -13,6 +13,7 @@ from app.evaluation.metrics.confidence import confident_mistakes
 from app.evaluation.metrics.confusion import MOST_NAMED
 from app.evaluation.predictions import class_names_of
 from app.evaluation.report.display import main_protocols
+from app.evaluation.report.photos import photos_section
 from app.evaluation.report.sections import Section, numbered
 from app.evaluation.report.strips import Strip, cut_strips, deciding_windows, picture_families
 from app.evaluation.results import Results
@@ -37,21 +38,25 @@ def write_report(
     trained = any(not history.empty for history in histories.values())
     # The vote has no records of its own, so it borrows the baseline's.
     by_name = dict(zip(results.models, cycle(candidates)))
-    class_names = class_names_of(results.predictions)  # a model may answer outside the data's
+    data, has_images = candidates[0].data, not results.predictions.empty
+    # A model may answer outside the data's classes.
+    class_names = class_names_of(results.predictions) if has_images else data.class_names
     write_page(
         folder / REPORT,
         "report.html",
         "app.evaluation.report",
         candidates=[candidate.model for candidate in candidates],
-        data=candidates[0].data,
+        data=data,
+        compared=len(results.models) > 1,
+        photos=results.photos and photos_section(folder, results.photos, data.whole_photos),
         images=len(images.examples),
-        uneven=accuracy.is_uneven(images.examples["label"].to_numpy()),
+        uneven=has_images and accuracy.is_uneven(images.examples["label"].to_numpy()),
         class_names=class_names,
         many_classes=len(class_names) > MOST_NAMED,
         notes=notes,
         headlines=results.headlines,
-        near_duplicates=candidates[0].data.near_duplicates,
-        pictured=picture_families(candidates[0].data),
+        near_duplicates=data.near_duplicates,
+        pictured=picture_families(data),
         sections=[
             Section(folder, by_name, images, results, name).drawn()
             for name in main_protocols(results.predictions["protocol"])
@@ -59,7 +64,7 @@ def write_report(
         scans=[
             (each, deciding_windows(results.unscaled[each.model.name], each, images))
             for each in candidates
-            if each.model.scans
+            if each.model.scans and has_images
         ],
         breakdowns=[
             _breakdown(results, column, numbered(folder, "by", number))

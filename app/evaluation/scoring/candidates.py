@@ -7,6 +7,7 @@ import numpy as np
 from app.evaluation.scoring import classes
 from app.evaluation.scoring.classes import are_numbers
 from app.evaluation.scoring.conventions import flags_to_settle, settled
+from app.evaluation.scoring.detectors import on_windows
 from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
 from app.evaluation.scoring.unscored import unscored_sample
@@ -49,10 +50,12 @@ def candidates_for(
         evidence = ""
         if is_order_open or model.fed_with:
             model, names, evidence = settled(model, names, is_order_open, own_data, sample)
-        candidates.append(Candidate(_answering_in(shared, model, names), own_data))
+        windows = on_windows(model) if source.has_boxes and len(images.examples) else model
+        windows, whole = (_answering_in(shared, each, names) for each in (windows, model))
+        candidates.append(Candidate(windows, own_data, whole))
         if model.run is None:
             notes.append(_describe(model, names, evidence))
-        if outside := sorted(set(names) - set(source.class_names)):
+        if len(images.examples) and (outside := sorted(set(names) - set(source.class_names))):
             notes.append(
                 f"{model.name} can also answer {some(outside)}, of which the data has no images. "
                 "Such an answer counts as wrong."
@@ -89,9 +92,12 @@ def output_classes(model: Classifier, source: Source, data: DataSettings) -> Seq
 def _answering_in(shared: tuple[str, ...], model: Classifier, own: Sequence[str]) -> Classifier:
     """The model with one probability for each shared class."""
     to_shared = classes.summing_matrix(own, shared)
+    places = to_shared.indices
 
     def forward(images: np.ndarray) -> Outputs:
         outputs = model.forward(images)
+        if "candidate_classes" in outputs:
+            outputs = outputs | {"candidate_classes": places[outputs["candidate_classes"]]}
         return outputs | {"probabilities": outputs["probabilities"] @ to_shared}
 
     facts = (model.input_shape, model.fit, model.parameters, model.run, model.foreign)
@@ -102,6 +108,7 @@ def _answering_in(shared: tuple[str, ...], model: Classifier, own: Sequence[str]
         *facts,
         reads_originals=model.reads_originals,
         scans=model.scans,
+        detection=model.detection,
     )
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from app.evaluation.metrics.detection import CORNERS
+from app.evaluation.metrics.photos import PhotoScores
 from app.inference import labels
 from app.inference.classifier import Classifier, Outputs
+from app.inference.objects import with_objects
 from pipelines.progress import track
 from pipelines.sources.source import DECODERS, Source
 
@@ -25,21 +27,52 @@ class PhotoAnswers(NamedTuple):
 
 
 def answer_photos(
-    model: Classifier, source: Source, photos: pd.DataFrame, title: str = "Scoring photos"
+    model: Classifier, source: Source, photos: pd.DataFrame, min_probability: float | None = None
 ) -> PhotoAnswers:
-    """The model's answers for these rows of `source`, which is `PreparedData.whole_photos`."""
-    least = min(LEAST_PROBABILITY, model.detection.threshold if model.detection else 1)
+    """The model's answers for these rows of `source`, which is `PreparedData.whole_photos`.
+
+    `min_probability` replaces the model's threshold, which also decides if a photo is `unknown`.
+    """
+    least = min(LEAST_PROBABILITY, threshold_of(model, min_probability) or 0)
     named: list[str] = []
     tables = [_candidates(photos.iloc[:0], {}, least)]
-    with track(title, len(photos)) as advance:
+    with track("Scoring photos", len(photos)) as advance:
         for rows, images in _batches(model, source, photos):
             outputs = model.outputs(images)
-            names, chosen = labels.choose(outputs, model.class_names)
+            given = with_objects(model, outputs, [each.shape for each in images], min_probability)
+            names, chosen = labels.choose(given, model.class_names)
             named += [names[at] for at in chosen]
             if model.detection:
                 tables.append(_candidates(rows, outputs, least))
             advance(len(rows))
     return PhotoAnswers(pd.Series(named, photos.index), pd.concat(tables, ignore_index=True))
+
+
+def threshold_of(model: Classifier, min_probability: float | None) -> float | None:
+    if not model.detection:
+        return None
+    return model.detection.threshold if min_probability is None else min_probability
+
+
+def score_photos(
+    model: Classifier,
+    source: Source,
+    photos: pd.DataFrame,
+    columns: pd.DataFrame,
+    min_probability: float | None = None,
+    *,
+    has_other_classes: bool = False,
+) -> PhotoScores:
+    """The model's classes begin with the source's, and `columns` are by each object's `source`.
+
+    If the photos may hold unlabelled objects of its other classes, such answers are not scored.
+    """
+    named, candidates = answer_photos(model, source, photos, min_probability)
+    if has_other_classes:
+        named = named.where(named.isin([*source.class_names, labels.UNKNOWN]))
+        candidates = candidates[candidates["label"] < len(source.class_names)]
+    threshold = threshold_of(model, min_probability)
+    return PhotoScores(model.name, model.class_names, photos, named, candidates, threshold, columns)
 
 
 def _batches(

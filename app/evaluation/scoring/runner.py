@@ -34,6 +34,8 @@ class Candidate:
 
     model: Classifier
     data: PreparedData
+    on_photos: Classifier | None = None
+    """For whole photos, if `model` is a detector that reads windows only."""
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -16,6 +16,9 @@ from pipelines.splits.families import Seen, families_of, find_clusters
 from pipelines.views.scenes import why_left_out
 from pipelines.wording import counted, some
 
+SEEN = "trained or validated on, or near copies or group mates of those"
+VALIDATION_NOTE = "The data has no test split, so its validation split is scored."
+
 
 @dataclass(frozen=True)
 class Images:
@@ -23,6 +26,8 @@ class Images:
 
     split: Selection
     examples: pd.DataFrame
+    photos: pd.DataFrame | None = None
+    """The whole photos, for the protocol of that name."""
 
 
 def choose_images(
@@ -38,17 +43,11 @@ def choose_images(
     barred = seen_by(runs, data.source)
     barred |= related(also_seen, data.source, near=True) if also_seen else set()
     chosen = ~listing["digest"].isin(barred).to_numpy()
-    seen = "trained or validated on, or near copies or group mates of those"
     if not chosen.any():
-        raise UserError(
-            f"All {len(chosen):,} images are ones that a run has {seen}, so a score on them would "
-            "mean nothing. Give other images with --data, or compare runs of one --split-seed."
-        )
-    notes = []
-    if split == "validation":
-        notes.append("The data has no test split, so its validation split is scored.")
+        raise all_seen_error(len(chosen))
+    notes = [VALIDATION_NOTE] if split == "validation" else []
     if not chosen.all():
-        notes.append(f"Left out {counted((~chosen).sum(), 'image')} that a run has {seen}.")
+        notes.append(f"Left out {counted((~chosen).sum(), 'image')} that a run has {SEEN}.")
     if split == "all" and (vanished := count_vanished(runs, data.source)):
         notes.append(
             f"The data no longer has {counted(vanished, 'image')} that a run has seen. If they "
@@ -69,6 +68,13 @@ def choose_images(
         amount = "Fewer" if per_class else "No"
         notes.append(f"{amount} images are left to score in class {some(short)}.")
     return Images(split, listing[chosen]), notes
+
+
+def all_seen_error(count: int) -> UserError:
+    return UserError(
+        f"All {count:,} images are ones that a run has {SEEN}, so a score on them would mean "
+        "nothing. Give other images with --data, or compare runs of one --split-seed."
+    )
 
 
 def note_on_scenes(data: PreparedData, images: Images) -> str:

@@ -28,7 +28,9 @@ def unscored_sample(
         have = np.bincount(sample["label"], minlength=len(data.class_names))
         aside = _set_aside(scored, np.where(have < _FEWEST_PER_CLASS, per_class - have, 0))
         sample = _some_of_each(pd.concat([sample, scored[aside]]), per_class)
-        images = Images(images.split, scored[~aside])
+        if (photos := images.photos) is not None:
+            photos = photos[~photos["digest"].isin(scored["digest"][aside])]
+        images = Images(images.split, scored[~aside], photos)
     return sample.sort_index(), images
 
 

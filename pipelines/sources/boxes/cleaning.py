@@ -16,11 +16,11 @@ _log = logging.getLogger(__name__)
 
 
 def cleaned(found: Annotations, settings: DataSettings) -> Annotations:
-    if not settings.rules.box_exports:
-        return Annotations(found.root, found.boxes, found.problems)
     boxed = {box.photo for box in found.boxes}
     # A cut-down data set often still lists the photos that it has dropped.
     found.photos = {p: e for p, e in found.photos.items() if p in boxed or os.path.isfile(p)}  # noqa: PTH113
+    if not settings.rules.box_exports:
+        return found
     if empty := [found.name(photo) for photo in found.photos if photo not in boxed]:
         _log.info("Found %s with no objects: %s.", counted(len(empty), "photo"), some(empty, 3))
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -24,16 +25,36 @@ _SLACK_PIXELS = 2.0
 _SLACK_SHARE = 0.01
 """How far rounding may put a box outside its photo. Shares may have as few as two decimals."""
 
+_NO_BOXES = "{} has no boxes that can be used. Give photos with their boxes."
 _log = logging.getLogger(__name__)
+
+
+class NoObjectsError(UserError):
+    """The annotations list photos, but no object. A detector can still be scored on those."""
+
+    def __init__(self, path: Path, open_photos: Callable[[], Source]) -> None:
+        super().__init__(_NO_BOXES.format(path))
+        self._open_photos = open_photos
+
+    def source(self) -> Source:
+        """One with no examples and no classes, but with `whole_photos`."""
+        photos = self._open_photos()
+        none = photos.objects().examples.drop(columns="signature").assign(box=None)
+        return replace(photos, examples=none, whole_photos=lambda: photos)
 
 
 def source_from_boxes(path: Path, found: Annotations, settings: DataSettings) -> Source:
     """A row for each object. Photos that have none are decoded only by `whole_photos`."""
     found = cleaned(found, settings)
+    every = {box.photo: box.example for box in found.boxes} | found.photos
+    if every and not found.problems and all(box.ignored for box in found.boxes):
+        regions: _BoxesByPhoto = {}
+        for box in found.boxes:
+            regions.setdefault(box.photo, []).append((0, box))
+        raise NoObjectsError(path, partial(_photos, path, found, settings, (), {}, regions, every))
     _require_boxes([box for box in found.boxes if not box.ignored], found.problems, path)
     order, numbered, ignored = _chosen(found, settings)
     photos = partial(_photos, path, found, settings, order, numbered, ignored)
-    every = {box.photo: box.example for box in found.boxes} | found.photos
     without = {file: example for file, example in every.items() if file not in numbered}
     return replace(photos({}).objects(), whole_photos=cache(partial(photos, without)))
 
@@ -162,10 +183,7 @@ def _placed(
 
 def _require_boxes(left: list, problems: list[str], path: Path) -> None:
     if not left:
-        raise UserError(
-            f"{path} has no boxes that can be used. Give photos with their boxes."
-            + itemized(problems)
-        )
+        raise UserError(_NO_BOXES.format(path) + itemized(problems))
 
 
 def _report(problems: list[str], path: Path, skip: bool) -> None:

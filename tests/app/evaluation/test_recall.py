@@ -1,0 +1,37 @@
+"""The sentence on recall against size must be true of the objects."""
+
+import numpy as np
+import pandas as pd
+
+from app.evaluation.metrics.recall import Recall, as_answers
+
+
+def sentence(sizes, is_found):
+    rows = as_answers(is_found, pd.Series(range(len(sizes))), np.arange(len(sizes)) // 3)
+    rows = rows.assign(model="", object_pixels=sizes)
+    return Recall(rows, "object_pixels").sizes_found()
+
+
+SIZES = np.random.default_rng(0).permutation(np.repeat(np.arange(10, 50), 5))
+MOSTLY = np.arange(200) % 20 > 0
+
+
+def test_it_starts_where_recall_holds():
+    is_found = MOSTLY & (SIZES >= 25)
+    said = sentence(SIZES, is_found)
+    assert said.startswith(f"{is_found[SIZES >= 25].mean():.0%} (")
+    assert "of objects from 25 pixels up, but 0% (" in said
+    assert said.endswith("below 25 pixels. The objects measure 10 to 49 pixels.")
+
+
+def test_it_does_not_say_up_if_large_objects_are_missed():
+    said = sentence(SIZES, (SIZES >= 18) & (SIZES < 40))
+    assert said.startswith("100% (")
+    assert "of objects from 18 to 40 pixels, but 0% (" in said
+    assert "from 40 pixels up. " in said
+
+
+def test_without_a_clear_fall_it_gives_the_weakest_range_too():
+    said = sentence(SIZES, MOSTLY)
+    assert said.startswith("95% (")
+    assert "from 10 pixels up, with no clear fall at any size: the lowest is" in said
