@@ -16,7 +16,7 @@ _COMMON = (
     *("image_size", "trials", "start_from", "out", "resume", "name"),
 )
 """The flags that the help opens with."""
-_GROUPS = {"": "run", "plan": "run", "trunk": "network"}
+_GROUPS = {"": "run", "plan": "run", "recipe": "network", "trunk": "network"}
 """By the field that holds the flag, where the group is not named after that field."""
 
 

@@ -32,6 +32,7 @@ from app.training.events import write_events
 from app.training.scan.decision import with_context
 from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
+from app.unknown_stage import unknown_stage
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
@@ -109,6 +110,7 @@ def train(
             with cluster.together():
                 if is_needed:
                     calibrate(model, data)
+                    model = unknown_stage(model, data, run, first)
                 if scan:
                     model = with_context(scan, model, data) if is_needed else scan
                 return _finish(run, run.manifest(), model, data)

@@ -24,7 +24,7 @@ _FEWEST_LEVELS = 32
 
 def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettings) -> Classifier:
     """What the file says of its pixels, classes and fit holds where the flags say nothing."""
-    if graph.scan:  # any other flags describe the other models of a comparison
+    if graph.own:  # any other flags describe the other models of a comparison
         flags = ForeignSettings(pixel_range=(0, 255), class_order=flags.class_order)
     fit = flags.fit or graph.stated.get("fit", "stretch")
     is_final = flags.is_given or graph.is_ours or "pixel_range" in graph.stated
@@ -35,11 +35,11 @@ def foreign_classifier(name: str, path: Path, graph: Graph, flags: ForeignSettin
     known = len(stated) == model.classes
     names = stated if known else tuple(map(str, range(model.classes)))
     return Classifier(
-        *(name, graph.scan or model.fed_with(flags), names, model.shape, fit, graph.parameters),
+        *(name, graph.own or model.fed_with(flags), names, model.shape, fit, graph.parameters),
         foreign=flags,
         knows_classes=known,
         reads_originals=graph.reads_originals,
-        scans=graph.scan is not None,
+        scans=graph.scans,
         detection=graph.detection,
         knows_pixels=flags.is_given,
         fed_with=None if is_final else model.fed_with,

@@ -39,8 +39,9 @@ class Graph:
     """Those of the `ForeignSettings` that the file gives itself."""
     reads_originals: bool = False
     """`call` also takes images of other sizes than the input's, and looks closer at them."""
-    scan: Forward | None = None
-    """If it scans: from uint8 photos, in one graph for every size and with no float copy."""
+    own: Forward | None = None
+    """If it is ours and scans or says unknown: from uint8 images to all of an export's outputs."""
+    scans: bool = False
     detection: Detection | None = None
     scales_pixels: bool = False
     """Its first layers are made for pixels from 0 to 255."""
@@ -76,9 +77,9 @@ def keras_graph(path: Path) -> Graph:
         spec = tf.TensorSpec((None, *own.look_shape))
         stated |= {"fit": own.first_look.fit} if own.first_look else {}
         answers = _traced(own.answers, spec)
-        scan = traced(own) if own.scans else None
+        forward = traced(own) if own.scans or own.bank else None
         known = partial(known, reads_originals=own.reads_originals, detection=own.detection)
-        return known(answers, spec, own.count_params(), scan=scan)
+        return known(answers, spec, own.count_params(), own=forward, scans=own.scans)
 
     def call(images: tf.Tensor) -> dict[str, Any]:
         as_declared = getattr(model, "input", inputs[0])  # perhaps in a list or a dictionary

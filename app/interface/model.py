@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -15,13 +15,14 @@ from PIL import Image
 
 from app.evaluation.scoring.classes import read_class_order
 from app.inference.classifier import Classifier, use_full_precision
+from app.inference.embeddings import embedder, embeddings
 from app.inference.files import CORNERS, Row, classify, find_objects
 from app.inference.given_boxes import classify_boxes
 from app.inference.loading import load_classifier
 from app.inference.objects import close_up_warning, require_detection
 from app.inference.settings import ForeignSettings
 from app.interface.boxes import with_photos
-from app.interface.process import borrowed
+from app.interface.process import borrowed, seeds_kept
 from app.keywords import converted
 from pipelines.errors import UserError
 
@@ -145,6 +146,27 @@ class Model:
         with borrowed():
             rows = find_objects(self._classifier, images, fail, min_probability=least)
             return _table(rows, CORNERS)
+
+    def embed(self, images: OneImage | Iterable[OneImage]) -> np.ndarray:
+        """Each image as a vector of length 1, so that a dot product is a cosine similarity.
+
+        Args:
+            images: As for `predict`.
+
+        Returns:
+            float32 (images, width), in the order of the rows of `predict`.
+
+        Raises:
+            UserError: If an image cannot be read, since the rows would not match the images.
+        """
+        with borrowed():
+            use_full_precision()
+            return embeddings(self._embedder, images)
+
+    @cached_property
+    def _embedder(self) -> Classifier:
+        with seeds_kept():
+            return embedder(self._classifier)
 
 
 def _table(lazy_rows: Iterable[Row], corners: Sequence[str] = ()) -> pd.DataFrame:

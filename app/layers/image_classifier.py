@@ -9,6 +9,7 @@ from keras import ops
 from app.detection import Detection
 from app.layers.composite import Composite
 from app.layers.convolution import Tensor
+from app.layers.embedding import PrototypeBank, embed, mean_embedding, unit_length
 from app.layers.head import Head
 from app.layers.looks.closer_look import CloserLook
 from app.layers.looks.first_look import FirstLook
@@ -42,6 +43,8 @@ class ImageClassifier(Composite, keras.Model):
         average: What that mean is taken of.
         scale_line: The unit and the power in `scale = (the box's longer side / unit) ** power`.
             With None, `answers` gives neither `scale` nor `box`.
+        embedding_width: If given, `answers` has an `embedding`, of the reader's last channels.
+        bank: Scores that embedding, for `is_known`.
     """
 
     def __init__(
@@ -54,6 +57,8 @@ class ImageClassifier(Composite, keras.Model):
         closer_share: float = 0.0,
         average: Literal["logits", "probabilities"] = "logits",
         scale_line: Sequence[float] | None = (1.0, 1.0),
+        embedding_width: int | None = None,
+        bank: PrototypeBank | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
@@ -61,6 +66,9 @@ class ImageClassifier(Composite, keras.Model):
         self.reader, self.head = reader, head
         self.closer_share, self.average = closer_share, average
         self.scale_line = tuple(scale_line) if scale_line else None
+        self.embedding_width, self.bank = embedding_width, bank
+        if bank and not bank.built:
+            bank.build((None, embedding_width))
         if not head.built:
             head.build(reader.output_shape)
         self.built = True
@@ -102,9 +110,13 @@ class ImageClassifier(Composite, keras.Model):
         return ops.softmax(self.look(images, training)["logits"])
 
     def answers(self, images: Tensor) -> Outputs:
-        """The outputs of an export: `probabilities` and, with a locator, `scale` and `box`."""
+        """The outputs of an export: `probabilities`, and those that its other parts give."""
         seen = self.look(images)
         outputs = {"probabilities": ops.softmax(seen["logits"])}
+        if self.embedding_width:
+            outputs["embedding"] = seen["embedding"]
+        if self.bank:
+            outputs["is_known"] = self.bank(seen["embedding"]) >= self.bank.threshold
         if not (self.locator and self.scale_line):
             return outputs
         outputs["scale"] = seen["scale"]
@@ -115,9 +127,9 @@ class ImageClassifier(Composite, keras.Model):
     def look(self, images: Tensor, training: bool = False, boxes: Tensor | None = None) -> Outputs:
         """Every step's result, by name. A traced graph computes only those that are used.
 
-        These are `first_look`, `frames` and `logits`. A locator adds what it returns, `scale`, the
-        `windows`, and `look_logits` (batch, looks, classes), which begin with any first look's.
-        Given `boxes` replace the locator's.
+        These are `first_look`, `frames`, `logits` and `embedding`. A locator adds what it returns,
+        `scale`, the `windows`, and `look_logits` (batch, looks, classes), which begin with any
+        first look's. Given `boxes` replace the locator's.
         """
         if self.first_look:
             looks, frames = self.first_look(images)
@@ -135,7 +147,8 @@ class ImageClassifier(Composite, keras.Model):
         """`look`, after the first look has been fitted."""
         seen = {"first_look": looks, "frames": frames}
         if self.closer_share < 1:
-            seen |= self.from_features(self.reader(looks, training=training), training)
+            features = self.reader(looks, training=training)
+            seen |= self.from_features(features, training) | {"embedding": self.embed(features)}
         elif self.locator:
             seen |= self.locator.locate(Look(pixels=looks), training)
         if not self.closer_look or (training and self.looks_twice):
@@ -152,6 +165,8 @@ class ImageClassifier(Composite, keras.Model):
         count = seen["boxes"].shape[1] * self.closer_look.windows_per_box(training)
         each = ops.reshape(closer, (-1, count, closer.shape[-1]))
         shares = [self.closer_share / count] * count
+        embedding = mean_embedding(self.embed(features), count)
+        seen["embedding"] = unit_length(embedding + seen.get("embedding", 0.0))
         if self.looks_twice:
             each = ops.concatenate([seen["logits"][:, None], each], axis=1)
             shares.insert(0, 1 - self.closer_share)
@@ -162,6 +177,10 @@ class ImageClassifier(Composite, keras.Model):
         read = self.head(features, training=training)
         look = Look(features=features, attention=read.get("attention"))
         return read | (self.locator.locate(look, training) if self.locator else {})
+
+    def embed(self, features: Tensor) -> Tensor:
+        """One look's unit vectors, from the reader's output."""
+        return embed(features, self.head.pooling, self.embedding_width)
 
     def _mean(self, logits: Tensor, shares: Sequence[float]) -> Tensor:
         weights = ops.array(shares, "float32")[:, None]

@@ -17,7 +17,7 @@ from app.layers.looks.feature_scouts import AttentionPeak, BoxScout
 from app.layers.looks.first_look import FirstLook
 from app.models import pretrained
 from app.models.task import Task
-from app.recipes.networks import Network, Pretrained, Robust, trunk_of
+from app.recipes.networks import Convnet, Network, Pretrained, Robust, trunk_of
 from pipelines.errors import UserError
 from pipelines.views.protocols import MARGIN
 
@@ -33,10 +33,11 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
     module = importlib.import_module(f"app.models.{trunk.architecture}")
     try:
         if isinstance(trunk, Pretrained):
-            reader, pooling = pretrained.reader_and_pooling(pixels, trunk, task)
+            reader, pooling, width = pretrained.reader_and_pooling(pixels, trunk, task)
         else:
             features = module.features(pixels, trunk, task)
             reader, pooling = keras.Model(pixels, features, name="reader"), None
+            width = features.shape[-1] if isinstance(trunk, Convnet) else None
         looks = _looks(network, reader, pooling, task) if isinstance(network, Robust) else {}
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
@@ -44,7 +45,7 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
     kind = BothClassifiers if pooling and pooling.classes else keras.layers.Dense
     classifier = kind(task.classes, name="logits", **module.classifier_options(trunk))
     head = Head(classifier, pooling, hidden, name="head")
-    return ImageClassifier(reader, head, **looks, name=network.architecture)
+    return ImageClassifier(reader, head, **looks, embedding_width=width, name=network.architecture)
 
 
 def _looks(

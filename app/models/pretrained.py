@@ -19,19 +19,23 @@ _FEATURE_GAIN = 0.3
 
 def reader_and_pooling(
     pixels: keras.KerasTensor, network: Pretrained, task: Task
-) -> tuple[keras.Model, AttentionPooling | None]:
-    """For attention, the reader returns the tokens of all places. Otherwise, their mean."""
+) -> tuple[keras.Model, AttentionPooling | None, int]:
+    """For attention, the reader returns the tokens of all places. Otherwise, their mean.
+
+    The number is the width of the backbone's last layer, whose channels come last.
+    """
     backbone = load_backbone(network, task.input_shape[:2])
+    width = backbone.model.outputs[0].shape[-1]
     if network.pooling == "mean":
         mean = _pooled(_applied(backbone.model, backbone, pixels, network))
-        return keras.Model(pixels, mean, name="reader"), None
+        return keras.Model(pixels, mean, name="reader"), None, width
     x = _applied(_by_place(backbone.model), backbone, pixels, network)
     side = math.isqrt(x.shape[1]) if x.ndim == 3 else 1
     grid = x.shape[1:3] if x.ndim == 4 else backbone.grid or (side, side)
     reader = keras.Model(pixels, Tokens(name="tokens")(x), name="reader")
     pooling = AttentionPooling(grid, classes=task.classes * network.has_class_map, name="pooling")
     pooling(reader.output)
-    return reader, pooling
+    return reader, pooling, width
 
 
 def hidden_layers(network: Pretrained) -> list[keras.Layer]:

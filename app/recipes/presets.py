@@ -195,6 +195,7 @@ PHOTOS = Recipe(
     ),
     _PLAIN.hints,
     scan=ScanSettings(),
+    known_rate=0.98,
 )
 """The default for photos: `scaleproof train --data photos/`. See `docs/backbones.md`."""
 

@@ -15,6 +15,7 @@ from pipelines.settings import Augmentation
 Precision = Literal["float32", "bfloat16", "float16"]
 
 _DROPS = Rule("shares of the run, each between 0 and 1", lambda share: 0 < share < 1)
+_KNOWN_RATE = Rule("above 0 and at most 1", lambda share: 0 < share <= 1)
 _RAMP = "a share of the run, up to 1, and then a value from 0 to below 1"
 
 
@@ -87,7 +88,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Checked):
     """A network and the way to train it."""
 
     name: Suppress[str]
@@ -98,8 +99,12 @@ class Recipe:
     hints: Suppress[Hints] = Hints()
     incremental: Incremental = None
     scan: ScanSettings | None = None
+    known_rate: Annotated[float, _KNOWN_RATE] = 1.0
+    """Share of validation images that must stay known. Images that are less like the training
+    images than those get the label unknown. With 1, none does."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         # A network's integers are counts or sizes. Its layers check the other settings.
         for setting, value in settings_of(self.network):
             require(value != (), setting.name, value, "at least one value")

@@ -58,7 +58,7 @@ def _from_3(stored: Stored) -> None:
 
 def _from_4(stored: Stored) -> None:
     _fill(stored, typed=None)
-    _fill(stored["recipe"], scan=None)
+    _fill(stored["recipe"], scan=None, known_rate=1.0)
     data = stored["data"]
     if (network := stored["recipe"]["network"])["architecture"] == "robust":
         trunk = network["trunk"]

@@ -81,7 +81,7 @@ class Plan(Checked):
         """The settings on which the results depend, by the names of their flags."""
         recipe = self.recipe
         flags: dict[str, Any] = {"recipe": recipe.name, "protocol": self.protocols}
-        flags |= {"seed": self.seed, "precision": self.precision}
+        flags |= {"seed": self.seed, "precision": self.precision, "known_rate": recipe.known_rate}
         flags["backbone"] = backbone_of(recipe.network)
         flags |= {setting.name: value for setting, value in settings_of(recipe.network)}
         groups = (self.data, recipe.schedule, recipe.augmentation, recipe.incremental, recipe.scan)
@@ -103,6 +103,7 @@ class Plan(Checked):
             "precision": self.precision == "auto",
             "protocol": not self.protocols,
             "mirror": self.recipe.augmentation.check_mirror,
+            "known_rate": stored.recipe.known_rate == 1 and "known_rate" not in (self.typed or ()),
         }
         if not stored.recipe.scan:  # it began before there was a scan
             undecided |= dict.fromkeys({*vars(ScanSettings())} - {*(self.typed or ())}, True)

@@ -70,6 +70,7 @@ class Run(Folder[Manifest]):
         self.scan_history_path = self.folder / "scan-history.csv"
         """Of the scan, where `history_path` is that of the whole photo's model."""
         self.scales_path = self.folder / "scales.csv"
+        self.label_issues_path = self.folder / "label-issues.csv"
         self.checkpoint_folder = self.folder / "checkpoint"
         self._seen_path = self.folder / "seen.txt"
         self._hashes_path = self.folder / "seen-hashes.json"
@@ -97,6 +98,7 @@ class Run(Folder[Manifest]):
             self._seen_path,
             self._hashes_path,
             self.scan_history_path,
+            self.label_issues_path,
         ):
             path.unlink(missing_ok=True)
         self._is_abandoned = True

@@ -29,7 +29,7 @@ Instance = np.ndarray | bytes
 """uint8 pixels (height, width, channels), or an image file."""
 
 _UPLOAD_ADVICE = "With curl, write -F image=@photo.jpg."
-_FIELDS = (b"signature_name", b"min_probability", b"boxes")
+_FIELDS = (b"signature_name", b"min_probability", b"boxes", b"embedding")
 """What an upload may hold beside its files."""
 _Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
@@ -43,12 +43,15 @@ class Payload:
     min_probability: float | None = None
     boxes: list[list[Corners]] | None = None
     """For each image, the boxes to classify in place of the whole image."""
+    embedding: bool = False
+    """The answer is to have that output, which is many times larger than the others."""
 
 
 class _Body(msgspec.Struct):
     signature_name: str = ""
     min_probability: Raw = Raw()
     boxes: Raw = Raw()
+    embedding: Raw = Raw()
     instances: Raw = Raw()
     inputs: Raw = Raw()
 
@@ -102,7 +105,14 @@ def _parse_json(text: bytes) -> Payload:
         except ValueError as error:
             raise RequestError(f"Image {index}: {str(error)[:300]}") from None
     options = _object_options(bytes(body.min_probability), bytes(body.boxes), len(instances))
-    return Payload(instances, bool(body.inputs), body.signature_name, *options)
+    embedding = _wants_embedding(bytes(body.embedding))
+    return Payload(instances, bool(body.inputs), body.signature_name, *options, embedding)
+
+
+def _wants_embedding(text: bytes) -> bool:
+    if text.lower() not in (b"true", b"false", b"null", b""):
+        raise RequestError("'embedding' must be true or false.")
+    return text.lower() == b"true"
 
 
 def _object_options(
@@ -227,9 +237,10 @@ def _parse_upload(body: bytes, content_type: str) -> Payload:
     if not files:
         raise RequestError(f"The upload holds no file. {_UPLOAD_ADVICE}")
     check_image_count(len(files))
-    signature_name, min_probability, boxes = fields.values()
+    signature_name, min_probability, boxes, embedding = fields.values()
     options = _object_options(min_probability, boxes, len(files))
-    return Payload(files, False, signature_name.decode(errors="replace"), *options)
+    name = signature_name.decode(errors="replace")
+    return Payload(files, False, name, *options, _wants_embedding(embedding))
 
 
 def _content(file: File) -> bytes:

@@ -46,6 +46,13 @@ def check_signature(name: str) -> None:
         raise RequestError(f'Serving signature name: "{name[:100]}" not found in signature def')
 
 
+def check_embedding(loaded: Loaded, has_boxes: bool) -> None:
+    if "embedding" not in loaded.predictor.session.signature.outputs:
+        raise RequestError("This model has no output 'embedding'. Leave that field out.")
+    if has_boxes:
+        raise RequestError("An 'embedding' is of a whole image. Send crops in place of 'boxes'.")
+
+
 def status(wanted: Target, versions: dict[int, Version]) -> dict[str, Any]:
     """`GetModelStatusResponse`, in which protobuf writes a 64-bit number as a string."""
     states = [
@@ -79,8 +86,9 @@ def metadata(name: str, loaded: Loaded) -> dict[str, Any]:
     }
 
 
-def columns_of(outputs: Outputs) -> dict[str, list[Any]]:
+def columns_of(outputs: Outputs, embedding: bool = False) -> dict[str, list[Any]]:
     """Each output as a list with an item for each image. Objects lose their padding."""
+    outputs = {name: each for name, each in outputs.items() if embedding or name != "embedding"}
     found = objects.unpadded(outputs)
     return {name: _values(values) for name, values in outputs.items() if name not in found} | found
 

@@ -57,8 +57,11 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
                     "'min_probability' needs a model that finds objects, and this one gives one "
                     "label an image. Leave it out, or train on boxes."
                 )
+            if payload.embedding:
+                protocol.check_embedding(loaded, has_boxes=payload.boxes is not None)
             if payload.boxes is None:
-                columns = protocol.columns_of(await admission.outputs(images, loaded, least))
+                outputs = await admission.outputs(images, loaded, least)
+                columns = protocol.columns_of(outputs, payload.embedding)
             else:
                 answers = await admission.given_objects(images, payload.boxes, model)
                 columns = objects.as_columns(answers)

@@ -39,7 +39,7 @@ def test_the_export_returns_each_objects_scale_beside_its_class(run):
     session = Predictor(run.export_path()).session
     for zoom in (0.5, 0.8, 1.2):
         outputs = session.run(view_images(IMAGES, (28, 28), "crop", View(zoom=zoom)).numpy())
-        assert set(outputs) == {"label", "probabilities", "scale", "box"}
+        assert set(outputs) == {"label", "probabilities", "scale", "box", "embedding"}
         assert outputs["scale"].shape == (len(IMAGES),)
         assert np.median(outputs["scale"]) == pytest.approx(zoom, rel=0.15)
         margin = max(1 - zoom, 0) / 2

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from app.layers.convolution import Tensor
+from app.layers.embedding import mean_embedding
 from app.layers.head import Head
 from app.layers.image_classifier import ImageClassifier, Outputs
 from app.layers.looks.first_look import FirstLook
@@ -70,24 +71,32 @@ class ScanningClassifier(ImageClassifier):
     def answers(self, images: Tensor) -> Outputs:
         seen = self.look(images)
         box = ops.clip(seen["box"], 0.0, 1.0)
-        return {"probabilities": ops.softmax(seen["logits"]), "scale": seen["scale"], "box": box}
+        own = {"scale": seen["scale"], "box": box, "embedding": seen["embedding"]}
+        if self.context and (bank := self.context.bank):
+            # An object that the scan has found is known in any surroundings.
+            has_object = ops.max(seen["window_probabilities"], axis=(1, 2)) > 0.5
+            is_familiar = bank(seen["context_embedding"]) >= bank.threshold
+            own["is_known"] = ops.logical_or(has_object, is_familiar)
+        return {"probabilities": ops.softmax(seen["logits"])} | own
 
     def look(self, images: Tensor, training: bool = False, boxes: Tensor | None = None) -> Outputs:
         """The scanner's outputs, `windows`, `window_probabilities` and `scan_logits`.
 
         Then any `context_logits`, the `logits` of both, the number of the `deciding` square, and
-        its `box` and `scale`.
+        its `box`, `scale` and `embedding`.
         """
         assert self.locator
         seen = self.locator.locate(Look(pixels=images))
         seen["windows"] = self.windows(images, seen["squares"])
         count, columns = self.windows.count, len(self.windows.spans)
-        each = self.head(self.reader(seen["windows"], training=training), training=training)
+        features = self.reader(seen["windows"], training=training)
+        each = self.head(features, training=training)
         each = ops.mean(ops.reshape(each["logits"], (-1, count, columns, self.classes + 1)), axis=2)
         seen |= self.pooling(each, seen["scores"][:, :count])
         seen["scan_logits"] = seen["logits"]
         if self.context:
-            seen["context_logits"] = self.context.look(images, training)["logits"]
+            whole = self.context.look(images, training)
+            seen |= {f"context_{name}": whole[name] for name in ("logits", "embedding")}
             seen["logits"] = seen["scan_logits"] + self.context_weight * seen["context_logits"]
         # If the answer has no object, the window that came nearest to another class decides.
         answer = ops.one_hot(_argmax(seen["logits"]), self.classes) + 1e-6
@@ -95,6 +104,8 @@ class ScanningClassifier(ImageClassifier):
         seen["deciding"] = _argmax(support)
         chosen = ops.one_hot(seen["deciding"], count)[..., None]
         seen["box"] = ops.sum(seen["boxes"][:, :count] * chosen, axis=1)
+        vectors = mean_embedding(self.embed(features), columns)
+        seen["embedding"] = ops.sum(ops.reshape(vectors, (-1, count, vectors.shape[1])) * chosen, 1)
         side = ops.sum(seen["squares"][:, :count] * chosen, axis=1)[:, 2]
         return seen | {"scale": side / self.usual_side}
 

@@ -24,6 +24,7 @@ from app.layers import (
 from app.layers.backbones.normalized_conv import NormalizedConv
 from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
 from app.layers.earlier_formats import SecondLook
+from app.layers.embedding import PrototypeBank
 from app.layers.head import Head
 from app.layers.image_classifier import ImageClassifier
 from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers, Tokens
@@ -163,6 +164,11 @@ CASES = {
         tokens,
         gives_float32=True,
         rough_gradient=True,
+    ),
+    PrototypeBank: Case(
+        {"labels": (0, 1, 1, 0), "counts": (3, 5, 4, 0), "threshold": 0.5},
+        lambda images: [images[:, 0, :, 0]],
+        gives_float32=True,
     ),
     ImageClassifier: Case(
         {"reader": reader, "head": lambda: Head(BothClassifiers(4), pooling())}

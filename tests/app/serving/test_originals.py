@@ -57,6 +57,20 @@ def test_photos_of_mixed_sizes_get_the_saved_models_own_answers(
     assert [line.count(",") for line in capsys.readouterr().out.splitlines()] == [2, 2]
 
 
+def test_the_embedding_is_sent_only_when_asked(export, server, png):
+    url, files = "/v1/models/scouting:predict", {"image": png(PHOTOS[1])}
+    assert "embedding" not in server.http.post(url, files=files).json()["predictions"][0]
+    body = {"instances": [PHOTOS[1].tolist()], "embedding": True}
+    answers = [server.http.post(url, files=files, data={"embedding": "true"})]
+    answers.append(server.predict(body, "scouting"))
+    (expected,) = scaleproof.load(export).embed(PHOTOS[1])
+    for answer in answers:
+        (row,) = answer.json()["predictions"]
+        np.testing.assert_allclose(row["embedding"], expected, atol=1e-5)
+    assert "has no output 'embedding'" in server.predict(body).json()["error"]
+    assert "true or false" in server.predict(body | {"embedding": 3}, "scouting").json()["error"]
+
+
 def test_the_sweep_sends_original_pixels_and_places_each_box_in_its_view(export, server, png):
     session, photo = ModelSession(export), PHOTOS[0][None]
     sweep = server.http.post("/models/scouting/zoom", files={"image": png(photo[0])}).json()

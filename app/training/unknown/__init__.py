@@ -1,0 +1,1 @@
+"""What follows from a trained model's embeddings: the label `unknown`, and doubtful labels."""
