@@ -1,5 +1,6 @@
 """The stage of a run that finds doubtful labels, and teaches its model the label `unknown`."""
 
+import logging
 from pathlib import Path
 
 from app.evaluation.scoring.classes import spelled_as_data
@@ -15,6 +16,9 @@ from app.training.unknown.prototypes import Samples
 from app.training.unknown.threshold import Inherited, with_bank
 from pipelines.records.prepared import PreparedData
 from pipelines.views.protocols import CONTROL
+from pipelines.wording import counted
+
+_log = logging.getLogger(__name__)
 
 
 def unknown_stage(
@@ -30,6 +34,8 @@ def unknown_stage(
         backbone = BackboneEmbeddings.of(model, manifest, data)
         issues = label_issues(backbone.rows, backbone.vectors, data.class_names)
         write_csv(issues.round({"score": 6}), run.label_issues_path)
+        if len(issues):
+            _log.info("%s lists %s.", run.label_issues_path, counted(len(issues), "doubtful label"))
     if (rate := manifest.recipe.known_rate) < 1:
         scored = data.protocols(manifest.protocols)
         protocols = [name for name in scored if name != CONTROL]

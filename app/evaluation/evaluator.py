@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from app.evaluation.metrics.unknown import rejection_table
 from app.evaluation.photo_results import PhotoResults
 from app.evaluation.predictions import OWN_COLUMNS, read_predictions
 from app.evaluation.report.destination import check_destination, earlier_files
@@ -21,10 +22,11 @@ from app.evaluation.scoring.candidates import candidates_for, output_classes
 from app.evaluation.scoring.classes import are_numbers
 from app.evaluation.scoring.columns import check_by, example_columns
 from app.evaluation.scoring.detectors import close_up_cautions, on_windows
+from app.evaluation.scoring.other_classes import answer_other_classes, lacking_classes
 from app.evaluation.scoring.photo_selection import choose_examples
 from app.evaluation.scoring.photos import score_photos
 from app.evaluation.scoring.runner import VOTE, Candidate, score
-from app.evaluation.scoring.selection import Images, note_on_scenes
+from app.evaluation.scoring.selection import Images, choose_images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
 from app.inference.added_look import with_second_look
 from app.inference.classifier import Classifier
@@ -165,6 +167,18 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     by = settings.by or (first_run.by if first_run else ())
     if not (settings.assume_unseen or "test" in source.own_splits):
         _check_traceable(models, runs)
+    seen = {digest: text for stamp in stamps.values() for digest, text in stamp.items()}
+    lacking, rejections = [lacking_classes(model, source) for model in models], None
+    if any(lacking):
+        data = PreparedData(source, data_settings, models[0].input_shape)
+        images, notes = choose_images(data, runs, settings.per_class, settings.seed, seen)
+        pairs = zip(models, lacking, strict=True)
+        answers = [answer_other_classes(x, source, images.examples, names) for x, names in pairs]
+        rejections = rejection_table(pd.concat(answers, ignore_index=True))
+        if not (shared := [x for x in source.class_names if not any(x in own for own in lacking)]):
+            results = Results(pd.DataFrame(columns=OWN_COLUMNS), other_classes=rejections)
+            return _write(settings, [Candidate(x, data) for x in models], images, results, notes)
+        source = open_source(data_settings := replace(data_settings, classes=tuple(shared)))
     classes = [output_classes(model, source, data_settings) for model in models]
     prepared = [
         PreparedData(
@@ -188,7 +202,6 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
             "--min-probability needs a model that finds objects, and --protocol photos. Leave it "
             "out."
         )
-    seen = {digest: text for stamp in stamps.values() for digest, text in stamp.items()}
     images, notes = choose_examples(data, runs, protocols, settings.per_class, settings.seed, seen)
     candidates, images, how_fed = candidates_for(models, classes, prepared, images)
     notes += (
@@ -216,13 +229,23 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
         has_other_classes=data_settings.classes is not None,
     )
     trained = {model.name: model.run for model in models[: len(settings.models)] if model.run}
-    results = _with_findings(results, trained)
+    results = _with_findings(replace(results, other_classes=rejections), trained)
     for name in (model.name for model in models if model.foreign):
         if name in results.guesswork:
             notes.append(f"If {name} should do better, check --pixel-range and --class-order.")
             _log.warning("%s", notes[-1])
+    return _write(settings, candidates, images, results, notes)
 
-    folder = settings.out or new_folder(Path("runs", f"{source.name}-evaluation"))
+
+def _write(
+    settings: EvaluationSettings,
+    candidates: Sequence[Candidate],
+    images: Images,
+    results: Results,
+    notes: Sequence[str],
+) -> tuple[Path, Results]:
+    name = candidates[0].data.source.name
+    folder = settings.out or new_folder(Path("runs", f"{name}-evaluation"))
     folder.mkdir(parents=True, exist_ok=True)
     tables = results.write(folder)
     for path in earlier_files(folder):

@@ -3,7 +3,8 @@
 A row is one answer: `model`, `protocol`, `scale`, the example's `source`, its `true_class`, the
 `predicted_class` and that one's `probability`. Both classes are categories in the data's order.
 Where images are related, `group` names each one's family. A model with a scout adds its `scale` and
-`box` as `SCOUT_COLUMNS`. The examples' own `columns` follow.
+`box` as `SCOUT_COLUMNS`. One that can say `unknown` adds `is_known`. The examples' own `columns`
+follow.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,9 +18,10 @@ from app.reporting.tables import ALL
 
 CLASS_COLUMNS = ("true_class", "predicted_class")
 SCOUT_COLUMNS = ("scout_scale", "scout_left", "scout_top", "scout_right", "scout_bottom")
+IS_KNOWN = "is_known"
 OWN_COLUMNS = (
     *("model", "protocol", "scale", "source", *CLASS_COLUMNS, "probability", "group"),
-    *SCOUT_COLUMNS,
+    *(*SCOUT_COLUMNS, IS_KNOWN),
 )
 
 
@@ -59,6 +61,8 @@ def read_predictions(folder: Path, class_names: Sequence[str] = ()) -> pd.DataFr
     table = table.assign(
         **table.filter(["scale", "probability", *SCOUT_COLUMNS]).apply(pd.to_numeric)
     )
+    if IS_KNOWN in table:
+        table[IS_KNOWN] = table[IS_KNOWN].map({"True": True, "False": False})
     table = with_classes(table, class_names)
     return table if "model" in table else table.assign(model=folder.name)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from app.evaluation.metrics import accuracy, comparison, confidence
+from app.evaluation.metrics import accuracy, comparison, confidence, unknown
 from app.evaluation.metrics.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.metrics.verdict import verdicts
 from app.evaluation.photo_results import PhotoResults
@@ -28,7 +28,7 @@ class Results:
     """Each table starts with `model`. The first model is the baseline."""
 
     predictions: pd.DataFrame
-    """Empty if only whole photos are scored."""
+    """Empty if only whole photos or other classes are scored."""
     costs: pd.DataFrame | None = None
     """By model and protocol, for `comparison.summary_table`."""
     by_columns: tuple[str, ...] = ()
@@ -42,6 +42,8 @@ class Results:
     """Those of the protocol `photos`."""
     cautions: tuple[str, ...] = ()
     """For models that are scored on boxes but do not find objects. They come first of all."""
+    other_classes: pd.DataFrame | None = None
+    """The `unknown.rejection_table`, if the data has classes that a model lacks."""
 
     @property
     def models(self) -> list[str]:
@@ -121,8 +123,15 @@ class Results:
     @cached_property
     def headlines(self) -> list[str]:
         """The sentences with which the terminal and the report open."""
+        if self.other_classes is None or self.other_classes.empty:
+            return self._on_own_classes
+        named = max(len(self.models), self.other_classes["model"].nunique()) > 1
+        return [*self._on_own_classes, *unknown.rejection_sentences(self.other_classes, named)]
+
+    @property
+    def _on_own_classes(self) -> list[str]:
         if not self.photos:
-            return [*self.cautions, *self._on_images]
+            return [] if self.predictions.empty else [*self.cautions, *self._on_images]
         said = [*self.cautions, *self.photos.headlines]
         if self.predictions.empty:
             return [*said, *self.scan_findings]
@@ -153,16 +162,17 @@ class Results:
             *compared,
             *self.scan_findings,
             *findings,
+            *unknown.cost_sentences(self.predictions, self.unscaled),
         ]
 
     def write(self, folder: Path, *, named: bool = True) -> list[str]:
         """Write the CSV files, with the `model` column if `named`, and return their names."""
         of_photos = self.photos.write(folder, named=named) if self.photos else []
-        if self.predictions.empty:
-            return of_photos
-        names = ["predictions", "scales", "classes", "calibration", "thresholds"]
-        names += ["by"] if self.breakdowns else []
-        names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
+        names = [] if self.other_classes is None else ["other_classes"]
+        if not self.predictions.empty:
+            names += ["predictions", "scales", "classes", "calibration", "thresholds"]
+            names += ["by"] if self.breakdowns else []
+            names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
         signed = {"value", *self.predictions.columns.difference(OWN_COLUMNS)}
         for name in names:
             table = getattr(self, name)

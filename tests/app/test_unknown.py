@@ -86,6 +86,27 @@ def test_wrong_labels_of_every_split_are_listed(run):
     assert sorted(table["split"]) == ["test", "train", "validation"]
     assert table["source"].str.endswith("red/wrong0.png").all()
     assert set(zip(table["label"], table["suggested"], strict=True)) == {("red", "green")}
+    section = run.report_path.read_text("utf-8").partition("Doubtful labels")[2]
+    section = section.partition("</section>")[0]
+    assert section.count("<img") == section.count("Labelled red, looks like green") == 3
+
+
+def test_evaluate_counts_rejections_and_leaves_other_classes_out_of_the_accuracy(run, tmp_path):
+    options = {"data": tmp_path / "new", "out": tmp_path / "out"}
+    write(tmp_path / "new/=blue", [*photos("blue", 3), *photos("green", 1, seed=8)])
+    alone = scaleproof.evaluate(run.export_path(), **options)
+    (row,) = alone.other_classes.drop(columns="model").to_dict("records")
+    assert row == {"class": "=blue", "images": 4, "unknown": 0.75, "taken_for": "green"}
+    assert "3 of the 4 images of classes that it lacks (75.0%)" in alone.headlines[0]
+
+    write(tmp_path / "new/Red", [*photos("red", 4, seed=8), *photos("red", 1, seed=7) // 3])
+    write(tmp_path / "new/green", photos("green", 5, seed=6))
+    both = scaleproof.evaluate(run.export_path(), protocol="unscaled", **options)
+    assert both.other_classes.equals(alone.other_classes)
+    assert both.scales[["images", "accuracy"]].iloc[0].tolist() == [10, 1]
+    assert "unknown for 1 of the 10 images of its classes (10.0%)." in both.headlines[-2]
+    assert "'=blue,4,0.75,green" in (tmp_path / "out/other_classes.csv").read_text("utf-8")
+    assert "<h2>Other classes" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
 def test_old_classes_stay_known_though_the_new_data_has_few_and_unusual_photos_of_them(

@@ -11,12 +11,13 @@ from pipelines.views.protocols import PROTOCOLS
 _OURS = re.compile(
     r"(scales|classes|predictions|summary|differences|hit_rates|by|calibration|thresholds)\.csv"
     r"|(objects(_by|_thresholds)?|detections|photo_labels)\.csv|photos-recall(-\d+)?\.png"
-    r"|report\.html|(training|by(-\d+)?)\.png"
+    r"|other_classes\.csv|report\.html|(training|by(-\d+)?)\.png"
     rf"|({'|'.join(PROTOCOLS)})-(accuracy|precision|samples|confusion|flips|reliability)(-\d+)?\.png"
 )
 _HEADERS = {
     "predictions.csv": b"model,protocol,scale,source,",
     "objects.csv": b"model,class,photos,objects,threshold,",
+    "other_classes.csv": b"model,class,images,unknown,",
 }
 """An evaluation has at least one of these."""
 

@@ -15,6 +15,8 @@ from pipelines.views.protocols import CONTROL
 def for_display(results: Results) -> dict[str, pd.DataFrame]:
     """The tables that `evaluate` prints, by title."""
     shown = photos_for_display(results.photos) if results.photos else {}
+    if results.other_classes is not None:
+        shown["Other classes"] = other_classes_for_display(results.other_classes)
     if results.predictions.empty:
         return shown
     shown |= {"Accuracy by scale": scales_for_display(results.scales)} | by_for_display(results.by)
@@ -26,6 +28,13 @@ def for_display(results: Results) -> dict[str, pd.DataFrame]:
             "Error and cost": summary_for_display(_main(results.summary)),
         }
     return shown
+
+
+def other_classes_for_display(table: pd.DataFrame) -> pd.DataFrame:
+    shown = table.assign(
+        images=table["images"].map("{:,}".format), unknown=table["unknown"].map(percent)
+    )
+    return shown.rename(columns={"taken_for": "most taken for"})
 
 
 def main_protocols(scored: pd.Series) -> list[str]:

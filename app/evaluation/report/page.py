@@ -12,7 +12,8 @@ from app.evaluation.metrics.breakdown import shown_values, title_of
 from app.evaluation.metrics.confidence import confident_mistakes
 from app.evaluation.metrics.confusion import MOST_NAMED
 from app.evaluation.predictions import class_names_of
-from app.evaluation.report.display import main_protocols
+from app.evaluation.report.display import main_protocols, other_classes_for_display
+from app.evaluation.report.label_issues import label_issues_section
 from app.evaluation.report.photos import photos_section
 from app.evaluation.report.sections import Section, numbered
 from app.evaluation.report.strips import Strip, cut_strips, deciding_windows, picture_families
@@ -39,6 +40,7 @@ def write_report(
     # The vote has no records of its own, so it borrows the baseline's.
     by_name = dict(zip(results.models, cycle(candidates)))
     data, has_images = candidates[0].data, not results.predictions.empty
+    others = results.other_classes
     # A model may answer outside the data's classes.
     class_names = class_names_of(results.predictions) if has_images else data.class_names
     write_page(
@@ -73,6 +75,8 @@ def write_report(
         mistakes={
             name: _mistakes(rows, by_name[name], images) for name, rows in results.unscaled.items()
         },
+        other_classes=None if others is None else other_classes_for_display(others),
+        label_issues=label_issues_section(folder, data),
         training_plot=plot_training(histories, folder / "training.png") if trained else None,
     )
 

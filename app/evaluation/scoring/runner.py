@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from app.evaluation.predictions import (
+    IS_KNOWN,
     SCOUT_COLUMNS,
     is_correct,
     prediction_rows,
@@ -142,6 +143,8 @@ def _predict(
             table = prediction_rows(examples, predicted, probability, class_names, **keys)
             if "box" in own:
                 table[list(SCOUT_COLUMNS)] = np.c_[own["scale"][:, at], own["box"][:, at]]
+            if IS_KNOWN in own:
+                table[IS_KNOWN] = own[IS_KNOWN][:, at]
             tables.append(table.set_axis(examples.index))
     return pd.concat(tables), [*seconds, sum(seconds)][: len(names)]
 
@@ -160,7 +163,9 @@ def _by_scale(model: Classifier, batch: Sequence[Sequence[np.ndarray]]) -> Outpu
 
 def _without_probabilities(outputs: Outputs) -> Outputs:
     """What the predictions table needs, which is only the largest probability."""
-    kept = {name: outputs[name] for name in outputs.keys() & {"predicted", "scale", "box"}}
+    kept = {
+        name: outputs[name] for name in outputs.keys() & {"predicted", "scale", "box", IS_KNOWN}
+    }
     return kept | {"probability": outputs["probabilities"].max(-1)}
 
 
