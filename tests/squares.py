@@ -32,6 +32,10 @@ def square_finder(classes=2):
     class SquareFinder(ImageClassifier):
         scans, detection = True, Detection(threshold=0.5, close_up_side=32)
 
+        def look(self, images, training=False, boxes=None):
+            seen = {k: v for k, v in self.answers(images).items() if "candidate" not in k}
+            return seen | {"logits": ops.log(seen["probabilities"])}
+
         def answers(self, images):
             pixels, size = ops.cast(images, "float32")[..., : self.classes] / 255, size_of(images)
             padded = ops.pad(pixels, [(0, 0), (0, 2 * SIDE), (0, 2 * SIDE), (0, 0)])

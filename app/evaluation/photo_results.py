@@ -10,7 +10,7 @@ import pandas as pd
 from app.evaluation.metrics.breakdown import sentences
 from app.evaluation.metrics.detection import CORNERS, SMALL, longer_sides
 from app.evaluation.metrics.photos import PhotoScores
-from app.evaluation.metrics.recall import Recall
+from app.evaluation.metrics.recall import Recall, whole_percent
 from app.evaluation.scoring.columns import OBJECT_PIXELS, stored_name
 from app.reporting.tables import write_csv
 from pipelines.wording import counted
@@ -78,7 +78,8 @@ class PhotoResults:
             if sizes := self.breakdowns.get(OBJECT_PIXELS, {}).get(model.name):
                 said.append(f"On whole photos, {name} finds {sizes.sizes_found()}")
             scores = _scores(model.table.iloc[0], name)
-            said.append(" ".join([*scores, _labels(model, "its" if scores else f"{name}'s")]))
+            whose = "Its" if scores else f"On whole photos, {name}'s"
+            said.append(" ".join([*scores, _labels(model, whose)]).strip())
         said += [_verdict(each, self.detectors[0]) for each in self.detectors[1:]]
         for own in (own for name, own in self.breakdowns.items() if name != OBJECT_PIXELS):
             said += sentences(own, named=named)
@@ -114,7 +115,10 @@ def _detections(model: PhotoScores) -> pd.DataFrame:
 def _scores(row: pd.Series, name: str) -> list[str]:
     if pd.isna(row["threshold"]):
         return []
-    rate = "{:.2f} a photo ({:.2f} to {:.2f})".format(*row.filter(like="per_photo"))
+    mean, low, high = (
+        f"{each:.{2 if each >= 0.1 else 3}f}" for each in row.filter(like="per_photo")
+    )
+    rate = f"{mean} a photo ({low} to {high})"
     alarms = f"{counted(int(row['false_alarms']), 'false alarm')} in "
     alarms += counted(int(row["photos"]), "photo")
     start = f"At a threshold of {row['threshold']:.3g}, {name}"
@@ -136,9 +140,10 @@ def _labels(model: PhotoScores, whose: str) -> str:
     right = model.is_label_right
     if right.empty:
         return ""
-    rate = "{:.0%} ({:.0%} to {:.0%})".format(*model.table.iloc[0].filter(like="label_accuracy"))
+    share, low, high = map(whole_percent, model.table.iloc[0].filter(like="label_accuracy"))
     empty = right[~model.photos["boxes"].map(bool)[right.index]]
-    said = f"On whole photos, {whose} plain label is right for {rate} of {len(right):,}"
+    said = f"{whose} plain label is right for {share} of {counted(len(right), 'photo')} "
+    said += f"({low} to {high})"
     if 0 < len(empty) < len(right):
         said += f", including {empty.sum():,} of the {len(empty):,} without an object"
     return f"{said}."

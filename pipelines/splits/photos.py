@@ -46,9 +46,10 @@ class PhotoSplits:
 
     @cached_property
     def _drawn(self) -> pd.DataFrame:
-        settings, given = self._settings, set(self._objects.given["split"])
+        settings, settled = self._settings, set(self._objects.given["split"])
+        settled |= set(settings.undrawn or ())
         shares = {"test": settings.test_fraction, "validation": settings.validation_fraction}
-        missing = {split: share for split, share in shares.items() if split not in given}
+        missing = {split: share for split, share in shares.items() if split not in settled}
         photos = self._assigned(pd.concat(map(self._objects.rows, SPLITS)), missing)
         self._report_left_out(photos, *{"", *SPLITS} - ({"test"} & self._own_splits))
         return photos

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from app.evaluation.metrics.breakdown import Breakdown
+from app.evaluation.metrics.intervals import accuracy_row
 from app.evaluation.scoring.columns import OBJECT_PIXELS
 
 _OUTCOMES = pd.CategoricalDtype(["wrong", "right"])
@@ -20,13 +21,18 @@ def as_answers(is_right: np.ndarray, sources: pd.Series, families: np.ndarray) -
     return pd.DataFrame(columns | ({"group": families} if are_related else {}))
 
 
+def whole_percent(share: float) -> str:
+    """Rounded, but never up to 100%."""
+    return f"{min(share, 0.999):.1%}" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 class Recall(Breakdown):
     """Its rows are objects, which count as right if they were found."""
 
     measure = "recall"
 
     def sizes_found(self) -> str:
-        """As in "95% (91% to 98%) of objects from 20 pixels up, and 60% (...) below 20 pixels."
+        """As in "95% of objects from 20 pixels up (91% to 98%), but 60% below 20 pixels (...)."
 
         The first range is what remains when the ends that are clearly weaker are peeled off.
         """
@@ -34,18 +40,19 @@ class Recall(Breakdown):
         held = [code for code in codes if strong[0] <= code <= strong[-1]]
         smallest, largest = self.rows[OBJECT_PIXELS].agg(["min", "max"])
         if smallest == largest:
-            return f"{self._score(codes)} of objects, which all measure {smallest} pixels."
-        tested = f"The objects measure {smallest} to {largest} pixels."
-        ends = [code for code in codes if code < held[0]], [c for c in codes if c > held[-1]]
-        weak = [*filter(None, ends), *([code] for code in held if code not in strong)]
-        others = " and ".join(f"{self._score(part)} {self._where(part)}" for part in weak)
+            return f"{self._found(codes, 'of objects')}. They all measure {smallest} pixels."
         where = f"from {smallest} pixels up" if held == codes else self._where(held)
-        said = f"{self._score(held)} of objects {where}"
-        if others:
-            return f"{said}, but {others}. {tested}"
-        if len(codes) == 1:
-            return f"{said}. {tested}"
-        # No clear fall is not the same as none, so give the figure that could hide one.
-        lowest = [self.table["accuracy"].idxmin()]
-        least = f"{self._score(lowest)} {self._where(lowest)}"
-        return f"{said}, with no clear fall at any size: the lowest is {least}. {tested}"
+        said = self._found(held, f"of objects {where}")
+        ends = [code for code in codes if code < held[0]], [c for c in codes if c > held[-1]]
+        if weak := [*filter(None, ends), *([code] for code in held if code not in strong)]:
+            said += ", but " + " and ".join(self._found(part, self._where(part)) for part in weak)
+        elif self.table["accuracy"].nunique() > 1:
+            # A small test set can hide a fall, so give the range that is most likely to have one.
+            lowest = [self.table["accuracy"].idxmin()]
+            said += ", with no clear fall at any size: the lowest is "
+            said += self._found(lowest, self._where(lowest))
+        return f"{said}. The objects measure {smallest} to {largest} pixels."
+
+    def _found(self, codes: list[int], which: str) -> str:
+        _, share, low, high = accuracy_row(self._rows_in(codes)).values()
+        return f"{whole_percent(share)} {which} ({whole_percent(low)} to {high:.0%})"

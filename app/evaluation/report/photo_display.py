@@ -43,6 +43,7 @@ def recall_for_display(rows: pd.DataFrame) -> pd.DataFrame:
     """One column's rows of `objects_by.csv`: every value, or those that are most surely weak."""
     highs = rows.groupby("value", sort=False)["recall_high"].min()
     rows = rows[rows["value"].isin(highs.nsmallest(MOST_SHOWN).index)]
+    rows = rows.iloc[highs.index.get_indexer(rows["value"]).argsort(kind="stable")]
     is_compared = "model" in rows and rows["model"].nunique() > 1
     table = rows[["model"] * is_compared + ["value"]].assign(
         objects=_cells(rows, "objects", "{:,}"),

@@ -56,7 +56,9 @@ def source_from_boxes(path: Path, found: Annotations, settings: DataSettings) ->
     order, numbered, ignored = _chosen(found, settings)
     photos = partial(_photos, path, found, settings, order, numbered, ignored)
     without = {file: example for file, example in every.items() if file not in numbered}
-    return replace(photos({}).objects(), whole_photos=cache(partial(photos, without)))
+    boxed = photos({})
+    whole = cache(partial(photos, without)) if without else lambda: boxed
+    return replace(boxed.objects(), whole_photos=whole)
 
 
 def _photos(
@@ -101,7 +103,7 @@ def _photos(
             places.append((row, number))
     _require_boxes(listed, problems, path)
     _report(problems, path, settings.skip_unreadable)
-    if empty:
+    if empty and not without:  # With `without`, this is the second reading.
         _log.warning("Leaving out boxes that have no area:%s", itemized(empty))
 
     present = {example.label for example in listed if example.box}

@@ -66,7 +66,6 @@ def begun(folder, data, protocols=(), **flags):
     plan = Plan(DataSettings(str(data), image_size=16, **flags), preset_for(str(data), None, None))
     prepared = workflow.prepare_data(plan.recipe, plan.data)
     names, model = prepared.class_names, square_finder(len(prepared.class_names))
-    model.head.classifier.kernel.assign(np.eye(3, len(names)))
     if not prepared.finds_objects:
         model = type(model).__base__(model.reader, model.head, model.first_look)
     manifest = Manifest(
@@ -124,7 +123,7 @@ def test_a_run_is_scored_on_whole_photos_first(scored):
         ["14.png", "false alarm", "wrong class", 40],
         ["15.png", "false alarm", "background", 40],
     ]
-    assert results.headlines[0].startswith("On whole photos, the model finds 80% (")
+    assert results.headlines[0].startswith("On whole photos, the model finds 80% of objects (")
     assert "8 of 10 objects, with 2 false alarms in 8 photos" in results.headlines[1]
     assert "1 of the 2 without an object" in results.headlines[1]
     assert results.headlines[2] == "On close-ups of the labelled boxes, accuracy is 90.0%."
