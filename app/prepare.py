@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     data = prepare_data(recipe, flags.data)
     data.build(flags.protocols)
     enlarged = data.train.folder if data.train.folder != data.folder else None
-    title = "Images of {}, at {}x{}x{}".format(data.source.name, *data.shape)
+    title = "Images in {}, at {}x{}x{}".format(data.source.shown_name, *data.shape)
     paths = {"Records": data.folder, "Enlarged training records": enlarged}
     print_results([], {title: data.counts()}, paths)
 

@@ -163,6 +163,8 @@ def _settle(
             raise UserError(
                 f"The near duplicates found here split the images otherwise than {run.folder} "
                 "began with. Resume with the version and the machine that began it, or start anew."
+                + " Its photos without objects must be unchanged too."
+                * data.finds_objects
             )
         return run, manifest, data
     data = _records(source, plan.recipe, plan.data, shape)

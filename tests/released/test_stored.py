@@ -141,3 +141,14 @@ def test_a_stored_run_on_boxes_classifies_given_boxes_and_warns_of_whole_photos(
     model.predict("scenes/0.png")
     assert "does not search whole photos" in " ".join(capsys.readouterr().err.split())
     assert not Run(Path("runs/finished")).manifest().has_boxes
+
+
+@pytest.mark.parametrize("version", [4])
+def test_a_stored_run_on_boxes_is_scored_on_whole_photos_only_when_asked(version, capsys):
+    train.main(["--out", "runs/boxes", "--resume", *data_flag(version, "boxes")])
+    assert capsys.readouterr().out.startswith("boxes does not look for objects in whole photos.")
+    evaluate.main(
+        ["runs/boxes", *data_flag(version, "boxes"), "--protocol", "photos", "--out", "e"]
+    )
+    labels, scored = read("e", "photo_labels"), read("runs/boxes", "predictions")
+    assert {*labels["source"] + "#0"} == {*scored["source"]}

@@ -1,6 +1,7 @@
 """The protocol `photos`, with a model that finds squares and photos whose outcomes are known."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -182,7 +183,13 @@ def test_photos_without_any_object_give_false_alarms_and_seen_ones_are_left_out(
     names = [{"id": n, "file_name": f"{n}.png"} for n in range(100, 104)]
     coco = {"images": names, "annotations": [], "categories": [{"id": 1, "name": RED}]}
     (table.parent / "coco.json").write_text(json.dumps(coco))
-    for file in (table, table.with_name("coco.json")):  # The second replaces the first.
+    yolo = table.parent.with_name("yolo")
+    shutil.copytree(table.parent, yolo / "images", ignore=shutil.ignore_patterns("*.csv", "*.json"))
+    (yolo / "labels").mkdir()
+    for number in range(100, 104):
+        (yolo / f"labels/{number}.txt").touch()
+    (yolo / "data.yaml").write_text("val: images\nnames: [a, b]")
+    for file in (table, table.with_name("coco.json"), yolo):  # Each replaces the one before.
         settings = EvaluationSettings((scored[0].folder,), str(file), out=tmp_path / "out")
         folder, results = evaluate(settings)
         assert totals(results) == [[3, 0, 0, 1]]
@@ -215,6 +222,23 @@ def test_a_single_class_is_scored_on_whole_photos_alone(data, tmp_path):
     assert (protocols, totals(results)) == (("photos",), [[8, 5, 4, 1]])
     assert "Missed objects" in run.report_path.read_text(encoding="utf-8")
     assert run.scales().empty
+
+
+def test_new_photos_without_objects_are_scored_beside_the_runs_own(scored, tmp_path):
+    """The data's test split has no object, and the run has seen all the rest."""
+    table = save_photos(tmp_path / "data", [*TRAIN, ("test", []), ("test", [(RED, FOUND, "")])])
+    _, results = evaluate(EvaluationSettings((scored[0].folder,), str(table), out=tmp_path / "out"))
+    assert totals(results) == [[2, 0, 0, 1]]
+
+
+def test_photos_with_one_label_each_are_scored_whole_by_resolution(scored, data, tmp_path):
+    rows = ["path,label", *(f"{data.parent}/{n}.png,{CLASSES[n % 2]}" for n in (13, 14))]
+    (table := tmp_path / "labels.csv").write_text("\n".join(rows), encoding="utf-8")
+    settings = EvaluationSettings((scored[0].folder,), str(table), out=tmp_path / "out")
+    _, results = evaluate(settings)
+    assert (results.photos, {*results.predictions["protocol"]}) == (None, {"resolutions"})
+    with pytest.raises(UserError, match="photos needs boxes"):
+        evaluate(replace(settings, protocol=("photos",)))
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Whole photos follow their objects' splits, and those without objects never leak."""
 
+import json
 from io import BytesIO
 
 import pytest
@@ -99,6 +100,19 @@ def test_only_a_detector_has_seen_the_photos_without_objects(prepared):
     for other in (prepared(rows, finds_objects=False), prepared(rows, close_ups=True)):
         assert len(other.seen()) == len(learned) - 8
         assert other.seen().items() <= data.seen().items()
+
+
+def test_a_stored_run_keeps_its_objects_and_gains_the_photos_without_any(tmp_path, own_cache):
+    images = [{"id": n, "file_name": f"{n}.png"} for n in range(30)]
+    for n in range(30):
+        photo(n, 48, 64).save(tmp_path / f"{n}.png")
+    boxes = [{"image_id": n, "category_id": n % 2, "bbox": [4, 4, 9, 9]} for n in range(20)]
+    names = [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]
+    file = tmp_path / "boxes.json"
+    file.write_text(json.dumps({"images": images, "annotations": boxes, "categories": names}))
+    settings = DataSettings(str(file), reading_version=4)
+    data = PreparedData(open_source(settings), settings, (16, 16, 3))
+    assert (len(data.rows("test")), len(data.photos("test"))) == (4, 6)
 
 
 def test_a_single_class_suits_only_a_detector(prepared):
