@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -9,7 +10,7 @@ import tyro
 from app.console import command, load_tensorflow, parse, print_results
 from app.recipes import preset_for
 from pipelines.settings import DataSettings
-from pipelines.views.protocols import ProtocolName
+from pipelines.views.protocols import PHOTOS, ProtocolName
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,11 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     data = prepare_data(recipe, flags.data)
     data.build(flags.protocols)
-    enlarged = data.train.folder if data.train.folder != data.folder else None
     title = "Images in {}, at {}x{}x{}".format(data.source.shown_name, *data.shape)
-    paths = {"Records": data.folder, "Enlarged training records": enlarged}
+    paths: dict[str, Path | None] = {}
+    if data.default_protocols != (PHOTOS,):  # Whole photos are read from their files.
+        enlarged = data.train.folder if data.train.folder != data.folder else None
+        paths = {"Records": data.folder, "Enlarged training records": enlarged}
     print_results([], {title: data.counts()}, paths)
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from app import evaluate as command
-from app import workflow
+from app import prepare, workflow
 from app.evaluation.evaluator import evaluate, score_run, stored_headlines
 from app.evaluation.report.photo_display import stored_photos_for_display
 from app.evaluation.scoring.detectors import on_windows
@@ -215,9 +215,10 @@ def test_a_model_of_close_ups_says_so_first_and_is_scored_by_its_label(scored, d
     assert labels.query("objects == 0")["is_right"].tolist() == [False, False]
 
 
-def test_a_single_class_is_scored_on_whole_photos_alone(data, tmp_path):
+def test_a_single_class_is_scored_on_whole_photos_alone(data, tmp_path, capsys):
+    prepare.main(["--data", str(data), "--classes", GREEN])
+    assert capsys.readouterr().out.split()[-4:] == ["total", "2", "1", "5"]
     run, model, prepared, protocols = begun(tmp_path / "run", data, classes=(GREEN,))
-    prepared.build(())
     results = score_run(run, model, prepared, protocols)
     assert (protocols, totals(results)) == (("photos",), [[8, 5, 4, 1]])
     assert "Missed objects" in run.report_path.read_text(encoding="utf-8")
