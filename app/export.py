@@ -22,6 +22,8 @@ class Flags:
     """Export as the next version of this model. The default is a new model named as the run."""
     export_to: Path = Path("saved_models")
     """Folder of exported models."""
+    allow_changed_classes: FlagCreatePairsOff[bool] = False
+    """Export under --name although its last version has other classes."""
     format: Format = "saved_model"
     """Every version is a SavedModel. `onnx` adds model.onnx to it, and `litert` model.tflite."""
     second_look: FlagCreatePairsOff[bool] = False

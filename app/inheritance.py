@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from app.evaluation.scoring.classes import spelled_as_data
 from app.evaluation.scoring.selection import related
 from app.models.loading import load_trained
-from app.recipes.networks import Pretrained, trunk_of
+from app.recipes.networks import Pretrained, has_linear_readers, trunk_of
 from app.runs import Manifest, Plan, Run, warm_start
 from app.runs.earlier import bars_near_copies, has_mirror_check
 from app.runs.first_stage import first_stage
@@ -16,7 +18,8 @@ from app.runs.run import seen_by_model
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.variables import values_of
 from pipelines.errors import UserError
-from pipelines.records.prepared import PreparedData
+from pipelines.records.prepared import PreparedData, Selection
+from pipelines.splits.folds import FEW_A_CLASS
 from pipelines.wording import some
 
 _log = logging.getLogger(__name__)
@@ -36,6 +39,23 @@ def with_earlier_classes(plan: Plan, earlier: Sequence[str], names: Sequence[str
         return plan
     moves = replace(plan.recipe.augmentation, check_mirror=False)
     return replace(plan, recipe=replace(plan.recipe, augmentation=moves))
+
+
+def against_forgetting(plan: Plan, data: PreparedData) -> Plan:
+    """Protect the earlier run's classes, if this data has far fewer of their images than it had."""
+    if not (start := plan.start_from) or data.source.has_boxes:
+        return plan
+    is_known = np.isin(data.class_names, spelled_as_data(start.class_names, data.class_names))
+    sizes = data.shuffled_train["label"].value_counts().sort_index()[is_known]
+    if not sizes.median() < warm_start.images_a_class(start) / 2:
+        return plan
+    recipe = plan.recipe
+    if not (is_known.all() or "class_weights" in (plan.typed or ())):
+        recipe = replace(recipe, schedule=replace(recipe.schedule, class_weights=True))
+    can_keep = has_linear_readers(recipe.network) and not warm_start.scans(start)
+    if keeps_head := bool(can_keep and sizes.min() < FEW_A_CLASS):
+        _log.info("The earlier classes have few images here, so their part of the head is kept.")
+    return replace(plan, recipe=recipe, start_from=replace(start, keeps_head=keeps_head))
 
 
 def inherited_stage(manifest: Manifest, run: Run | None) -> Checkpoint | None:
@@ -64,7 +84,8 @@ def seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
     if not seen:
         return {}
     repeats = related(seen, data.source, near=bars_near_copies(manifest.data))
-    tested = [data.rows("test", name)["digest"] for name in ("unscaled", *manifest.protocols)]
+    split: Selection = "train" if manifest.data.lacks_test else "test"
+    tested = [data.rows(split, name)["digest"] for name in ("unscaled", *manifest.protocols)]
     if any(len(digests) and digests.isin(repeats).all() for digests in tested):
         raise UserError(
             f"{origin} has already learned from every test image, so a score would mean "

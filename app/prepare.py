@@ -1,7 +1,7 @@
 """Build the TFRecords for a data set, and count them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +9,7 @@ import tyro
 
 from app.console import command, load_tensorflow, parse, print_results
 from app.recipes import preset_for
+from app.runs import Plan
 from pipelines.settings import DataSettings
 from pipelines.views.protocols import PHOTOS, ProtocolName
 
@@ -32,9 +33,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     recipe = preset_for(flags.data.data, flags.recipe, flags.backbone)
     recipe.check_image_size(flags.data.image_size)
     load_tensorflow()
+    from app.reader_stage import undrawn_splits
     from app.workflow import prepare_data
+    from pipelines.sources import open_source
 
-    data = prepare_data(recipe, flags.data)
+    source = open_source(flags.data)
+    undrawn = undrawn_splits(Plan(flags.data, recipe), source)
+    data = prepare_data(recipe, replace(flags.data, undrawn=undrawn), source)
     data.build(flags.protocols)
     title = "Images in {}, at {}x{}x{}".format(data.source.shown_name, *data.shape)
     paths: dict[str, Path | None] = {}

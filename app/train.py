@@ -43,7 +43,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(argv)
     check(flags)
     load_tensorflow()
-    from app.evaluation.report.display import scales_for_display, stored_by_for_display
+    from app.evaluation.report.display import (
+        scales_for_display,
+        stored_baselines_for_display,
+        stored_by_for_display,
+    )
     from app.evaluation.report.photo_display import stored_photos_for_display
     from app.workflow import train
 
@@ -54,6 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         tables = stored_photos_for_display(run.folder)
         if len(scales := run.scales()):
             tables[f"Accuracy by scale: {run.name}"] = scales_for_display(scales)
+        tables |= stored_baselines_for_display(run.folder)
         paths = {"Run": run.folder, "Report": run.report_path, "Export": outcome.export}
         print_results(outcome.headlines, tables | stored_by_for_display(run.folder), paths)
 

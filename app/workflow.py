@@ -9,16 +9,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from app.baseline_stage import baseline_stage
 from app.evaluation.evaluator import score_run, stored_headlines
 from app.evaluation.scoring.classes import spelled_as_data
 from app.evaluation.scoring.columns import check_by
+from app.evaluation.scoring.folds import FoldModel
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
 from app.inference.exports import find_export
-from app.inheritance import inherited_stage, seen_before, with_earlier_classes
+from app.inheritance import against_forgetting, inherited_stage, seen_before, with_earlier_classes
 from app.layers.scan.classifier import ScanningClassifier
 from app.models import ImageClassifier
 from app.models.loading import load_trained
+from app.reader_stage import held_classes, linear_readers, undrawn_splits
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
 from app.scan_stage import check_scan, scan_stage
@@ -29,6 +32,7 @@ from app.training.checkpoints import stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
+from app.training.loop import EpochTrainer, new_trainer
 from app.training.scan.decision import with_context
 from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
@@ -105,15 +109,18 @@ def train(
         with run.resumable(), _abandoned_if_hopeless(run):
             alone = cluster.workers == 1
             scan, is_needed = scan_stage(model, data, run, first) if alone else (None, True)
-            if is_needed:
-                _fit(model, manifest, data, run)
+            trainer = _fit(model, manifest, data, run) if is_needed else None
             with cluster.together():
+                baseline_stage(model, trainer, data, run)
+                readers = trainer and linear_readers(model, trainer, manifest, data, first)
                 if is_needed:
+                    model = readers.blended() if readers else model
                     calibrate(model, data)
                     model = unknown_stage(model, data, run, first)
                 if scan:
                     model = with_context(scan, model, data) if is_needed else scan
-                return _finish(run, run.manifest(), model, data)
+                folds = readers.fold_model if readers and manifest.data.lacks_test else None
+                return _finish(run, run.manifest(), model, data, folds)
 
 
 def _follow(plan: Plan, cluster: Cluster) -> None:
@@ -167,9 +174,11 @@ def _settle(
                 * data.finds_objects
             )
         return run, manifest, data
+    plan = replace(plan, data=replace(plan.data, undrawn=undrawn_splits(plan, source)))
     data = _records(source, plan.recipe, plan.data, shape)
     if plan.start_from:
         plan = with_earlier_classes(plan, plan.start_from.class_names, source.class_names)
+        plan = against_forgetting(plan, data)
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,
@@ -187,7 +196,7 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
     return vars(plan) | {
         "protocols": _protocols(plan, data),
         "recipe": decided(plan.recipe, data),
-        "data": plan.data.at(data.source.location),
+        "data": replace(plan.data.at(data.source.location), undrawn=plan.data.undrawn or ()),
         "export": plan.export.absolute(),
         "precision": choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
         "fingerprint": data.source.fingerprint,
@@ -228,7 +237,8 @@ def _checked_model(
     manifest: Manifest, data: PreparedData, cluster: Cluster, first: Path | None
 ) -> ImageClassifier:
     """Build what could still be refused: the splits, the batch and the network."""
-    _ = data.train, data.validation, [data.rows("test", name) for name in manifest.protocols]
+    _ = data.train, data.cross_validates or data.validation
+    _ = [data.rows("test", name) for name in manifest.protocols]
     checked_batch_size(manifest.recipe, data, cluster)
     check_scan(manifest, cluster.workers)
     scan, earlier = manifest.recipe.scan, load_trained(first) if first else None
@@ -248,9 +258,11 @@ def _checked_model(
 
 
 def _begin(manifest: Manifest, data: PreparedData, out: Path | None, held: ExitStack) -> Run:
-    seen = seen_before(manifest, data) | dict(data.seen())
+    earlier, own = seen_before(manifest, data), dict(data.seen())
+    if manifest.data.lacks_test:
+        manifest = replace(manifest, seen_before=tuple(sorted(earlier.keys() & own.keys())))
     run = Run.create(manifest, data.source, out, held)
-    run.begin(manifest, seen)
+    run.begin(manifest, earlier | own)
     return run
 
 
@@ -267,7 +279,11 @@ def _abandoned_if_hopeless(run: Run) -> Iterator[None]:
         raise
 
 
-def _fit(model: ImageClassifier, manifest: Manifest, data: PreparedData, run: Run | None) -> None:
+def _fit(
+    model: ImageClassifier, manifest: Manifest, data: PreparedData, run: Run | None
+) -> EpochTrainer:
+    task = model, manifest.recipe, data, manifest.seed, manifest.precision
+    trainer = new_trainer(*task, held_classes(manifest))
     fit(
         model,
         manifest.recipe,
@@ -277,15 +293,23 @@ def _fit(model: ImageClassifier, manifest: Manifest, data: PreparedData, run: Ru
         checkpoint_folder=run.checkpoint_folder if run else None,
         history_path=run.history_path if run else None,
         tensorboard_folder=run.curves_folder() if run else None,
+        trainer=trainer,
     )
+    return trainer
 
 
-def _finish(run: Run, manifest: Manifest, model: ImageClassifier, data: PreparedData) -> Outcome:
+def _finish(
+    run: Run,
+    manifest: Manifest,
+    model: ImageClassifier,
+    data: PreparedData,
+    fold_model: FoldModel | None = None,
+) -> Outcome:
     """Each step can be repeated after a kill; the checkpoint goes last, and marks the end."""
     with atomic_file(run.model_path) as scratch:
         model.save(scratch)
         run.stamp(scratch)
-    results = score_run(run, model, data, manifest.protocols)
+    results = score_run(run, model, data, manifest.protocols, fold_model)
     export = export_once(run, manifest.export)
     run.finish()
     return Outcome(run, export, results.headlines)
@@ -299,4 +323,9 @@ def export_once(run: Run, settings: ExportSettings) -> Path | None:
         run.record_export(published)  # a kill may have come between publishing and recording
         _log.info("The run has been exported already. `scaleproof export` writes another copy.")
         return published
-    return export_run(run, name=settings.name, export_to=settings.export_to)
+    return export_run(
+        run,
+        name=settings.name,
+        export_to=settings.export_to,
+        allow_changed_classes=settings.allow_changed_classes,
+    )

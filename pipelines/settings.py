@@ -10,6 +10,7 @@ from pipelines.errors import UserError
 from pipelines.rules import Rules
 
 Fit = Literal["stretch", "crop", "pad"]
+Undrawn = Literal["validation", "test"]
 Shape = tuple[int, int, int]
 """Height, width and channels."""
 
@@ -76,7 +77,7 @@ class DataSettings(ReadingSettings):
     """Keep copies, bursts and video frames of one scene in one split."""
     reading_version: Suppress[int] = 5
     """The stored format whose rules read and split the data, so that a run keeps its splits."""
-    undrawn: Suppress[tuple[Literal["validation", "test"], ...] | None] = None
+    undrawn: Suppress[tuple[Undrawn, ...] | None] = None
     """The splits for which cross-validation stands in. With None, `train` has yet to decide."""
 
     def __post_init__(self) -> None:
@@ -91,6 +92,11 @@ class DataSettings(ReadingSettings):
     @property
     def rules(self) -> Rules:
         return Rules(self.reading_version)
+
+    @property
+    def lacks_test(self) -> bool:
+        """Cross-validation stands in for the test split too."""
+        return "test" in (self.undrawn or ())
 
     def at(self, location: str | None, image_root: str | None = None) -> Self:
         """The same settings for data in this place, from any working directory."""

@@ -12,6 +12,8 @@ from typing import Any
 
 import pandas as pd
 
+from app.evaluation.baselines.stored import answers_of
+from app.evaluation.metrics.baselines import baseline_table
 from app.evaluation.metrics.unknown import rejection_table
 from app.evaluation.photo_results import PhotoResults
 from app.evaluation.predictions import OWN_COLUMNS, read_predictions
@@ -22,6 +24,7 @@ from app.evaluation.scoring.candidates import candidates_for, output_classes
 from app.evaluation.scoring.classes import are_numbers
 from app.evaluation.scoring.columns import check_by, example_columns
 from app.evaluation.scoring.detectors import close_up_cautions, on_windows
+from app.evaluation.scoring.folds import FoldModel, held_out_images, score_folds, width_of_interval
 from app.evaluation.scoring.other_classes import answer_other_classes, lacking_classes
 from app.evaluation.scoring.photo_selection import choose_examples
 from app.evaluation.scoring.photos import score_photos
@@ -54,11 +57,17 @@ _log = logging.getLogger(__name__)
 
 
 def score_run(
-    run: Run, model: ImageClassifier, data: PreparedData, protocols: Sequence[str]
+    run: Run,
+    model: ImageClassifier,
+    data: PreparedData,
+    protocols: Sequence[str],
+    fold_model: FoldModel | None = None,
 ) -> Results:
-    """Score the test split, and write the run's tables and report."""
+    """Score the test split or, given `fold_model`, the folds. Write the run's tables and report."""
     protocols = data.protocols(protocols)
-    images, notes = choose_examples(data, [run], protocols)
+    images, notes = (
+        held_out_images(data, run) if fold_model else choose_examples(data, [run], protocols)
+    )
     whole = from_run(run, model)
     windows = on_windows(whole, model) if len(images.examples) else whole
     candidates = [Candidate(windows, data, whole)]
@@ -69,10 +78,17 @@ def score_run(
         _log.info("%s", note)
     stored = run.manifest()
     columns = example_columns(data.source, stored.data, stored.by)
-    results = _score(candidates, images, protocols, columns, stored.by)
-    results = _with_findings(results, {run.name: run})
+    if fold_model:
+        results = score_folds(run, fold_model, data, images, protocols, columns)
+        results = replace(results, by_columns=stored.by)
+    else:
+        results = _score(candidates, images, protocols, columns, stored.by)
+    if data.cross_validates:
+        width = width_of_interval(results.unscaled[run.name], data)
+        results = replace(results, small_data=(width,))
+    results = _with_baselines(_with_findings(results, {run.name: run}), candidates[0], images)
     results.write(run.folder, named=False)
-    if data.source.has_boxes:
+    if data.source.is_photos:
         write_text(run.folder / _HEADLINES, json.dumps(results.headlines, indent=2) + "\n")
     write_report(run.folder, candidates, images, results, notes)
     return results
@@ -133,6 +149,16 @@ def _with_findings(results: Results, runs: Mapping[str, Run]) -> Results:
         f"{n}: " * named + each.scan_finding for n, each in stored.items() if each.scan_finding
     )
     return replace(results, border_findings=tuple(borders), scan_findings=tuple(scans))
+
+
+def _with_baselines(results: Results, first: Candidate, images: Images) -> Results:
+    """With the first model's, if it is a run that has some. One class is too few to compare on."""
+    run = first.model.run
+    if not run or results.predictions.empty or images.examples["label"].nunique() < 2:
+        return results
+    if (answers := answers_of(run, first.data, images.examples)) is None:
+        return results
+    return replace(results, baselines=baseline_table(results.unscaled[first.model.name], answers))
 
 
 @reading_records()
@@ -230,6 +256,7 @@ def evaluate(settings: EvaluationSettings) -> tuple[Path, Results]:
     )
     trained = {model.name: model.run for model in models[: len(settings.models)] if model.run}
     results = _with_findings(replace(results, other_classes=rejections), trained)
+    results = _with_baselines(results, candidates[0], images)
     for name in (model.name for model in models if model.foreign):
         if name in results.guesswork:
             notes.append(f"If {name} should do better, check --pixel-range and --class-order.")

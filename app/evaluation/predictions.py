@@ -40,10 +40,17 @@ def prediction_rows(
         "predicted_class": pd.Categorical.from_codes(predicted, dtype=classes),
         "probability": probability,
     }
-    if "family" in examples and examples["family"].duplicated().any():
-        names = examples["group"].mask(examples["group"] == "", examples["source"])
-        columns["group"] = names.groupby(examples["family"]).transform("first").to_numpy()
+    if (names := family_names(examples)) is not None:
+        columns["group"] = names
     return pd.DataFrame(keys | columns)
+
+
+def family_names(examples: pd.DataFrame) -> np.ndarray | None:
+    """Each example's `group`, or None if no two are related."""
+    if not ("family" in examples and examples["family"].duplicated().any()):
+        return None
+    names = examples["group"].mask(examples["group"] == "", examples["source"])
+    return names.groupby(examples["family"]).transform("first").to_numpy()
 
 
 def without_unused_classes(predictions: pd.DataFrame, kept: Sequence[str]) -> pd.DataFrame:

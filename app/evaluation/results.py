@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from app.evaluation.metrics import accuracy, comparison, confidence, unknown
+from app.evaluation.metrics.baselines import unbeaten
 from app.evaluation.metrics.breakdown import BY_COLUMNS, Breakdown, sentences
 from app.evaluation.metrics.verdict import verdicts
 from app.evaluation.photo_results import PhotoResults
@@ -44,6 +45,10 @@ class Results:
     """For models that are scored on boxes but do not find objects. They come first of all."""
     other_classes: pd.DataFrame | None = None
     """The `unknown.rejection_table`, if the data has classes that a model lacks."""
+    baselines: pd.DataFrame | None = None
+    """The first model beside its simple baselines, if it is a run on photos."""
+    small_data: tuple[str, ...] = ()
+    """How wide the interval of a run on small data is."""
 
     @property
     def models(self) -> list[str]:
@@ -159,6 +164,8 @@ class Results:
         return [
             *self.border_findings,
             *self.guesswork.values(),
+            *(unbeaten(self.baselines) if self.baselines is not None else ()),
+            *self.small_data,
             *compared,
             *self.scan_findings,
             *findings,
@@ -173,12 +180,15 @@ class Results:
             names += ["predictions", "scales", "classes", "calibration", "thresholds"]
             names += ["by"] if self.breakdowns else []
             names += ["summary", "differences", "hit_rates"] if len(self.models) > 1 else []
+        names += ["baselines"] if self.baselines is not None else []
         signed = {"value", *self.predictions.columns.difference(OWN_COLUMNS)}
         for name in names:
             table = getattr(self, name)
             table = table.assign(**table.filter(SCOUT_COLUMNS).astype(float).round(4))
             write_csv(
-                table if named else table.drop(columns="model"), folder / f"{name}.csv", signed
+                table if named else table.drop(columns="model", errors="ignore"),
+                folder / f"{name}.csv",
+                signed,
             )
         return names + of_photos
 

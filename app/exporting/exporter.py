@@ -56,6 +56,7 @@ def export_run(
     export_to: Path = Path("saved_models"),
     format: Format = "saved_model",
     second_look: bool = False,
+    allow_changed_classes: bool = False,
 ) -> Path:
     """Publish the run's model as a new version, record that in the run, and return its folder.
 
@@ -63,7 +64,7 @@ def export_run(
     Every version is a SavedModel, and another `format` adds its file to the folder, so a server
     never meets a latest version that it cannot load.
     """
-    manifest, target = run.manifest(), ExportSettings(True, name, export_to)
+    manifest, target = run.manifest(), ExportSettings(True, name, export_to, allow_changed_classes)
     check_target(target, manifest.class_names, manifest.input_shape[-1])
     model = with_second_look(run) if second_look else load_trained(run.trained_model_path())
     if converter := CONVERTERS.get(format):

@@ -38,7 +38,7 @@ def check_target(settings: ExportSettings, class_names: Sequence[str], channels:
             "Choose another --export-to or --name."
         )
     if name is not None and (existing := versions(target)):
-        _check_same_task(_newest_whole(existing), class_names, channels)
+        _check_same_task(_newest_whole(existing), class_names, channels, settings)
 
 
 def _newest_whole(existing: dict[int, Path]) -> Path:
@@ -50,18 +50,20 @@ def _newest_whole(existing: dict[int, Path]) -> Path:
     raise UserError(f"{version.parent} holds a model from elsewhere. Choose another --name.")
 
 
-def _check_same_task(latest: Path, class_names: Sequence[str], channels: int) -> None:
+def _check_same_task(
+    latest: Path, class_names: Sequence[str], channels: int, settings: ExportSettings
+) -> None:
     card = read_card(latest)
-    if card.class_names != tuple(class_names):
+    advice = "choose another --name"
+    if card.class_names != tuple(class_names) and not settings.allow_changed_classes:
         old, new = some(card.class_names, 12), some(class_names, 12)
         difference = f"the classes {old}, and this model has {new}"
+        advice += ", or add --allow-changed-classes if they can take the change"
     elif card.input_shape[-1] != channels:
         difference = f"{card.input_shape[-1]}-channel input, and this model {channels}-channel"
     else:
         return
-    raise UserError(
-        f"{latest} has {difference}. A new version would break its clients: choose another --name."
-    )
+    raise UserError(f"{latest} has {difference}. A new version would break its clients: {advice}.")
 
 
 def unused_name(root: Path, wanted: str) -> str:

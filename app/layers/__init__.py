@@ -1,7 +1,7 @@
 """Keras layers for scale. They run on TensorFlow, JAX and PyTorch, with channels last."""
 
 # Importing these registers the layers that saved models name.
-from app.layers import earlier_formats  # noqa: F401
+from app.layers import earlier_formats, gradient_histograms  # noqa: F401
 from app.layers.backbones import normalized_conv, transformer  # noqa: F401
 from app.layers.fast_conv import FastConv
 from app.layers.folding import convolution_forms, for_inference

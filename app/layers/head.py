@@ -20,6 +20,7 @@ class Head(Composite, keras.layers.Layer):
         pooling: From a map or tokens to a vector. None if the reader returns a vector.
         hidden: The layers between those two.
         temperature: Divides the logits.
+        probe: A linear layer on an `AttentionPooling`'s summary, whose logits are added.
     """
 
     def __init__(
@@ -28,11 +29,12 @@ class Head(Composite, keras.layers.Layer):
         pooling: keras.Layer | None = None,
         hidden: Sequence[keras.Layer] = (),
         temperature: float = 1.0,
+        probe: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.pooling, self.hidden, self.classifier = pooling, list(hidden), classifier
-        self.temperature = temperature
+        self.temperature, self.probe = temperature, probe
 
     @property
     def class_layers(self) -> list[keras.layers.Dense]:
@@ -51,5 +53,7 @@ class Head(Composite, keras.layers.Layer):
         for layer in self.hidden:
             x = layer(x)
         logits = ops.cast(self.classifier(x, *mapped), "float32")
+        if self.probe and self.pooling:
+            logits += ops.cast(self.probe(self.pooling.summary(features)), "float32")
         logits = logits if self.temperature == 1 else logits / self.temperature
         return {"logits": logits} | ({"attention": attention[0]} if attention else {})

@@ -45,6 +45,7 @@ class ImageClassifier(Composite, keras.Model):
             With None, `answers` gives neither `scale` nor `box`.
         embedding_width: If given, `answers` has an `embedding`, of the reader's last channels.
         bank: Scores that embedding, for `is_known`.
+        pixel_reader: From the first look's pixels to logits, which are added to every look's.
     """
 
     def __init__(
@@ -59,11 +60,12 @@ class ImageClassifier(Composite, keras.Model):
         scale_line: Sequence[float] | None = (1.0, 1.0),
         embedding_width: int | None = None,
         bank: PrototypeBank | None = None,
+        pixel_reader: keras.Model | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.first_look, self.locator, self.closer_look = first_look, locator, closer_look
-        self.reader, self.head = reader, head
+        self.reader, self.head, self.pixel_reader = reader, head, pixel_reader
         self.closer_share, self.average = closer_share, average
         self.scale_line = tuple(scale_line) if scale_line else None
         self.embedding_width, self.bank = embedding_width, bank
@@ -151,6 +153,9 @@ class ImageClassifier(Composite, keras.Model):
             seen |= self.from_features(features, training) | {"embedding": self.embed(features)}
         elif self.locator:
             seen |= self.locator.locate(Look(pixels=looks), training)
+        if self.pixel_reader:
+            of_pixels = ops.cast(self.pixel_reader(looks), "float32") / self.head.temperature
+            seen["logits"] += of_pixels
         if not self.closer_look or (training and self.looks_twice):
             return seen
         if boxes is not None:
@@ -164,6 +169,7 @@ class ImageClassifier(Composite, keras.Model):
         closer = self.head(features, training=training)["logits"]
         count = seen["boxes"].shape[1] * self.closer_look.windows_per_box(training)
         each = ops.reshape(closer, (-1, count, closer.shape[-1]))
+        each = each + of_pixels[:, None] if self.pixel_reader else each
         shares = [self.closer_share / count] * count
         embedding = mean_embedding(self.embed(features), count)
         seen["embedding"] = unit_length(embedding + seen.get("embedding", 0.0))

@@ -135,6 +135,9 @@ class Pretrained(PixelScaling):
     """Compute the frozen backbone's features once, for a few augmented views of each image."""
     views: int | None = field(default=None, metadata={"largest": 256})
     """How many views to store. The default is from 2 to 4, and fewer for more images."""
+    linear_readers: bool = False
+    """Blend the head with a linear probe on the stored features and, where that helps, with a
+    reader of small pixels. With under 20 images a class, also cross-validate."""
 
     @property
     def has_class_map(self) -> bool:
@@ -197,6 +200,13 @@ def stores_features(network: Network) -> bool:
     trunk = trunk_of(network)
     is_frozen = isinstance(trunk, Pretrained) and trunk.store_features and not trunk.fine_tune
     return is_frozen and not (isinstance(network, Robust) and network.scout == "thumbnail")
+
+
+def has_linear_readers(network: Network) -> bool:
+    """Unless the data has boxes."""
+    trunk = trunk_of(network)
+    is_asked = isinstance(trunk, Pretrained) and trunk.linear_readers
+    return is_asked and stores_features(network) and getattr(trunk, "pooling", "") == "attention"
 
 
 def with_trunk(network: Network, trunk: Convnet | Pretrained) -> Network:

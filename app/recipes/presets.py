@@ -168,6 +168,7 @@ _FROZEN = Pretrained(
     class_map=True,
     dropout=0.5,
     store_features=True,
+    linear_readers=True,
 )
 _ON_FEATURES = Robust(
     trunk=_FROZEN, scout="features", scout_widths=(64,), column_zooms=(1.0,), scout_images=None

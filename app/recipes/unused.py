@@ -15,10 +15,14 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
     rules: list[tuple[str, object, str]] = [
         ("backbone_rate", not backbone, "there is no --backbone"),
         ("backbone_rate", is_frozen, "the backbone is frozen unless --fine-tune is above 0"),
-        ("store_features views", backbone and not is_frozen, "it needs --fine-tune 0"),
-        ("store_features views", scout == "thumbnail", "this scout needs pixels"),
-        ("views", not stores_features(network), "it needs --store-features"),
-        ("class_map", pools_mean, "it needs --pooling attention"),
+        (
+            "store_features views linear_readers",
+            backbone and not is_frozen,
+            "it needs --fine-tune 0",
+        ),
+        ("store_features views linear_readers", scout == "thumbnail", "this scout needs pixels"),
+        ("views linear_readers", not stores_features(network), "it needs --store-features"),
+        ("class_map linear_readers", pools_mean, "it needs --pooling attention"),
         ("convolution_rate", is_frozen and pools_mean and not scout, "no convolution trains"),
         ("scout_images", scout == "features", "the scout trains alone only with --backbone none"),
         ("momentum_rise", recipe.schedule.optimizer != "sgd", "it needs --optimizer sgd"),
@@ -35,6 +39,7 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
             has_boxes and shrinks and not close_ups,
             "with boxes, each object is shown in its real surroundings, except with --close-ups",
         ),
+        ("linear_readers", has_boxes, "they are for data without boxes"),
         ("close_ups", not shrinks, "without a --zoom below 1, training sees only the crops anyway"),
     ]
     of_the_scan = "scan_reader scan_steps scan_backbone"

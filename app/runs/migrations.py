@@ -58,6 +58,8 @@ def _from_3(stored: Stored) -> None:
 
 def _from_4(stored: Stored) -> None:
     _fill(stored, typed=None)
+    _fill(stored["export"], allow_changed_classes=False)
+    _fill(stored["start_from"] or {}, keeps_head=False)
     _fill(stored["recipe"], scan=None, known_rate=1.0)
     data = stored["data"]
     if (network := stored["recipe"]["network"])["architecture"] == "robust":
@@ -69,11 +71,11 @@ def _from_4(stored: Stored) -> None:
     _fill(data, undrawn=[])
     _fill(stored, border_finding=None, scan_finding=None)
     if "class_names" in stored:  # a run, not a search
-        _fill(stored, class_without_object=None, pretrained_parts=["backbone"])
+        _fill(stored, class_without_object=None, pretrained_parts=["backbone"], seen_before=[])
         # Only data with boxes has scenes, and it has them by default.
         _fill(stored, has_boxes=any(name.startswith("scenes") for name in stored["protocols"]))
     if (trunk := network.get("trunk", network))["architecture"] == "pretrained":
-        _fill(trunk, weights_sha256="", commit="")
+        _fill(trunk, weights_sha256="", commit="", linear_readers=False)
         if trunk["backbone"].endswith(".keras") and not trunk.get("pixel_range"):
             trunk["pixel_range"] = [0, 255]
 

@@ -29,6 +29,8 @@ class ExportSettings:
     """Export as the next version of this model. The default is a new model named as the run."""
     export_to: Path = Path("saved_models")
     """Folder of exported models."""
+    allow_changed_classes: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Export under --name although its last version has other classes."""
 
     def absolute(self) -> Self:
         """The same target, for a resume from another working directory."""
@@ -43,6 +45,8 @@ class WarmStart:
     run_id: str
     class_names: tuple[str, ...]
     input_shape: Shape
+    keeps_head: bool = field(default=False, compare=False)
+    """The data has too few of its classes' images to train them, so their logits are held."""
 
     def __str__(self) -> str:
         return self.folder
@@ -102,6 +106,7 @@ class Plan(Checked):
         undecided = {
             "precision": self.precision == "auto",
             "protocol": not self.protocols,
+            "linear_readers": "linear_readers" not in (*(self.typed or ()), *(stored.typed or ())),
             "mirror": self.recipe.augmentation.check_mirror,
             "known_rate": stored.recipe.known_rate == 1 and "known_rate" not in (self.typed or ()),
         }
@@ -130,6 +135,8 @@ class Plan(Checked):
         """The flags that would do nothing with these settings, each with the reason."""
         unused = () if self.export.export else ("name", "export_to")
         reasons = dict.fromkeys(unused, "with --no-export, nothing is exported")
+        if not (self.export.export and self.export.name):
+            reasons["allow_changed_classes"] = "it needs an export with a --name"
         return reasons | unused_settings(self.recipe, self.data.close_ups, has_boxes)
 
     def refuse_unused_flags(self, has_boxes: bool | None = None) -> None:

@@ -49,6 +49,8 @@ class Manifest(Record):
     """The class that a scan answers when it finds none of the others' objects."""
     pretrained_parts: tuple[Literal["backbone", "scan_backbone"], ...] = ("backbone",)
     """Those of the recipe's that the model holds. A scan may leave the backbone out."""
+    seen_before: tuple[str, ...] = ()
+    """Without a test split, the digests of the images that the first weights had learned from."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Ties an export to its run, whatever either is later called."""
     versions: dict[str, str] = field(default_factory=_library_versions)

@@ -24,7 +24,7 @@ from app.runs.plans import Plan, WarmStart
 from app.runs.run import Manifest, Run, is_run
 from pipelines.atomic import atomic_file
 from pipelines.errors import UserError
-from pipelines.settings import DataSettings
+from pipelines.settings import DataSettings, Undrawn
 
 _FIRST_MODEL = "first.keras"
 _KEPT_FOR_NEW_DATA = ("image_size", "fit", "split_seed", "validation_fraction", "test_fraction")
@@ -52,6 +52,11 @@ def starting_from(folder: Path, data: str | None, name: str | None, backbone: st
         recipe = replace(recipe, incremental=replace(recipe.incremental, start_from=None))
     checks = recipe.augmentation.mirror and PRESETS[recipe.name].augmentation.check_mirror
     recipe = replace(recipe, augmentation=replace(recipe.augmentation, check_mirror=checks))
+    if earlier.data.reading_version < 5 and isinstance(
+        trunk := trunk_of(recipe.network), Pretrained
+    ):
+        network = with_trunk(recipe.network, replace(trunk, linear_readers=True))
+        recipe = replace(recipe, network=network)
     plan = Plan(earlier.data, recipe, seed=earlier.seed, start_from=start)
     own = replace(plan, protocols=earlier.protocols, by=earlier.by)
     if keeps_earlier_rules(earlier, data or earlier.data.data):
@@ -98,6 +103,21 @@ def keep_first_model(first: Path, run: Run) -> None:
 
 def seen_by(start: WarmStart) -> dict[str, str]:
     return seen_with_signatures(_earlier(start))
+
+
+def images_a_class(start: WarmStart) -> float:
+    """How many the earlier run has learned from, on average."""
+    return len(_earlier(start).seen()) / len(start.class_names)
+
+
+def splits_left_undrawn(start: WarmStart, fingerprint: str) -> tuple[Undrawn, ...] | None:
+    """The earlier run's, if this is its data. That keeps its test images unseen."""
+    earlier = _earlier(start).manifest()
+    return (earlier.data.undrawn or ()) if earlier.fingerprint == fingerprint else None
+
+
+def scans(start: WarmStart) -> bool:
+    return "scan_backbone" in _earlier(start).manifest().pretrained_parts
 
 
 def mismatch_error(manifest: Manifest) -> UserError:

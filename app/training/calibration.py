@@ -12,10 +12,11 @@ from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from app.layers.convolution import Tensor
 from app.models import ImageClassifier
-from pipelines.records.prepared import PreparedData
+from pipelines.records.prepared import PreparedData, Selection
 from pipelines.views.protocols import PROTOCOLS
 
 _MOST_LOGITS, _FEWEST_IMAGES, _FEWEST_OF_A_SCALE = 2**24, 600, 10
+_FOR_SCALE = 50
 _MOST_WORK = 10**10
 """Images times parameters: a large network is calibrated on fewer images."""
 
@@ -23,15 +24,19 @@ _MOST_WORK = 10**10
 def calibrate(model: ImageClassifier, data: PreparedData) -> None:
     """Fit the head's temperature, and a second look's `scale`, to the validation images.
 
-    Objects with boxes count at every scale of their real scenes too.
+    Objects with boxes count at every scale of their real scenes too. Without validation images,
+    cross-validation has set the temperature, and the training images set `scale`.
     """
 
     def outputs(model: ImageClassifier, images: Tensor) -> dict[str, Tensor]:
         seen = model.look(images)
         return {name: seen[name] for name in seen.keys() & {"logits", "scale"}}
 
+    if data.cross_validates and not model.looks_twice:
+        return
     scored = validation_outputs(from_model("", model, data.class_names, data.fit, outputs), data)
-    model.head.temperature *= temperature(scored["logits"], scored["label"])
+    if not data.cross_validates:
+        model.head.temperature *= temperature(scored["logits"], scored["label"])
     if model.locator and model.looks_twice and model.scale_line:
         unit, power = model.scale_line
         sides = scored["scale"] ** (1 / power)
@@ -44,24 +49,27 @@ def calibrate(model: ImageClassifier, data: PreparedData) -> None:
 
 def validation_outputs(model: Classifier, data: PreparedData) -> Outputs:
     """For a sample of the validation images under the real protocols, as `_answers` gives them."""
-    rows = {name: data.rows("validation", name) for name in data.source.unit.real_protocols}
+    split: Selection = "train" if data.cross_validates else "validation"
+    rows = {name: data.rows(split, name) for name in data.source.unit.real_protocols}
     images = sum(len(own) * len(PROTOCOLS[name].views) for name, own in rows.items())
     most = min(_MOST_LOGITS // len(data.class_names), _MOST_WORK // (model.parameters or 1))
-    stride = math.ceil(images / max(most, _FEWEST_IMAGES))
-    answers = (_answers(model, data, name, stride) for name in rows if len(rows[name]))
+    stride = math.ceil(
+        images / (max(most, _FEWEST_IMAGES) if split == "validation" else _FOR_SCALE)
+    )
+    answers = (_answers(model, data, split, name, stride) for name in rows if len(rows[name]))
     return joined(itertools.chain(*answers))
 
 
 def _answers(
-    model: Classifier, data: PreparedData, protocol: str, stride: int
+    model: Classifier, data: PreparedData, split: Selection, protocol: str, stride: int
 ) -> Iterator[Outputs]:
-    """With their labels and true scales, for one in every `stride` validation examples."""
-    labels = data.rows("validation", protocol)["label"].to_numpy()
+    """With their labels and true scales, for one in every `stride` examples."""
+    labels = data.rows(split, protocol)["label"].to_numpy()
     chosen, done = np.arange(len(labels)) % stride == 0, 0
     labels = labels[chosen]
     count = model.examples_at_once(data.source.native_size)
     for by_scale in data.shown(
-        "validation", protocol, chosen, count, original=model.reads_originals, scans=model.scans
+        split, protocol, chosen, count, original=model.reads_originals, scans=model.scans
     ):
         own = labels[done : done + len(by_scale[0])]
         done += len(own)

@@ -24,6 +24,7 @@ from app.training.building import decided
 from app.training.callbacks import Callbacks
 from app.training.checkpoints import Checkpoint, History, stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
+from app.training.cross_validation import CrossValidatingTrainer
 from app.training.devices import Execution, Hardware, choose_execution, find_hardware
 from app.training.errors import DivergedError, out_of_memory_explained
 from app.training.events import write_events
@@ -79,18 +80,14 @@ def fit(
         DivergedError, OutOfMemoryError: Both are `UserError`s.
     """
     cluster, recipe = join_cluster(), decided(recipe, data)
-    hardware = find_hardware()
-    execution = choose_execution(hardware, recipe.hints, precision)
+    execution = choose_execution(find_hardware(), recipe.hints, precision)
     epochs = recipe.total_epochs
     if stop_epoch is None or stop_epoch >= recipe.schedule.epochs:
         stop_epoch = epochs
-    kind = IncrementalTrainer if recipe.incremental else Trainer
     hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, data.train.count)
 
     with out_of_memory_explained(), cluster.watching_peers(), hooks.attached(model, stop_epoch):
-        if trainer is None:
-            trainer = kind(model, recipe, data, seed, execution, cluster)
-            _announce(model, recipe, data, hardware, execution, cluster)
+        trainer = trainer or new_trainer(model, recipe, data, seed, precision)
         history: History = []
         model.stop_training = False
         if stored := cluster.from_chief(stored_checkpoint(checkpoint_folder)):
@@ -128,6 +125,26 @@ def fit(
             _report(history[-1], epochs, (time.monotonic() - started) * (stop_epoch - epoch - 1))
         hooks.on_train_end(history[-1] if history else {})
     return history
+
+
+@reading_records()
+@out_of_memory_explained()
+def new_trainer(
+    model: ImageClassifier,
+    recipe: Recipe,
+    data: PreparedData,
+    seed: int,
+    precision: Precision | Literal["auto"],
+    held: np.ndarray | None = None,
+) -> EpochTrainer:
+    """The recipe's own, for a recipe that is `decided`. `held` is as in `Trainer`."""
+    cluster, hardware = join_cluster(), find_hardware()
+    execution = choose_execution(hardware, recipe.hints, precision)
+    task = model, recipe, data, seed, execution, cluster
+    kind = CrossValidatingTrainer if data.cross_validates else Trainer
+    trainer = IncrementalTrainer(*task) if recipe.incremental else kind(*task, held=held)
+    _announce(model, recipe, data, hardware, execution, cluster)
+    return trainer
 
 
 def _check_finite(

@@ -66,15 +66,17 @@ class Rows:
             self.read_into(rows := np.empty(min(size, self.count - start), self.row), start)
             yield _as_batch(rows)
 
+    def at(self, places: np.ndarray, size: int) -> Iterator[Batch]:
+        for start in range(0, len(places), size):
+            part = places[start : start + size]
+            yield _gathered([self] * len(part), part)
+
 
 def picked(files: Sequence[Rows], choices: np.ndarray, order: np.ndarray) -> tf.data.Dataset:
     """A batch for each line of `order` (steps, size). Image i is read from `files[choices[i]]`."""
 
     def read(images: np.ndarray) -> list[np.ndarray]:
-        rows = np.empty(len(images), files[0].row)
-        for at, image in enumerate(images):
-            files[choices[image]].read_into(rows[at : at + 1], image)
-        return [*_as_batch(rows).values()]
+        return [*_gathered([files[each] for each in choices[images]], images).values()]
 
     def load(images: tf.Tensor) -> Batch:
         row, size = files[0].row, order.shape[1]
@@ -83,6 +85,14 @@ def picked(files: Sequence[Rows], choices: np.ndarray, order: np.ndarray) -> tf.
         return {name: tf.ensure_shape(each, (size, *row[name].shape)) for name, each in named}
 
     return tf.data.Dataset.from_tensor_slices(order).map(load)
+
+
+def _gathered(files: Sequence[Rows], places: np.ndarray) -> Batch:
+    """One row from each of the files."""
+    rows = np.empty(len(places), files[0].row)
+    for at, (file, place) in enumerate(zip(files, places, strict=True)):
+        file.read_into(rows[at : at + 1], place)
+    return _as_batch(rows)
 
 
 def _as_batch(rows: np.ndarray) -> Batch:

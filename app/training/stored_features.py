@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 
 import keras
@@ -23,10 +23,14 @@ from pipelines.records.cache import cache_key, cache_root, locked, unless_read_o
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import RecordSet, file_sha256
 from pipelines.settings import Augmentation
+from pipelines.sources.source import Split
 
 FEATURES_VERSION = 1
 """Part of the cache key. Raise it when the same weights and records should give other features."""
 _VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
+
+WithPixels = Iterator[tuple[np.ndarray, np.ndarray]]
+"""Batches of stored features, each with the pixels that they were computed from."""
 
 
 class StoredFeatures:
@@ -48,15 +52,20 @@ class StoredFeatures:
             most = max(recipe.schedule.epochs, _FEWEST_VIEWS)
             self._view_count = min(trunk.views or int(usual), most)
 
-    def epoch(self, epoch: int, second_looks: Rows | None) -> tf.data.Dataset:
-        count, files = self._data.train.count, self._views
+    def epoch(
+        self, epoch: int, second_looks: Rows | None, among: np.ndarray | None = None
+    ) -> tf.data.Dataset:
+        """With the places of some images as `among`, those fill the same number of steps."""
+        count, files = self._data.train.count, self.views
         turns = np.random.default_rng(self._seed).integers(2**16, size=count) + epoch
         views = turns % len(files)
         if second_looks:
             views = np.where(turns % ONE_IN, (turns - turns // ONE_IN) % len(files), len(files))
             files = [*files, second_looks]
-        order = np.random.default_rng([self._seed, epoch]).permutation(count)
-        order = order[: self.steps * self._size].reshape(self.steps, self._size)
+        order = np.random.default_rng([self._seed, epoch]).permutation(
+            count if among is None else among
+        )
+        order = np.resize(order, (self.steps, self._size))
         return untuned(picked(files, views, order).prefetch(1))
 
     def unaugmented(self) -> Iterable[Batch]:
@@ -65,13 +74,23 @@ class StoredFeatures:
     def validation(self) -> Iterable[Batch]:
         return self._validation.in_order(self._size)
 
+    def with_pixels(self, split: Split, chosen: np.ndarray, view: int = 0) -> WithPixels:
+        """For the training or validation images that the mask has `chosen`."""
+        records = self._data.train if split == "train" else self._data.validation
+        rows = self.views[view] if split == "train" else self._validation
+        keeps = np.split(chosen, range(BATCH, len(chosen), BATCH))
+        batches = zip(keeps, rows.in_order(BATCH), self._pixels(records, view), strict=True)
+        for keep, stored, shown in batches:
+            if keep.any():
+                yield stored["image"][keep].astype("float32"), shown["image"].numpy()[keep]
+
     @cached_property
     def encode(self) -> tf.types.experimental.PolymorphicFunction:
         signature = [tf.TensorSpec((None, *self._data.shape))]
         return tf.function(frozen(self._reader, BATCH), input_signature=signature, autograph=False)
 
     @cached_property
-    def _views(self) -> list[Rows]:
+    def views(self) -> list[Rows]:
         count, records, first = self._view_count, self._data.train, self._first_view
         titles = {number: f"Features, view {number + 1}/{count}" for number in range(1, count)}
         return [first, *(self._view(records, *each) for each in titles.items())]
@@ -84,15 +103,19 @@ class StoredFeatures:
     def _validation(self) -> Rows:
         return self._view(self._data.validation, 0, "Features for validation")
 
-    def _view(self, records: RecordSet, number: int, title: str) -> Rows:
-        moves, size = self._augmentation if number else Augmentation(), self._data.shape[:2]
+    def _moves(self, number: int) -> Augmentation:
+        return self._augmentation if number else Augmentation()
+
+    def _pixels(self, records: RecordSet, number: int) -> tf.data.Dataset:
+        moves, size = self._moves(number), self._data.shape[:2]
 
         def augmented(index: tf.Tensor, batch: Batch) -> Batch:
             return augment_batch(batch, size, moves, tf.stack([number, tf.cast(index, tf.int32)]))
 
-        def batches() -> tf.data.Dataset:
-            return ordered_batches(records, BATCH).enumerate().map(augmented).prefetch(1)
+        return ordered_batches(records, BATCH).enumerate().map(augmented).prefetch(1)
 
+    def _view(self, records: RecordSet, number: int, title: str) -> Rows:
+        moves, batches = self._moves(number), partial(self._pixels, records, number)
         if self._is_shared:
             key = cache_key([shard.sha256 for shard in records.shards], number, vars(moves))
             path = self._folder / f"{key}.features"

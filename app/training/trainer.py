@@ -1,7 +1,7 @@
 """One model on its devices, trained an epoch at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,21 +16,18 @@ from app.training.building import working_copy
 from app.training.cluster import Cluster
 from app.training.devices import Execution
 from app.training.epochs import EpochRunner
+from app.training.known_classes import hold_known_classes
 from app.training.pixels import Pixels
 from app.training.pretraining import pretrained_scout
+from app.training.ridge import balanced_weights
 from app.training.rows import Rows
 from app.training.second_looks import ONE_IN, second_look_batches
 from app.training.step import TrainingStep, summed_scores
 from app.training.stored_features import StoredFeatures
 from app.training.variables import checkpointed, copy_values, restore, values_of
 from pipelines.errors import UserError
+from pipelines.examples import Batch
 from pipelines.records.prepared import PreparedData
-
-
-def balanced_weights(class_counts: Sequence[int]) -> np.ndarray:
-    """Weights under which every class adds equally to the loss. The mean image weighs 1."""
-    counts = np.asarray(class_counts)
-    return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
 
 def checked_batch_size(recipe: Recipe, data: PreparedData, cluster: Cluster) -> int:
@@ -53,7 +50,7 @@ class Trainer:
 
     If the reader is frozen, the rest trains on its stored features, on one device and without
     XLA. `refitting` is a schedule that follows the recipe's epochs. It freezes the reader, and
-    trains the head in float32.
+    trains the head in float32. The logits of the `held` classes (a mask) do not change.
     """
 
     def __init__(
@@ -65,6 +62,7 @@ class Trainer:
         execution: Execution,
         cluster: Cluster,
         refitting: Schedule | None = None,
+        held: np.ndarray | None = None,
     ) -> None:
         size = checked_batch_size(recipe, data, cluster)
         self._schedule = schedule = replace(refitting or recipe.schedule, batch_size=size)
@@ -81,6 +79,8 @@ class Trainer:
         with cluster.strategy.scope():
             if execution.precision != "float32" or cluster.replicas > 1:
                 self._working = working_copy(model, recipe, data, seed, execution.policy)
+            if held is not None:
+                hold_known_classes(self._working.head, held)
             self._step = TrainingStep(
                 self._working,
                 schedule if backbone_of(recipe.network) else replace(schedule, backbone_rate=1.0),
@@ -89,12 +89,12 @@ class Trainer:
                 on_features=self._on_features,
             )
         self._runner = EpochRunner(self._step, schedule, cluster)
-        self._inputs = (
+        self.inputs = (
             StoredFeatures(self._working.reader, recipe, data, size, seed)
             if self._on_features
             else Pixels(self._step.fields, cluster, recipe, data, size, seed)
         )
-        signature = [tf.TensorSpec((None, *self._inputs.shape))]
+        signature = [tf.TensorSpec((None, *self.inputs.shape))]
         self._look = tf.function(self._looked, input_signature=signature, autograph=False)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
@@ -102,10 +102,10 @@ class Trainer:
             if epoch == 0:
                 self._pretrain_scout()
             second_looks = self._second_looks if self._takes_second_looks(epoch) else None
-            return self._inputs.epoch(epoch, second_looks)
+            return self.inputs.epoch(epoch, second_looks)
 
         title = f"Epoch {epoch + 1}/{self._recipe.total_epochs}"
-        logs = self._runner.run(inputs, epoch - self._first_epoch, self._inputs.steps, title)
+        logs = self._runner.run(inputs, epoch - self._first_epoch, self.inputs.steps, title)
         self._publish()
         return logs
 
@@ -113,10 +113,14 @@ class Trainer:
         """On stored features, by the first look alone: a second would run the backbone again."""
         scores = [
             summed_scores(self._look(tf.cast(batch["image"], "float32"))["logits"], batch["label"])
-            for batch in self._inputs.validation()
+            for batch in self.inputs.validation()
         ]
         loss, accuracy = (np.sum(scores, axis=0) / self._data.validation.count).tolist()
         return {"val_loss": loss, "val_accuracy": accuracy}
+
+    def held_out_logits(self) -> np.ndarray:
+        """(1, validation images, classes), as `validate` judges them."""
+        return self._logits(self.inputs.validation())[None]
 
     def state(self) -> list[np.ndarray]:
         return [*values_of(self._step.variables), *self._boxes]
@@ -128,6 +132,10 @@ class Trainer:
         restore(self._step.variables, state[: max(count, len(state) - 1)])
         self._boxes = [boxes for boxes in state[count:] if boxes.any()]
         self._publish()
+
+    def _logits(self, batches: Iterable[Batch]) -> np.ndarray:
+        seen = (self._look(tf.cast(batch["image"], "float32")) for batch in batches)
+        return np.concatenate([each["logits"] for each in seen])
 
     def _looked(self, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         seen = (self._model.from_features if self._on_features else self._model.look)(inputs)
@@ -141,7 +149,7 @@ class Trainer:
 
     @cached_property
     def _second_looks(self) -> Rows:
-        inputs, data = self._inputs, self._data
+        inputs, data = self.inputs, self._data
         if not self._boxes:
             seen = (self._look(tf.cast(each["image"], "float32")) for each in inputs.unaugmented())
             boxes = np.concatenate([each["boxes"][:, 0] for each in seen])
@@ -156,7 +164,7 @@ class Trainer:
         network, scout = self._recipe.network, self._working.locator
         if not (isinstance(network, Robust) and network.scout_images and isinstance(scout, Scout)):
             return
-        in_epochs = self._schedule.epochs * self._inputs.steps * self._schedule.batch_size
+        in_epochs = self._schedule.epochs * self.inputs.steps * self._schedule.batch_size
         if (lacking := network.scout_images - in_epochs) > 0:
             values = pretrained_scout(
                 scout, self._data, self._recipe.augmentation, lacking, self._seed

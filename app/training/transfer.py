@@ -61,7 +61,8 @@ def copy_known_classes(
 
 def _feature_weights(model: ImageClassifier) -> list[keras.Variable]:
     """The reader's and the head's, without those that belong to a class."""
-    apart = {id(weight) for layer in model.head.class_layers for weight in layer.weights}
+    by_class = filter(None, (*model.head.class_layers, model.head.probe))
+    apart = {id(weight) for layer in by_class for weight in layer.weights}
     return [each for each in (*model.reader.weights, *model.head.weights) if id(each) not in apart]
 
 

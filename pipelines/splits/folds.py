@@ -1,9 +1,9 @@
 """Cross-validation: when it stands in for drawn splits, and each image's fold."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
+
+from pipelines.settings import Undrawn
 
 FEW_A_CLASS = 20
 """With fewer images in the median class, a validation split has two or less of each."""
@@ -17,9 +17,9 @@ def families_by_class(rows: pd.DataFrame) -> pd.Series:
     return rows.groupby("label")["family"].nunique()
 
 
-def too_small_to_draw(given: pd.DataFrame) -> tuple[Literal["validation", "test"], ...]:
+def too_small_to_draw(examples: pd.DataFrame) -> tuple[Undrawn, ...]:
     """The splits that these examples lack, and that would be too small to say anything."""
-    pool, has = given[given["split"] == "train"], set(given["split"])
+    pool, has = examples[examples["split"].isin(("", "train"))], set(examples["split"])
     sizes = families_by_class(pool)
     if "validation" in has or len(pool) > MOST_IMAGES or not sizes.median() < FEW_A_CLASS:
         return ()
@@ -34,6 +34,8 @@ def folds_of(rows: pd.DataFrame) -> np.ndarray:
     The rows' order decides, so they should be shuffled.
     """
     labels, families = rows["label"].to_numpy(), pd.factorize(rows["family"])[0]
+    if not families.any():  # a single family must be divided after all
+        families = np.arange(len(rows))
     count = int(np.clip(families_by_class(rows).median(), 2, _MOST_FOLDS))
     folds, sizes = np.zeros(len(rows), int), np.zeros((count, labels.max() + 1), int)
     for members in pd.Series(families).groupby(families).indices.values():
@@ -41,3 +43,9 @@ def folds_of(rows: pd.DataFrame) -> np.ndarray:
         folds[members] = fold = np.lexsort((sizes.sum(axis=1), sizes[:, own].sum(axis=1)))[0]
         np.add.at(sizes[fold], own, 1)
     return folds
+
+
+def balanced_sample(rows: pd.DataFrame, count: int) -> np.ndarray:
+    """A mask of about `count` rows. The classes take turns, so that a rare one is there in full."""
+    turns = rows.groupby("label").cumcount()
+    return (turns <= max(turns.nsmallest(count).max(), 1)).to_numpy()

@@ -12,7 +12,7 @@ Answers = dict[str, pd.DataFrame]
 """Each model's rows. The first model is the baseline."""
 Pair = tuple[str, str]
 
-_FEWEST_DIFFERING = 6
+FEWEST_DIFFERING = 6
 """Five units fall the same way once in 16 times by luck, but their bootstrap leaves out zero."""
 _SEED_CAVEAT = (
     "An interval covers the choice of test images, not the training seed. To rank recipes, and "
@@ -64,9 +64,9 @@ def _judged(pair: Pair, answers: Answers) -> tuple[str | None, str]:
     own, other = (answers[name] for name in pair)
     gain, low, high = paired_difference(own, other).values()
     differing, winner = units_that_differ(own, other), None
-    if differing >= _FEWEST_DIFFERING and low > 0:
+    if differing >= FEWEST_DIFFERING and low > 0:
         winner = pair[0]
-    elif differing >= _FEWEST_DIFFERING and high < 0:
+    elif differing >= FEWEST_DIFFERING and high < 0:
         winner, own, other, gain, low, high = pair[1], other, own, -gain, -high, -low
     doubt = f"95% interval {points(low)} to {points(high)}"
     if not winner and (low > 0 or high < 0):

@@ -9,7 +9,7 @@ from pipelines.errors import UserError
 from pipelines.views.protocols import PROTOCOLS
 
 _OURS = re.compile(
-    r"(scales|classes|predictions|summary|differences|hit_rates|by|calibration|thresholds)\.csv"
+    r"(baselines|scales|classes|predictions|summary|differences|hit_rates|by|calibration|thresholds)\.csv"
     r"|(objects(_by|_thresholds)?|detections|photo_labels)\.csv|photos-recall(-\d+)?\.png"
     r"|other_classes\.csv|report\.html|(training|by(-\d+)?)\.png"
     rf"|({'|'.join(PROTOCOLS)})-(accuracy|precision|samples|confusion|flips|reliability)(-\d+)?\.png"

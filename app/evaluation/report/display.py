@@ -8,7 +8,7 @@ import pandas as pd
 from app.evaluation.metrics.breakdown import shown_values, title_of
 from app.evaluation.report.photo_display import photos_for_display
 from app.evaluation.results import Results
-from app.reporting.tables import ALL, formatted, percent, points, scale_label
+from app.reporting.tables import ALL, formatted, percent, points, scale_label, with_interval
 from pipelines.views.protocols import CONTROL
 
 
@@ -20,6 +20,7 @@ def for_display(results: Results) -> dict[str, pd.DataFrame]:
     if results.predictions.empty:
         return shown
     shown |= {"Accuracy by scale": scales_for_display(results.scales)} | by_for_display(results.by)
+    shown |= baselines_for_display(results.baselines)
     baseline, *others = results.models
     if others:
         shown |= {
@@ -86,6 +87,21 @@ def stored_by_for_display(folder: Path) -> dict[str, pd.DataFrame]:
     with suppress(OSError, ValueError, KeyError):
         texts = {"column": str, "value": str}
         return by_for_display(pd.read_csv(folder / "by.csv", dtype=texts, keep_default_na=False))
+    return {}
+
+
+def baselines_for_display(baselines: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
+    """The table of `baselines.csv`, if there is one, by its title."""
+    if baselines is None:
+        return {}
+    lead = baselines.apply(with_interval, axis=1).where(baselines["difference"].notna(), "")
+    table = baselines[["classifier"]].assign(**_accuracy_for_display(baselines))
+    return {"Simple baselines, unscaled": table.assign(**{"model's lead": lead})}
+
+
+def stored_baselines_for_display(folder: Path) -> dict[str, pd.DataFrame]:
+    with suppress(OSError, ValueError, KeyError):
+        return baselines_for_display(pd.read_csv(folder / "baselines.csv"))
     return {}
 
 

@@ -12,7 +12,11 @@ from app.evaluation.metrics.breakdown import shown_values, title_of
 from app.evaluation.metrics.confidence import confident_mistakes
 from app.evaluation.metrics.confusion import MOST_NAMED
 from app.evaluation.predictions import class_names_of
-from app.evaluation.report.display import main_protocols, other_classes_for_display
+from app.evaluation.report.display import (
+    baselines_for_display,
+    main_protocols,
+    other_classes_for_display,
+)
 from app.evaluation.report.label_issues import label_issues_section
 from app.evaluation.report.photos import photos_section
 from app.evaluation.report.sections import Section, numbered
@@ -57,6 +61,7 @@ def write_report(
         many_classes=len(class_names) > MOST_NAMED,
         notes=notes,
         headlines=results.headlines,
+        baselines=baselines_for_display(results.baselines),
         near_duplicates=data.near_duplicates,
         pictured=picture_families(data),
         sections=[

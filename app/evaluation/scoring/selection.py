@@ -93,7 +93,9 @@ def split_to_score(source: Source, runs: Sequence[Run]) -> Selection:
         return "test"
     if runs:
         # Changed data would be split anew, so only the runs' own records can say what is unseen.
-        return "test" if runs[0].manifest().fingerprint == source.fingerprint else "all"
+        run = runs[0].manifest()
+        has_test = run.fingerprint == source.fingerprint and not run.data.lacks_test
+        return "test" if has_test else "all"
     return "validation" if "validation" in source.own_splits else "all"
 
 

@@ -109,14 +109,17 @@ class AttentionPooling(CellNetwork):
         attention, leading = ops.softmax(scores), count - self.cells
         # Zeros for the leading tokens, since slicing those off would copy all the others.
         weights = ops.cast(ops.pad(attention, ((0, 0), (leading, 0))), tokens.dtype)
-        summary = tokens[:, 0] if leading else ops.mean(tokens, axis=1)
-        features = [ops.matmul(weights[:, None], tokens)[:, 0], summary]
+        features = [ops.matmul(weights[:, None], tokens)[:, 0], self.summary(tokens)]
         if self.classes:
             maps = self.class_map(ops.reshape(self.dropout(tokens, training=training), (-1, width)))
             maps = ops.cast(ops.reshape(maps, (-1, count, self.classes))[:, leading:], "float32")
             features.append(ops.cast(ops.logsumexp(maps, axis=1), tokens.dtype))
             attention = ops.softmax(ops.logsumexp(maps, axis=2) + scores / 2)
         return ops.concatenate(features, axis=1), attention
+
+    def summary(self, tokens: Tensor) -> Tensor:
+        """(batch, width): the class token, or else the mean. It has no weights."""
+        return ops.mean(tokens, axis=1) if tokens.shape[1] == self.cells else tokens[:, 0]
 
     def compute_output_spec(self, tokens: Tensor, **kwargs: Any) -> tuple[keras.KerasTensor, ...]:
         batch, _, width = tokens.shape

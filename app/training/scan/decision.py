@@ -107,6 +107,8 @@ class ScanTrial:
         reason = ""
         if rows["label"].value_counts().median() < _FEWEST_A_CLASS:
             reason = f"finding them takes {_FEWEST_A_CLASS} training photos a class"
+        elif self.data.cross_validates:
+            reason = "there are too few photos to judge a scan on. --scan overrides this"
         elif (recall := self._probe.recall) >= _ENOUGH_WITHOUT_SCAN:
             reason = f"the whole photo already gets {recall:.0%} in cross-validation"
         else:
@@ -194,6 +196,14 @@ class ScanTrial:
             down, across = (start + np.arange(_SAMPLE_SIDE) for start in starts)
             squares.append(photo.take(down, 0, mode="wrap").take(across, 1, mode="wrap"))
         return np.array(squares, "float32")
+
+
+def could_scan(examples: pd.DataFrame) -> bool:
+    """Whether these photos are large and many enough for a scan, once their splits are drawn."""
+    pool = examples[examples["split"].isin(("", "train"))]
+    sizes, drawn = pool["label"].value_counts(), 1 if "test" in set(examples["split"]) else 3
+    is_large = pool[["height", "width"]].max(axis=1).median() >= _SMALLEST_SIDE
+    return is_large and sizes.median() >= _FEWEST_A_CLASS + drawn and sizes.min() > 2
 
 
 def loaded_backbone(name: str, sample: np.ndarray) -> keras.Model:

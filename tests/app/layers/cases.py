@@ -25,6 +25,7 @@ from app.layers.backbones.normalized_conv import NormalizedConv
 from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
 from app.layers.earlier_formats import SecondLook
 from app.layers.embedding import PrototypeBank
+from app.layers.gradient_histograms import GradientHistograms
 from app.layers.head import Head
 from app.layers.image_classifier import ImageClassifier
 from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers, Tokens
@@ -56,6 +57,11 @@ class Case(NamedTuple):
 def tokens(images):
     """Two leading tokens, and the cells of `GRID`."""
     return [ops.reshape(images, (-1, 20, 48))]
+
+
+def pixel_reader():
+    layers = [GradientHistograms(8, 3, 4), keras.layers.Dense(4)]
+    return keras.Sequential([keras.Input(IMAGES.shape[1:]), *layers])
 
 
 def features_and_mapped(images):
@@ -154,13 +160,15 @@ CASES = {
         gives_float32=True,
     ),
     Tokens: Case({}),
+    GradientHistograms: Case({"side": 8, "cells": 3, "orientations": 4}, gives_float32=True),
     AttentionPooling: Case({"grid": GRID, "widths": (3, 2), "classes": 4}, tokens),
     BothClassifiers: Case({"units": 4}, features_and_mapped),
     BoxScout: Case({"grid": GRID, "widths": (3, 2)}, tokens, gives_float32=True),
     AttentionPeak: Case({"grid": GRID}, tokens, gives_float32=True),
     Head: Case(
         {"classifier": lambda: BothClassifiers(4), "pooling": pooling, "temperature": 2.0}
-        | {"hidden": lambda: [keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]},
+        | {"hidden": lambda: [keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]}
+        | {"probe": lambda: keras.layers.Dense(4)},
         tokens,
         gives_float32=True,
         rough_gradient=True,
@@ -174,6 +182,7 @@ CASES = {
         {"reader": reader, "head": lambda: Head(BothClassifiers(4), pooling())}
         | {"first_look": lambda: FirstLook(IMAGES.shape[1:3]), "scale_line": (0.9, 1.2)}
         | {"locator": lambda: AttentionPeak(GRID), "closer_look": lambda: second_looks([1], True)}
+        | {"pixel_reader": pixel_reader}
         | {"closer_share": 0.25, "average": "probabilities"},
         gives_float32=True,
         rough_gradient=True,

@@ -15,7 +15,7 @@ from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training import TrainingStep
 from app.training.optimizers import AdamW, LossScale, Muon, orthogonalised
-from app.training.trainer import balanced_weights
+from app.training.ridge import balanced_weights
 from tests.parts import stacked_classifier
 
 RANDOM = np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""Three simple models, beside which every report on photos shows the trained one."""
