@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-jax test-backends bench reproduce race scenes small-objects
+.PHONY: train test quick lint test-jax test-backends bench reproduce race scenes small-objects simple-models
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -42,6 +42,9 @@ race: .venv/installed
 
 small-objects: .venv/installed
 	$(BIN)/python -m benchmarks.small_objects $(ARGS)
+
+simple-models: .venv/installed
+	$(BIN)/python -m benchmarks.simple_models $(ARGS)
 
 scenes: .venv/installed
 	$(BIN)/python -m benchmarks.scenes $(ARGS)

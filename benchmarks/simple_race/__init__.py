@@ -1,0 +1,1 @@
+"""The default for photos against simple models, on ordinary folders."""
