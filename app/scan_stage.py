@@ -23,14 +23,17 @@ from pipelines.records.prepared import PreparedData
 _log = logging.getLogger(__name__)
 
 
-def check_scan(manifest: Manifest, workers: int) -> None:
-    """Refuse a scan that the user has asked for and cannot have, before a run is written."""
+def check_scan(manifest: Manifest, workers: int, is_all: bool = False) -> None:
+    """Refuse a scan that the user has asked for and cannot have, before a run is written.
+
+    If it `is_all` that the run would train, the run cannot go on without it either.
+    """
     settings, typed = manifest.recipe.scan, manifest.typed or ()
     if not (settings and settings.scan) or manifest.scan_finding:
         return
-    if workers > 1 and not settings.check_scan:
+    if workers > 1 and (is_all or not settings.check_scan):
         raise UserError("--scan trains on one machine. Unset TF_CONFIG, or give --no-scan.")
-    if "scan_backbone" in typed or ("scan" in typed and not manifest.start_from):
+    if is_all or "scan_backbone" in typed or ("scan" in typed and not manifest.start_from):
         loaded_backbone(settings.scan_backbone, np.zeros((1, 16, 16, 3), "float32"))
 
 

@@ -21,6 +21,7 @@ from app.inheritance import against_forgetting, inherited_stage, seen_before, wi
 from app.layers.scan.classifier import ScanningClassifier
 from app.models import ImageClassifier
 from app.models.loading import load_trained
+from app.object_stage import can_find_objects, object_stage
 from app.reader_stage import held_classes, linear_readers, undrawn_splits
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
@@ -109,6 +110,7 @@ def train(
         with run.resumable(), _abandoned_if_hopeless(run):
             alone = cluster.workers == 1
             scan, is_needed = scan_stage(model, data, run, first) if alone else (None, True)
+            is_needed &= not data.only_photos
             trainer = _fit(model, manifest, data, run) if is_needed else None
             with cluster.together():
                 baseline_stage(model, trainer, data, run)
@@ -119,6 +121,8 @@ def train(
                     model = unknown_stage(model, data, run, first)
                 if scan:
                     model = with_context(scan, model, data) if is_needed else scan
+                if alone and can_find_objects(run.manifest(), data):
+                    model = object_stage(model, data, run)
                 folds = readers.fold_model if readers and manifest.data.lacks_test else None
                 return _finish(run, run.manifest(), model, data, folds)
 
@@ -237,10 +241,11 @@ def _checked_model(
     manifest: Manifest, data: PreparedData, cluster: Cluster, first: Path | None
 ) -> ImageClassifier:
     """Build what could still be refused: the splits, the batch and the network."""
-    _ = data.train, data.cross_validates or data.validation
-    _ = [data.rows("test", name) for name in manifest.protocols]
-    checked_batch_size(manifest.recipe, data, cluster)
-    check_scan(manifest, cluster.workers)
+    if not data.only_photos:
+        _ = data.train, data.cross_validates or data.validation
+        _ = [data.rows("test", name) for name in manifest.protocols]
+        checked_batch_size(manifest.recipe, data, cluster)
+    check_scan(manifest, cluster.workers, is_all=data.only_photos)
     scan, earlier = manifest.recipe.scan, load_trained(first) if first else None
     if isinstance(earlier, ScanningClassifier):
         if not (earlier.context or (scan and scan.scan)):

@@ -14,6 +14,7 @@ from app.evaluation.evaluator import open_data
 from app.evaluation.scoring.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
 from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
+from app.layers.objects.detector import ObjectDetector
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.reporting.style import Plot
@@ -166,4 +167,5 @@ def _trained(run: Run, runs: Sequence[Run]) -> Trained:
     is_distinct = len({each.name for each in runs}) == len(runs)
     name = run.name if is_distinct or run is runs[0] else f"baseline {run.name}"
     model = load_trained(run.trained_model_path())
+    model = model.close_ups() if isinstance(model, ObjectDetector) else model
     return Trained(name, run, run.manifest(), model)

@@ -8,13 +8,14 @@ from app.inference.classifier import Classifier
 from app.inference.files import read_batches
 from app.inference.trained import from_run
 from pipelines.errors import UserError
+from pipelines.views.geometry import rescaled
 
 
 def embedder(model: Classifier) -> Classifier:
     """The model if it has the output `embedding`. Without it, a run's own network gives one."""
     if "embedding" in _blank_outputs(model):
         return model
-    if model.run and model.run.model_path.is_file():
+    if model.run and not model.detection and model.run.model_path.is_file():
         return from_run(model.run, method=lambda own, x: {"embedding": own.look(x)["embedding"]})
     raise UserError(
         f"{model.name} has no output `embedding`, which only plain, jitter and robust have, since "
@@ -24,7 +25,16 @@ def embedder(model: Classifier) -> Classifier:
 
 def embeddings(model: Classifier, images: Any) -> np.ndarray:
     """float32 (images, width), from an `embedder`."""
-    batches = read_batches(model, images, lambda _, pixels: model.fitted(pixels), _refuse)
+
+    def fitted(_: object, pixels: np.ndarray) -> np.ndarray:
+        if not model.detection:
+            return model.fitted(pixels)
+        # A detector embeds only close-ups, and every image this small is one.
+        side = max(model.detection.close_up_side // 2 - 1, 1)
+        is_close_up = model.detection.is_close_up(max(pixels.shape[:2]), min(pixels.shape[:2]))
+        return pixels if is_close_up else rescaled(pixels, side / max(pixels.shape[:2]))
+
+    batches = read_batches(model, images, fitted, _refuse)
     parts = [model.outputs([pixels for _, pixels in batch])["embedding"] for batch in batches]
     return np.concatenate(parts or [_blank_outputs(model)["embedding"][:0]])
 

@@ -49,7 +49,7 @@ def with_objects(
     threshold = model.detection.threshold if min_probability is None else min_probability
     found = thresholded(outputs, np.array([*model.class_names, ""], object), threshold)
     if min_probability is not None:
-        is_close_up = [max(shape[:2]) <= model.detection.close_up_side for shape in shapes]
+        is_close_up = [model.detection.is_close_up(max(s[:2]), min(s[:2])) for s in shapes]
         has_object = found["object_probabilities"][:, 0] > 0
         found["is_known"] = np.where(is_close_up, outputs["is_known"], has_object)
         names, chosen = labels.choose(outputs | found, model.class_names)

@@ -8,6 +8,7 @@ from app.layers.folding import convolution_forms, for_inference
 from app.layers.looks.random_placement import RandomPlacement
 from app.layers.looks.scout import Scout
 from app.layers.looks.zoom_columns import ZoomColumns
+from app.layers.objects import detector  # noqa: F401
 from app.layers.papers.filter_transform import filter_transform
 from app.layers.papers.maxout import Maxout
 from app.layers.papers.response_normalization import ResponseNormalization

@@ -4,19 +4,23 @@ import keras
 import numpy as np
 from safetensors.numpy import load_file
 
+from app.layers.backbones.transformer import PatchTokens
 from app.layers.head import Head
 from app.layers.image_classifier import ImageClassifier
+from app.layers.objects.overview import Overview
 from app.layers.scan.windows import ContrastNormalization, ScanWindows
 from app.models import convnet, sicnn
-from app.models.backbones import mobile
+from app.models.backbones import load_backbone, mobile
 from app.models.backbones.scaling import read_json, stated_scaling
 from app.models.task import Task
 from app.recipes import hub
-from app.recipes.networks import Convnet, Sicnn
+from app.recipes.networks import Convnet, Pretrained, Sicnn
 from pipelines.errors import UserError
 
 _GREY = 115.0
-_SIZE = 32
+_SIZE, _COMPONENTS = 32, 160
+_OVERVIEW_SIDE = 518
+"""DINOv2's own, at which its position embeddings are not resampled."""
 _SMALL = Convnet(widths=(24, 48, 96))
 _TIED = Sicnn(widths=(24, 48, 96), flip=False, response_normalization=False)
 
@@ -54,9 +58,22 @@ def scan_backbone(name: str, sample: np.ndarray) -> keras.Model:
     return built()[0]
 
 
-def small_windows(count: int) -> ScanWindows:
-    """Three columns. The middle one shows 1.25 times the object's side."""
-    return ScanWindows(count, 2.07, 2 * _SIZE, _SIZE, (0.5, 0.6, 0.72), name="windows")
+def small_windows(count: int, spans: tuple[float, ...] = (0.5, 0.6, 0.72)) -> ScanWindows:
+    """A column for each span. One of 0.6 shows 1.25 times the object's side."""
+    return ScanWindows(count, 2.07, 2 * _SIZE, _SIZE, spans, name="windows")
+
+
+def new_overview(network: Pretrained) -> Overview | None:
+    """With the patches and positions of a transformer. None for any other backbone."""
+    backbone = load_backbone(network, (_OVERVIEW_SIDE, _OVERVIEW_SIDE))
+    own = next((each for each in backbone.model.layers if isinstance(each, PatchTokens)), None)
+    if network.is_file or not own or own.patch[0] != own.patch[1]:
+        return None
+    sizes = (own.patch[0], own.grid[0], own.width, own.leading)
+    components = min(_COMPONENTS, 2 * own.width)
+    overview = Overview(*sizes, backbone.scale, backbone.offset, components, name="overview")
+    overview.patches.set_weights(own.get_weights())
+    return overview
 
 
 def window_classifier(reader: str, channels: int, classes: int) -> ImageClassifier:

@@ -50,7 +50,12 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
             recipe.scan and recipe.scan.scan_reader == "backbone",
             "--scan-reader backbone trains no network from scratch",
         ),
-        (f"scan {of_the_scan}", has_boxes, "the scan is for data without boxes"),
+        (f"scan {of_the_scan}", close_ups, "--close-ups leaves out the whole photos"),
+        (
+            "scan_reader",
+            has_boxes and recipe.scan and recipe.scan.scan_reader == "backbone",
+            "with boxes, the backbone reads the whole photo where objects are large",
+        ),
     ]
     needs_scenes = "scene_zoom scout_widths" if scout == "features" else "scene_zoom"
     rules += [

@@ -89,7 +89,9 @@ def _at_resolutions(model: Classifier, forward: Forward, pixels: np.ndarray) -> 
     photo = model.fitted(pixels)
     largest = max(100 * math.sqrt(_MOST_ENLARGED_PIXELS / photo[..., 0].size), 100)
     scales = [scale for scale in RESOLUTIONS if scale <= largest]
-    is_searched = model.detection and max(photo.shape[:2]) > model.detection.close_up_side
+    is_searched = model.detection and not model.detection.is_close_up(
+        max(photo.shape[:2]), min(photo.shape[:2])
+    )
     side = _SEARCHED_ON_PAGE if is_searched else _SIDE_ON_PAGE
     parts, views, windows, sizes = [], [], [], []
     for scale in scales:

@@ -33,7 +33,7 @@ from pipelines.splits.photos import PhotoSplits
 from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import CONTROL, MARGIN, PHOTOS, PROTOCOLS, View
-from pipelines.views.rendering import originals, prefetched, render
+from pipelines.views.rendering import labelled_batches, originals, prefetched, render
 from pipelines.views.scenes import longer_sides, why_left_out
 
 RECORDS_VERSION = 2
@@ -195,7 +195,8 @@ class PreparedData:
 
     def build(self, protocols: Sequence[str]) -> None:
         """Build all the records that a training would build on demand."""
-        _ = self.train, self.cross_validates or self.validation, self.border_finding
+        if not self.only_photos:
+            _ = self.train, self.cross_validates or self.validation, self.border_finding
         for protocol in self.protocols(protocols):
             if protocol == PHOTOS:  # They are checked, but read from their files.
                 self.photos("test")
@@ -204,19 +205,19 @@ class PreparedData:
 
     @property
     def default_protocols(self) -> tuple[str, ...]:
-        if self._only_photos:
+        if self.only_photos:
             return (PHOTOS,)
         return (*[PHOTOS] * self.finds_objects, self.source.unit.default_protocol)
 
     @property
-    def _only_photos(self) -> bool:
+    def only_photos(self) -> bool:
         """With one class, there is nothing to tell apart once an object's place is given."""
         return self.finds_objects and len(self.class_names) < 2
 
     def protocols(self, asked: Sequence[str]) -> list[str]:
         """The protocols to score: those asked for, the control of `scenes`, and any required."""
         names = [*map(self._check, asked or self.default_protocols)]
-        if self._only_photos:
+        if self.only_photos:
             if others := [name for name in names if name != PHOTOS]:
                 raise UserError(
                     f"--protocol {others[0]} tells classes apart, and {self.source.title} has "
@@ -281,6 +282,13 @@ class PreparedData:
     @cached_property
     def _sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Thumbnails of some training images, and their labels."""
+        if self.only_photos:  # it has no records
+            rows = self.shuffled_train
+            rows = rows.iloc[sampled(rows["label"], rows["family"])]
+            shown = labelled_batches(self.source, rows, self.shape, self.fit)
+            return thumbnails(each for batch, _ in shown for each in batch), rows[
+                "label"
+            ].to_numpy()
         rows = self.shuffled_train.iloc[: _SAMPLED_BYTES // prod(self.train.image_shape)]
         chosen = sampled(rows["label"], rows["family"])
         batches = self.fitted_train(32, chosen).as_numpy_iterator()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def on_windows(model: Classifier, keras_model: ImageClassifier | None = None) ->
     if not (detection := model.detection):
         return model
     if model.run and (keras_model or model.run.model_path.is_file()):
-        model = replace(from_run(model.run, keras_model, ImageClassifier.answers), name=model.name)
+        model = replace(from_run(model.run, keras_model, _looked), name=model.name)
 
     def forward(windows: np.ndarray) -> Outputs:
         factor = detection.close_up_side / max(windows.shape[1:3])
@@ -45,3 +46,7 @@ def on_windows(model: Classifier, keras_model: ImageClassifier | None = None) ->
 
     facts = (model.class_names, model.input_shape, model.fit, model.parameters, model.run)
     return Classifier(model.name, forward, *facts, reads_originals=True, detection=detection)
+
+
+def _looked(model: ImageClassifier, images: Any) -> dict[str, Any]:
+    return {name: values for name, values in model.look(images).items() if name != "logits"}

@@ -106,7 +106,7 @@ class TransformerBlock(keras.layers.Layer):
         self.reduce.build((None, self.hidden))
 
     def call(self, tokens: Tensor) -> Tensor:
-        _, count, width = tokens.shape
+        count, width = ops.shape(tokens)[1], tokens.shape[-1]
         x = ops.reshape(tokens, (-1, width))
         x = self.merge(self._attend(self.qkv(self.attention_norm(x)), count)) + x
         x = self.reduce(self.gelu(self.expand(self.perceptron_norm(x)))) + x

@@ -45,7 +45,7 @@ class Pyramid:
         A square is its centre's x and y and its side, in pixels. It is read from the coarsest level
         that has enough detail, so its cost does not depend on its size. Edges are repeated.
         """
-        count, squares = squares.shape[1], ops.reshape(squares, (-1, 3))
+        count, squares = ops.shape(squares)[1], ops.reshape(squares, (-1, 3))
         octaves = 2.0 ** ops.arange(1, LEVELS, dtype="float32")
         level = ops.sum(ops.cast(squares[:, 2:] >= size * octaves, "int32"), axis=1)
         squares = squares / 2.0 ** ops.cast(level, "float32")[:, None]

@@ -1,12 +1,11 @@
 """Random windows of the scan's crops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from app.layers.scan.windows import ScanWindows
-from app.training.scan.instances import Bags
 from pipelines.augment.mirroring import reason_not_to_mirror
 from pipelines.thumbnails import sampled, thumbnails
 
@@ -18,12 +17,17 @@ _BLURRED = 0.3
 """The share of the windows that are blurred."""
 
 
-def allowed_flips(bags: Bags, class_names: Sequence[str]) -> tuple[bool, bool]:
-    """Whether the likeliest windows look the same mirrored from left to right, and upside down."""
-    chosen = sampled(bags.labels, np.arange(len(bags.labels)))
-    images = thumbnails(bags.values[chosen, bags.prior[chosen].argmax(1)])
+def allowed_flips(
+    crops: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, class_names: Sequence[str]
+) -> tuple[bool, bool]:
+    """Whether objects look the same mirrored from left to right, and upside down.
+
+    `crops` gives the pixels for positions in `labels`.
+    """
+    chosen = sampled(labels, np.arange(len(labels)))
+    images = thumbnails(crops(chosen))
     across, down = (
-        reason_not_to_mirror(each, bags.labels[chosen], class_names) is None
+        reason_not_to_mirror(each, labels[chosen], class_names) is None
         for each in (images, images.swapaxes(2, 3))
     )
     return across, across and down

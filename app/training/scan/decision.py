@@ -7,7 +7,6 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import pandas as pd
 
 from app.inference.trained import from_model
 from app.layers.scan.classifier import ScanningClassifier
@@ -22,6 +21,7 @@ from app.training.building import build, working_copy
 from app.training.calibration import validation_outputs
 from app.training.devices import Execution
 from app.training.scan.detector import fit_scanner
+from app.training.scan.photos import random_squares
 from app.training.scan.pooling import Scored, blend_weights, blended
 from app.training.scan.probe import Probe, probe
 from app.training.scan.readers import Readers, Trained
@@ -39,7 +39,6 @@ _ENOUGH_WITHOUT_SCAN, _ENOUGH_WITHOUT_BACKBONE = 0.92, 0.85
 _CLEAR_GAIN = 0.03
 """In the validation loss."""
 _PHOTOS_TO_LEARN_FROM, _PIXELS_TO_LEARN_FROM = 400, 800e6
-_SAMPLES, _SAMPLE_SIDE = 32, 224
 
 _log = logging.getLogger(__name__)
 
@@ -113,7 +112,7 @@ class ScanTrial:
             reason = f"the whole photo already gets {recall:.0%} in cross-validation"
         else:
             try:
-                _fetch(self.recipe.scan.scan_backbone)
+                fetch_backbone(self.recipe.scan.scan_backbone)
             except UserError as error:
                 reason = f"its network is missing. {first_line(error).rstrip('.')}"
         return Decision(f"Not scanning for small objects: {reason}.") if reason else None
@@ -183,19 +182,10 @@ class ScanTrial:
         # The classes take turns, so that a rare one is there in full.
         turns = rows.groupby("label").cumcount()
         rows = rows[turns <= max(turns.nsmallest(count).max(), 12)]
-        backbone = loaded_backbone(self.recipe.scan.scan_backbone, self._sample(rows))
+        sample = random_squares(self.data.source, self.data.shape[2], rows, self.seed)
+        backbone = loaded_backbone(self.recipe.scan.scan_backbone, sample)
         scanner = Scanner(backbone, classes, name="scanner")
         return scanner, fit_scanner(scanner, self.data, rows, self.seed)
-
-    def _sample(self, rows: pd.DataFrame) -> np.ndarray:
-        """Random squares of some photos, at their own resolution."""
-        random, squares = np.random.default_rng(self.seed), []
-        for row in rows.index[:_SAMPLES]:
-            photo = self.data.source.load(row, self.data.shape[2])
-            starts = random.integers(np.maximum(np.array(photo.shape[:2]) - _SAMPLE_SIDE, 1))
-            down, across = (start + np.arange(_SAMPLE_SIDE) for start in starts)
-            squares.append(photo.take(down, 0, mode="wrap").take(across, 1, mode="wrap"))
-        return np.array(squares, "float32")
 
 
 def could_scan(examples: pd.DataFrame) -> bool:
@@ -208,12 +198,12 @@ def could_scan(examples: pd.DataFrame) -> bool:
 
 def loaded_backbone(name: str, sample: np.ndarray) -> keras.Model:
     """`scan_backbone`, with a message for each fault of its files."""
-    _fetch(name)
+    fetch_backbone(name)
     with damage_explained(name):
         return scan_backbone(name, sample)
 
 
-def _fetch(name: str) -> None:
+def fetch_backbone(name: str) -> None:
     try:
         hub.fetch(name)
     except UserError as error:

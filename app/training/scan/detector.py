@@ -12,13 +12,13 @@ import pandas as pd
 import tensorflow as tf
 
 from app.inference.trained import constant_weights
+from app.layers.scan.cells import CELL_CENTRE, STRIDE
 from app.layers.scan.pyramid import Pyramid
-from app.layers.scan.scanner import CELL_CENTRE, STRIDE, USUAL_SIDE, Scanner
+from app.layers.scan.scanner import USUAL_SIDE, Scanner
 from app.recipes import Schedule
-from app.training.optimizers import AdamW
+from app.training.scan.descent import descend
 from app.training.scan.photos import over_photos
 from app.training.scan.templates import Cells, find_templates
-from app.training.schedules import learning_rates
 from pipelines.records.prepared import PreparedData
 
 _PATCH, _PATCHES = 128, 12
@@ -170,23 +170,18 @@ def _trained(
     layers = [keras.layers.Dense(scanner.hidden, "relu"), keras.layers.Dense(4)]
     network = keras.Sequential([keras.layers.Dropout(0.3), *layers])
     network.build((None, scanner.width))
-    weights, size = network.trainable_variables, _SCHEDULE.batch_size
-    optimizer = AdamW(weights, _SCHEDULE)
+    size = _SCHEDULE.batch_size
 
-    @tf.function(autograph=False)
-    def step(features: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor) -> None:
-        with tf.GradientTape() as tape:
-            votes = network(_INPUT_GAIN * tf.cast(features, tf.float32), training=True)
-            truth = tf.pad(targets[:, 0], [[0, size]])
-            loss = 2 * tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(truth, votes[:, 0]))
-            errors = tf.linalg.matvec(tf.abs(votes[:size, 1:] - targets[:, 1:]), [1.0, 1.0, 2.0])
-            loss += tf.reduce_sum(errors * targets[:, 0]) / tf.reduce_sum(targets[:, 0])
-        gradients = tape.gradient(loss, [weight.value for weight in weights])
-        optimizer.apply(gradients, [rate] * len(weights))
+    def loss(features: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        votes = network(_INPUT_GAIN * tf.cast(features, tf.float32), training=True)
+        truth = tf.pad(targets[:, 0], [[0, size]])
+        missed = 2 * tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(truth, votes[:, 0]))
+        errors = tf.linalg.matvec(tf.abs(votes[:size, 1:] - targets[:, 1:]), [1.0, 1.0, 2.0])
+        return missed + tf.reduce_sum(errors * targets[:, 0]) / tf.reduce_sum(targets[:, 0])
 
-    features, targets = examples
-    for rate in learning_rates(_SCHEDULE, 0, steps):
-        near, far = (random.integers(len(each), size=size) for each in (features, background))
-        batch = np.concatenate([features[near], background[far]])
-        step(tf.constant(batch), tf.constant(targets[near]), tf.constant(rate))
+    def batch() -> tuple[np.ndarray, np.ndarray]:
+        near, far = (random.integers(len(each), size=size) for each in (examples[0], background))
+        return np.concatenate([examples[0][near], background[far]]), examples[1][near]
+
+    descend(network.trainable_variables, loss, batch, _SCHEDULE, steps, "Learning to locate")
     return network

@@ -1,7 +1,7 @@
 """The scanner and the two readers that can follow it, each trained into a whole model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,23 +19,19 @@ from app.layers.scan.scanner import Scanner
 from app.layers.scan.windows import ScanWindows
 from app.models import ImageClassifier
 from app.models.scan import small_windows, window_classifier, window_head
-from app.recipes import PRESETS, Schedule
+from app.recipes import Schedule
 from app.recipes.scan import ScanSettings
-from app.training.building import dtype_policy
 from app.training.devices import Execution
-from app.training.loop import fit
 from app.training.scan.augmentation import allowed_flips, augmented
-from app.training.scan.instances import Bags, InstanceTrainer, Views, WindowReader
-from app.training.scan.photos import over_photos
+from app.training.scan.instances import Bags, drawn_windows
+from app.training.scan.photos import on_disk, over_photos
 from app.training.scan.pooling import Scored, fitted_pooling
+from app.training.scan.window_trainer import FROM_SCRATCH, Views, WindowTrainer
 from app.training.transfer import copy_known_classes
 from app.training.variables import copy_values
-from pipelines.records.cache import cache_root, scratch_file, writing_to
 from pipelines.records.prepared import PreparedData
 
-_EPOCHS = 8
-_SMALL = Schedule(_EPOCHS, 64, optimizer="muon", learning_rate=0.015, weight_decay=0.06)
-_LINEAR = Schedule(_EPOCHS, 64, learning_rate=3e-3, weight_decay=0.5)
+_LINEAR = Schedule(8, 64, learning_rate=3e-3, weight_decay=0.5)
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +73,7 @@ class Readers:
 
         flips = (bool(self.mirror), False)
         if self.mirror is None:
-            flips = allowed_flips(train, self.data.class_names)
+            flips = allowed_flips(train.likeliest, train.labels, self.data.class_names)
         views = Views(windows.windows, partial(augmented, windows, flips))
         steps = min(7 * len(train.labels), 2200 + len(train.labels))
         steps = self.settings.scan_steps or int(np.clip(steps, 800, 20_000))
@@ -132,26 +128,27 @@ class Readers:
         validation: Bags,
         steps: int,
     ) -> Trained:
-        keras.utils.set_random_seed(self.seed)
-        warm_start(model := build())
-        with dtype_policy(self.execution.policy):
-            copy_values(model.variables, (working := build()).variables)
-        usual, reader = float(np.median(train.scores[:, 0])), WindowReader(model, views, train)
+        values, draw = (
+            train.values.reshape(-1, *train.values.shape[2:]),
+            partial(drawn_windows, train),
+        )
+        trainer = WindowTrainer(build, values, views, draw, self.seed, self.execution.policy)
+        warm_start(model := trainer.model)
+        usual = float(np.median(train.scores[:, 0]))
 
         def pooled() -> tuple[keras.Layer, Scored]:
-            logits = reader(validation)
+            logits = trainer.logits(validation.values)
             return fitted_pooling(logits, validation.scores, validation.labels, usual, self.margins)
 
         def validate() -> dict[str, float]:
             scored = pooled()[1]
             return {"val_loss": scored.loss, "val_accuracy": scored.accuracy}
 
-        schedule = _SMALL if name == "small" else _LINEAR
-        per_epoch = max(steps // _EPOCHS, 1)
-        trainer = InstanceTrainer(reader, working, train, schedule, per_epoch, self.seed, validate)
-        recipe = replace(PRESETS["lenet5"], schedule=schedule)  # `fit` reads only the schedule
-        folder = self.folder and self.folder / name
-        history = fit(model, recipe, self.data, checkpoint_folder=folder, trainer=trainer)
+        schedule, folder = (
+            FROM_SCRATCH if name == "small" else _LINEAR,
+            self.folder and self.folder / name,
+        )
+        history = trainer.fit(schedule, steps, validate, self.data, folder)
         pooling, scored = pooled()
         first_look = FirstLook(self.data.shape[:2], self.data.fit, name="first_look")
         best = train.squares[np.arange(len(train.labels)), train.prior.argmax(1), 2]
@@ -174,14 +171,16 @@ class Readers:
             crops = tf.cast(tf.round(windows.crops(photo, found["squares"])), tf.uint8)
             return [crops, found["squares"][0], found["scores"][0], found["responses"][0, :, label]]
 
-        rows, others = pd.concat(self._rows), []
+        rows = pd.concat(self._rows)
         labels = rows["label"].to_numpy()
-        with writing_to(cache_root()), scratch_file() as file:
-            for crops, *rest in over_photos("Scanning", self.data, rows, scanned, labels):
-                file.write(crops.tobytes())
+        others: list[list[np.ndarray]] = []
+
+        def crops() -> Iterator[np.ndarray]:
+            for own, *rest in over_photos("Scanning", self.data, rows, scanned, labels):
                 others.append(rest)
-            file.flush()
-            values = np.memmap(file, np.uint8, "r", shape=(len(rows), *crops.shape))
+                yield own[None]
+
+        values = on_disk(crops())
         arrays, count = (
             [values, *map(np.stack, zip(*others, strict=True)), labels],
             len(self._rows[0]),

@@ -14,7 +14,8 @@ import pandas as pd
 import tensorflow as tf
 
 from app.inference.trained import constant_weights
-from app.layers.scan.scanner import STRIDE, Scanner
+from app.layers.scan.cells import STRIDE
+from app.layers.scan.scanner import Scanner
 from app.training.scan.photos import over_photos
 from pipelines.records.prepared import PreparedData
 

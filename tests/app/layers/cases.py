@@ -32,6 +32,10 @@ from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers
 from app.layers.looks.closer_look import CloserLook, second_looks
 from app.layers.looks.feature_scouts import AttentionPeak, BoxScout
 from app.layers.looks.first_look import FirstLook
+from app.layers.objects.detector import ObjectDetector
+from app.layers.objects.finder import ObjectFinder
+from app.layers.objects.overview import Overview
+from app.layers.objects.scanner import BoxHead, BoxScanner
 from app.layers.scan.classifier import ScanningClassifier
 from app.layers.scan.scanner import Scanner
 from app.layers.scan.windows import ContrastNormalization, ScanWindows, WindowPooling
@@ -125,7 +129,47 @@ def whole_photo():
     return ImageClassifier(window_reader(), Head(keras.layers.Dense(3)), FirstLook((4, 4)))
 
 
+def box_scanner():
+    return BoxScanner(scan_backbone(), BoxHead(3, 4, 1, dtype="float32"))
+
+
+def window_classifier():
+    head = Head(keras.layers.Dense(4, dtype="float32"))
+    return ImageClassifier(window_reader(), head)
+
+
+FINDER = {"scanner": box_scanner, "classifier": window_classifier, "fusion": (1, 0.5, 0.1, -1)}
+FINDER |= {"windows": lambda: ScanWindows(500, 1.5, 8, 4, (0.6,))}
+
+
+def object_finder():
+    return ObjectFinder(**{n: each() if callable(each) else each for n, each in FINDER.items()})
+
+
 CASES = {
+    BoxHead: Case({"classes": 2, "hidden": 4, "depth": 2}, gives_float32=True, rough_gradient=True),
+    Overview: Case(
+        {"patch": 2, "grid": 3, "width": 2, "leading": 1, "components": 3}
+        | {"scale": (0.1, 0.2, 0.3), "offset": (0, 1, 2)},
+        lambda images: [ops.reshape(images[:, :4, :4], (-1, 3, 4, 4))],
+        gives_float32=True,
+        scans=True,
+    ),
+    BoxScanner: Case(
+        {"backbone": scan_backbone, "head": lambda: BoxHead(3, 4, 1, dtype="float32")},
+        photos,
+        gives_float32=True,
+        scans=True,
+    ),
+    ObjectFinder: Case(FINDER, photos, gives_float32=True, scans=True),
+    ObjectDetector: Case(
+        {"reader": window_reader, "head": lambda: Head(keras.layers.Dense(3))}
+        | {"first_look": lambda: FirstLook((4, 4)), "finder": object_finder}
+        | {"facts": (0.4, 64, 1.5), "blend": (0.8, 0.5)},
+        photos,
+        gives_float32=True,
+        scans=True,
+    ),
     FastConv: Case({"filters": 3, "kernel_size": (9, 7), "strides": (1, 2), "padding": 2}),
     Maxout: Case({"pieces": 3, "pool_size": 3, "strides": 2}),
     Whitening: Case({"scale": 20.0, "bias": 0.5}),

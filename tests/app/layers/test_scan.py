@@ -7,10 +7,10 @@ from keras import ops
 from PIL import Image
 from scipy.special import softmax
 
-from app.layers.scan import scanner as scanner_module
+from app.layers.scan.cells import CELL_CENTRE, STRIDE
 from app.layers.scan.classifier import ScanningClassifier
 from app.layers.scan.pyramid import Pyramid
-from app.layers.scan.scanner import CELL_CENTRE, STRIDE, USUAL_SIDE, Scanner
+from app.layers.scan.scanner import USUAL_SIDE, Scanner
 from app.layers.scan.windows import FLOOR, ContrastNormalization, ScanWindows, WindowPooling
 from app.models.loading import load_trained
 from tests.app.layers.backend import assert_close, noise, randomize
@@ -82,7 +82,7 @@ def test_a_scan_in_strips_finds_what_one_pass_finds(monkeypatch):
     monkeypatch.setattr(scanner, "features", lambda x: heights.append(x.shape[1]) or features(x))
     whole = as_numpy(scanner.best_cells(images, scanner.votes, 150, 7))
     assert set(heights) == {421, 211, 106, 53}
-    monkeypatch.setattr(scanner_module, "_STRIP_PIXELS", 1)
+    monkeypatch.setattr("app.layers.scan.cells._STRIP_PIXELS", 1)
     heights.clear()
     np.testing.assert_allclose(scanner.best_cells(images, scanner.votes, 150, 7), whole, atol=2e-3)
     assert max(heights) == 224
@@ -125,7 +125,7 @@ def test_suppression_is_the_greedy_one_and_agreeing_votes_are_averaged(seed, mon
 @pytest.mark.parametrize("octave", range(5))
 def test_an_object_is_found_at_every_octave_and_place(octave, monkeypatch):
     """Only a cell whose upper left and lower right quarters alone are bright gets the top score."""
-    monkeypatch.setattr(scanner_module, "_STRIP_PIXELS", 1)
+    monkeypatch.setattr("app.layers.scan.cells._STRIP_PIXELS", 1)
     images = keras.Input((None, None, 1))
     maps = [keras.layers.AveragePooling2D(size, padding="same")(images) for size in (8, 16)]
     scanner = Scanner(keras.Model(images, maps), templates=1, hidden=1, count=2)

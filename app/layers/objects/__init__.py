@@ -1,0 +1,1 @@
+"""The layers that find every object in a photo, and that learn from boxes."""

@@ -1,0 +1,1 @@
+"""Teaching a scan from boxes to find every object in a photo."""
