@@ -36,7 +36,7 @@ def square_finder(classes=2):
             seen = {k: v for k, v in self.answers(images).items() if "candidate" not in k}
             return seen | {"logits": ops.log(seen["probabilities"])}
 
-        def answers(self, images):
+        def answers(self, images, cond=ops.cond):
             pixels, size = ops.cast(images, "float32")[..., : self.classes] / 255, size_of(images)
             padded = ops.pad(pixels, [(0, 0), (0, 2 * SIDE), (0, 2 * SIDE), (0, 0)])
             means = ops.average_pool(padded, SIDE, 1)
@@ -50,10 +50,16 @@ def square_finder(classes=2):
             start = ops.cast(ops.stack([at % width, at // width], axis=2), "float32")
             boxes = ops.concatenate([start / size[:, None], (start + SIDE) / size[:, None]], axis=2)
             is_close_up = ops.max(size) <= self.detection.close_up_side
-            colour = ops.where(is_close_up, ops.mean(pixels, axis=(1, 2)), colours[:, 0])
-            return {
-                "probabilities": ops.softmax(8 * colour) if self.classes > 1 else 0 * colour + 1,
-                "is_known": ops.max(colour, axis=1) >= ops.where(is_close_up, 0.2, 0.5),
+
+            def labelled(colour, least):
+                each = ops.softmax(8 * colour) if self.classes > 1 else 0 * colour + 1
+                return {"probabilities": each, "is_known": ops.max(colour, axis=1) >= least}
+
+            return cond(
+                is_close_up,
+                lambda: labelled(ops.mean(pixels, axis=(1, 2)), 0.2),
+                lambda: labelled(colours[:, 0], 0.5),
+            ) | {
                 "box": boxes[:, 0],
                 "scale": 0 * found[:, 0] + 1,
                 "candidate_boxes": boxes,

@@ -16,7 +16,7 @@ from app.exporting.graph import even_if_empty
 from app.inference import labels
 from app.inference.classifier import Forward
 from app.inference.exports import LICENSES_KEY, ModelCard
-from app.inference.trained import frozen
+from app.inference.trained import Method, frozen
 from app.layers.backbones.transformer import TransformerBlock
 from app.models import ImageClassifier
 from pipelines.errors import UserError
@@ -68,9 +68,11 @@ class Converter:
             ) from error
 
 
-def _function(model: ImageClassifier, shape: tuple[int | None, ...], name: str) -> Any:
+def _function(
+    model: ImageClassifier, shape: tuple[int | None, ...], name: str, method: Method | None = None
+) -> Any:
     # One form for every batch size leaves the graph without branches, which runtimes prefer.
-    classify = frozen(model, batch_size=1)
+    classify = frozen(model, 1, method)
     if model.scans:
         classify = partial(even_if_empty, classify)
     images = tf.TensorSpec(shape, tf.uint8, name=name)
@@ -78,10 +80,13 @@ def _function(model: ImageClassifier, shape: tuple[int | None, ...], name: str) 
 
 
 def _to_onnx(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, str]) -> bytes:
+    from app.exporting.onnx_branches import both_sides
     from app.exporting.onnx_graph import to_onnx
 
     name = "images" if card.reads_originals else "fitted"
-    return to_onnx(_function(model, model.input_shape, name), card, metadata).SerializeToString()
+    method = (lambda own, images: own.answers(images, both_sides)) if model.detection else None
+    network = _function(model, model.input_shape, name, method)
+    return to_onnx(network, card, metadata).SerializeToString()
 
 
 def _load_onnx(content: bytes) -> Forward:

@@ -53,7 +53,9 @@ def even_if_empty(classify: Traceable, images: tf.Tensor) -> dict[str, tf.Tensor
     count = tf.shape(images)[0]
     padded = tf.pad(images, tf.maximum(1 - count, 0) * tf.constant([*[[0, 1]] * 3, [0, 0]]))
     padded.set_shape(images.shape)
-    return {name: values[:count] for name, values in classify(padded).items()}
+    return {
+        name: each[:count] if each.shape.rank else each for name, each in classify(padded).items()
+    }
 
 
 def write_saved_model(
