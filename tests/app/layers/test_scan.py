@@ -7,6 +7,7 @@ from keras import ops
 from PIL import Image
 from scipy.special import softmax
 
+from app.layers.embedding import PrototypeBank
 from app.layers.scan.cells import CELL_CENTRE, STRIDE
 from app.layers.scan.classifier import ScanningClassifier
 from app.layers.scan.pyramid import Pyramid
@@ -180,6 +181,21 @@ def test_the_box_is_the_window_that_speaks_most_for_the_answer(model):
     box = np.c_[x - side / 2, y - side / 2, x + side / 2, y + side / 2] / (90, 64, 90, 64)
     assert_close(answers["box"], box.clip(0, 1))
     assert_close(answers["scale"], side / 20)
+
+
+def test_an_unfamiliar_photo_is_unknown_unless_a_window_shows_an_object(model):
+    images = ops.array(pixels(2, 2, 64, 90, 3))
+    answers = as_numpy(model.answers(images))
+    assert "is_known" not in answers
+    assert_close(np.linalg.norm(answers["embedding"], axis=1), np.ones(2))
+
+    def is_known(threshold, usual_score):
+        bank = PrototypeBank([0], [1], threshold)  # which scores every image 0
+        context = model.context.replace(bank=bank, embedding_width=48)
+        own = {"head": model.head.replace(temperature=1e-3), "pooling": WindowPooling(usual_score)}
+        return as_numpy(model.replace(context=context, **own).answers(images))["is_known"].any()
+
+    assert [is_known(-1, 1e9), is_known(1, 1e9), is_known(1, -1e9)] == [True, False, True]
 
 
 def test_a_reader_that_the_context_shares_is_stored_once(model, tmp_path):
