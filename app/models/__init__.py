@@ -31,6 +31,7 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
     """
     trunk, pixels = trunk_of(network), keras.Input(task.input_shape, name="images")
     module = importlib.import_module(f"app.models.{trunk.architecture}")
+    width: int | None
     try:
         if isinstance(trunk, Pretrained):
             reader, pooling, width = pretrained.reader_and_pooling(pixels, trunk, task)

@@ -122,6 +122,17 @@ def test_old_classes_stay_known_though_the_new_data_has_few_and_unusual_photos_o
     assert model.predict(photos("red", 1) // 8)["label"][0] == "unknown"
 
 
+def test_three_photos_a_class_set_a_threshold_without_a_validation_split(run, tmp_path):
+    for name in ("red", "green"):
+        write(tmp_path / "few" / name, photos(name, 3))
+    paths = {"data": tmp_path / "few", "backbone": run.folder.with_name("backbone.keras")}
+    paths["out"] = tmp_path / "run"
+    train.main([*FLAGS.split(), "--no-export", *(f"--{x}={path}" for x, path in paths.items())])
+    model = scaleproof.load(tmp_path / "run")
+    assert min(known_share(model, name) for name in ("red", "green")) >= 0.8
+    assert known_share(model, "blue") == 0
+
+
 def test_only_the_default_on_photos_has_a_rate_unless_it_is_asked_for(run):
     def rate(*flags):
         return train.parse_flags(flags).plan.recipe.known_rate

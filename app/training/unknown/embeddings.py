@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from app.inference.classifier import Classifier
 from app.inference.trained import from_model
+from app.layers.gradient_histograms import GradientHistograms
 from app.models import ImageClassifier
 from app.recipes.networks import stores_features
 from app.runs import Manifest
@@ -65,6 +66,17 @@ class BackboneEmbeddings:
 
     def at(self, rows: pd.DataFrame) -> np.ndarray:
         return self.vectors[self.rows.index.get_indexer(rows.index)]
+
+
+def gradient_histograms(data: PreparedData) -> np.ndarray:
+    """For the rows of `BackboneEmbeddings`, in their order."""
+    others = pd.concat([data.rows("validation"), data.rows("test")])
+    batches: Iterable[tf.Tensor] = (batch["image"] for batch in data.fitted_train(BATCH))
+    if len(others):
+        rendered = labelled_batches(data.source, others, data.shape, data.fit)
+        batches = chain(batches, (images for images, _ in rendered))
+    layer = GradientHistograms(cells=8, orientations=8)
+    return np.concatenate([layer(tf.cast(images, "float32")) for images in batches])
 
 
 class Embedder:

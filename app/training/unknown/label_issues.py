@@ -17,16 +17,34 @@ from pipelines.splits.folds import folds_of
 _PENALTY = 10.0
 """In units of the features' total variance."""
 _MOST_LOGITS = 2**22
+_FEW_DOUBTS = 0.05
+"""A backbone that contradicts more than this share of the labels may not suit the images."""
 
 
 def label_issues(
-    rows: pd.DataFrame, vectors: np.ndarray, class_names: Sequence[str]
+    rows: pd.DataFrame,
+    vectors: np.ndarray,
+    class_names: Sequence[str],
+    of_pixels: Callable[[], np.ndarray] | None = None,
 ) -> pd.DataFrame:
     """`source`, `split`, `label`, `suggested` and `score`, the most doubtful first.
 
     The score is the probability that the image has another class than its label. The table has
     the examples for which another class is likeliest, under their own index.
+
+    A backbone confuses small symbols, so features `of_pixels` join its `vectors` if that leaves
+    fewer doubts.
     """
+    table = _contradicted(rows, vectors, class_names)
+    if not (of_pixels and len(table) > _FEW_DOUBTS * len(rows)):
+        return table
+    both = np.hstack([x / np.sqrt(x.var(0).sum() + 1e-9) for x in (vectors, of_pixels())])
+    return min(table, _contradicted(rows, both, class_names), key=len)
+
+
+def _contradicted(
+    rows: pd.DataFrame, vectors: np.ndarray, class_names: Sequence[str]
+) -> pd.DataFrame:
     labels, folds = rows["label"].to_numpy(), folds_of(rows)
     classes, names = len(class_names), np.array(class_names, object)
     batch = max(_MOST_LOGITS // classes, 1)

@@ -82,6 +82,15 @@ def test_wrong_labels_come_first_even_if_their_copies_agree_with_them():
     assert (table["label"] == "c").sum() <= 2
 
 
+def test_pixels_join_the_backbone_only_if_they_settle_doubts():
+    rows, telling = examples([50, 50])
+    rows.loc[:9, "label"] = 1 - rows.loc[:9, "label"]
+    noise = np.random.default_rng(0).normal(size=telling.shape).astype("float32")
+    for vectors, pixels in ((noise, telling), (telling, noise)):
+        table = label_issues(rows, vectors, ["a", "b"], pixels.copy)
+        assert sorted(table.index) == list(range(10))
+
+
 @pytest.mark.parametrize("sizes", [[20, 20, 1], [1, 1], [5]])
 def test_clean_labels_and_a_class_of_one_image_raise_no_doubt(sizes):
     assert label_issues(*examples(sizes), ["a", "b", "c"][: len(sizes)]).empty
