@@ -186,7 +186,7 @@ def _compare(
                 f"The {what} differs from the Keras model in {share:.0%} of its candidate "
                 "objects, so nothing was exported."
             )
-        count = np.count_nonzero(expected["candidate_probabilities"])
+        count = int(np.count_nonzero(expected["candidate_probabilities"]))
         _log.info("Compared %s in generated images.", counted(count, "candidate object"))
         differences[~is_decided_alike(expected, actual, model.detection.threshold, tolerance)] = 0
     difference = differences.max()

@@ -92,7 +92,7 @@ class Model:
                 default is a `UserError`.
 
         Returns:
-            `path`, `label`, `probability`, and the model's further outputs: `scale` and `box`.
+            `path`, `label`, `probability`, and any of the outputs `is_known`, `scale` and `box`.
             A box is a list of left, top, right and bottom, as shares of the upright image.
             The index is the image's position in `images`, counting each image of a folder.
             With `boxes`, the further columns are the corners, and the index is the box's position.
