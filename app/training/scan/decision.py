@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 
 from app.inference.trained import from_model
 from app.layers.scan.classifier import ScanningClassifier
