@@ -146,9 +146,13 @@ def _fit_scanner(photos: Photos, objects: int, manifest: Manifest, policy: str, 
         min(40 * objects, 2000 + 3 * objects, _MOST_TILES),
         np.random.default_rng(manifest.seed),
     )
-    steps = recipe.scan.scan_steps or 200 + count // (5 if scanner.overview else 6)
+    steps = recipe.scan.scan_steps or 200 + count // (5 if scanner.overview else 4)
     tiles = plan_tiles(
-        photos.annotations, min(count, 8 * steps), recipe.augmentation.mirror, random
+        photos.annotations,
+        min(count, 8 * steps),
+        scanner.octaves,
+        recipe.augmentation.mirror,
+        random,
     )
     fit_head(photos, tiles, steps, policy, random)
     file.parent.mkdir(parents=True, exist_ok=True)

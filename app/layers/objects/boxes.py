@@ -5,8 +5,8 @@ from keras import ops
 from app.layers.convolution import Tensor
 from app.layers.scan.cells import EXCLUDED, highest, unsuppressed
 
-_SAME, _AGREEING = 0.45, 0.6
-"""Intersections over union."""
+_AGREEING = 0.6
+"""An intersection over union."""
 
 
 def overlap(first: Tensor, second: Tensor, generalized: bool = False) -> Tensor:
@@ -27,16 +27,16 @@ def overlap(first: Tensor, second: Tensor, generalized: bool = False) -> Tensor:
     return shared / union + union / hull - 1
 
 
-def merged(scores: Tensor, boxes: Tensor, values: Tensor, count: int) -> Tensor:
+def merged(scores: Tensor, boxes: Tensor, values: Tensor, count: int, same: float) -> Tensor:
     """From one image's votes, best first, to (1, count, 5 + width): a score, a box and values.
 
-    A box that stays becomes the weighted mean of the votes that agree with it. Classes do not
-    matter, so an object never comes twice under two names.
+    A box goes if a better one overlaps it by more than `same`, whatever their classes. One that
+    stays becomes the weighted mean of the votes that agree with it.
     """
     overlaps = overlap(boxes[:, None], boxes[None])
     weights = ops.cast(overlaps > _AGREEING, "float32") * ops.sigmoid(scores)
     means = ops.matmul(weights, boxes) / (ops.sum(weights, axis=1, keepdims=True) + 1e-12)
-    scores = ops.where(unsuppressed(overlaps > _SAME) > 0, scores, EXCLUDED)
+    scores = ops.where(unsuppressed(overlaps > same) > 0, scores, EXCLUDED)
     rows = ops.pad(ops.concatenate([means, values], axis=1), ((0, count), (0, 0)))
     return highest(ops.pad(scores, ((0, count),), "constant", EXCLUDED)[None], rows[None], count)
 

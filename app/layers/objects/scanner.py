@@ -83,6 +83,8 @@ class BoxScanner(CellScanner):
     ) -> None:
         super().__init__(backbone, **kwargs)
         self.head, self.overview = head, overview
+        # The head learns over two octaves of sizes. Beside an overview, all levels cost little.
+        self.octaves = 1 if overview else 2
         if not head.built:
             head.build((None, None, None, self.width + (overview.components if overview else 0)))
         self.built = True
@@ -114,10 +116,12 @@ class BoxScanner(CellScanner):
         cells = self.best_cells(images, votes, _MOST_VOTES, width)
         counts = ops.sum(ops.cast(cells[..., 0] > floor, "int32"), axis=1)
 
+        same = 0.45 if self.overview else 0.35  # small objects seldom overlap each other
+
         def of_image(at: Tensor) -> Tensor:
             own = cells[at, : ops.maximum(counts[at], 1)]
             boxes = ops.minimum(ops.maximum(own[:, 1:5], 0), ops.tile(size, (2,)))
-            return merged(own[:, 0], boxes, own[:, 5:], MOST_OBJECTS)
+            return merged(own[:, 0], boxes, own[:, 5:], MOST_OBJECTS, same)
 
         kept = each_of(of_image, ops.shape(images)[0], (MOST_OBJECTS, 1 + width))
         boxes = kept[..., 1:5]

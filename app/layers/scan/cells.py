@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from app.layers.composite import Composite
@@ -31,6 +32,9 @@ class CellScanner(Composite, keras.layers.Layer):
         backbone: From pixels to feature maps at strides 8 and 16. It must be convolutional.
     """
 
+    octaves = 1
+    """From one level that it scans to the next."""
+
     def __init__(self, backbone: keras.Model, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.backbone = backbone
@@ -50,8 +54,10 @@ class CellScanner(Composite, keras.layers.Layer):
         pyramid = Pyramid(images)
         heights, widths = pyramid.heights, pyramid.widths
         steps = ops.maximum(_STRIP_PIXELS // STRIDE // widths, 8) * STRIDE
-        is_used = ops.logical_or(
-            ops.maximum(heights, widths) >= _SMALLEST_LEVEL, ops.arange(LEVELS) < 1
+        is_large = ops.maximum(heights, widths) >= _SMALLEST_LEVEL // self.octaves
+        is_used = ops.logical_and(
+            ops.logical_or(is_large, ops.arange(LEVELS) < 1),
+            ops.array(np.arange(LEVELS) % self.octaves == 0),
         )
         strips = (heights + steps - 1) // steps * ops.cast(is_used, "int32")
         ends = ops.cumsum(strips)

@@ -116,7 +116,7 @@ class Tile:
 
 
 def plan_tiles(
-    photos: list[Annotations], count: int, mirror: bool, random: np.random.Generator
+    photos: list[Annotations], count: int, octaves: int, mirror: bool, random: np.random.Generator
 ) -> list[list[Tile]]:
     """Each photo's share of `count` tiles. Most hold an object, and favour rare classes."""
     objects = np.array(
@@ -133,11 +133,11 @@ def plan_tiles(
             side = SIDE * 2 ** (random.exponential(0.8) - 0.3)
             box = np.tile(random.random(2) * photos[at].size, 2)
         elif kind < _ANYWHERE + _CLOSE_UPS:  # as a coarse level shows a large close-up
-            side = SIDE * longer / random.uniform(35, 90)
+            side = SIDE * longer / random.uniform(22, 90)
             reach = longer * random.uniform(0.5, 0.8)
             shown = np.tile(box[:2] + box[2:], 2) / 2 + [-reach, -reach, reach, reach]
         else:
-            side = SIDE * longer / _side_in_tile(longer, random)
+            side = SIDE * longer / _side_in_tile(longer, octaves, random)
         size = photos[at].size
         side = min(side, 4 * size.max())
         corner = box[2:] - side + random.random(2) * (side - box[2:] + box[:2])
@@ -160,10 +160,10 @@ def cut_tiles(tiles: list[Tile], pixels: np.ndarray, size: np.ndarray) -> np.nda
     return np.array([tile.pixels(photo, size) for tile in tiles])
 
 
-def _side_in_tile(longer: float, random: np.random.Generator) -> float:
+def _side_in_tile(longer: float, octaves: int, random: np.random.Generator) -> float:
     """Mostly near the object's size in one of the levels, since its usual size is a clue too."""
     if random.random() < _ANY_SIZE:
         return float(np.exp(random.uniform(np.log(11), np.log(np.clip(2 * longer, 24, _LARGEST)))))
-    sizes = longer / 2.0 ** np.arange(12)
+    sizes = longer / 2.0 ** np.arange(0, 16, octaves)
     sizes = sizes[(sizes <= _LARGEST) & ((sizes >= _SMALLEST_IN_REDUCED) | (sizes == longer))]
     return float(min(random.choice(sizes) * np.exp(_ZOOM * random.normal()), _LARGEST))

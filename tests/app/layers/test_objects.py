@@ -38,14 +38,16 @@ def test_merging_keeps_the_boxes_that_greedy_suppression_keeps(seed):
         if all(plain_overlap(box, boxes[other]) <= 0.45 for other in kept):
             kept.append(at)
     scores, numbers = np.linspace(3, -2, 150, dtype="float32"), np.arange(150, dtype="float32")
-    found = ops.convert_to_numpy(merged(*map(ops.array, (scores, boxes, numbers[:, None])), 200))[0]
+    found = ops.convert_to_numpy(
+        merged(*map(ops.array, (scores, boxes, numbers[:, None])), 200, 0.45)
+    )[0]
     assert len(kept) < 150
     assert found[found[:, 0] > EXCLUDED, 5].tolist() == kept
 
 
 def test_agreeing_boxes_are_averaged_by_their_probabilities():
     boxes = ops.array([[0, 0, 20, 20], [2, 0, 22, 20], [7, 0, 27, 20]], "float32")
-    found = merged(ops.array([0.0, 0.0, -1.0]), boxes, ops.zeros((3, 1)), 1)
+    found = merged(ops.array([0.0, 0.0, -1.0]), boxes, ops.zeros((3, 1)), 1, 0.45)
     assert_close(found[0, 0, 1:5], np.array([1, 0, 21, 20]))
 
 

@@ -49,7 +49,7 @@ def test_the_boxes_that_are_taught_lie_on_their_objects_in_the_pixels(reduced):
     pixels, photo = np.zeros((400, 700, 3), "uint8"), annotated(boxes, [0, 1, 2], (700, 400))
     for channel, (left, top, right, bottom) in enumerate(boxes):
         pixels[top:bottom, left:right, channel] = 255
-    (tiles,), seen = plan_tiles([photo], 60, True, np.random.default_rng(0)), set()
+    (tiles,), seen = plan_tiles([photo], 60, 1, True, np.random.default_rng(0)), set()
     cut = cut_tiles(tiles, pixels[::reduced, ::reduced], photo.size).astype(int)
     for tile, image in zip(tiles, cut, strict=True):
         for *box, label in taught_boxes(tile.targets(photo)):
@@ -88,7 +88,7 @@ def test_the_loss_vanishes_only_at_the_targets():
 
 def test_photos_without_objects_get_tiles_too():
     photos = [annotated([(10, 10, 40, 40)], [0]), annotated([], [])]
-    _, empty = plan_tiles(photos, 100, False, np.random.default_rng(0))
+    _, empty = plan_tiles(photos, 100, 2, False, np.random.default_rng(0))
     assert 5 < len(empty) < 25
     assert (empty[0].targets(photos[1])[..., 5] == BACKGROUND).all()
 
