@@ -30,7 +30,7 @@ def photo(squares=SQUARES, height=120, width=200):
 def square_finder(classes=2):
     @keras.saving.register_keras_serializable(package="tests")
     class SquareFinder(ImageClassifier):
-        scans, detection = True, Detection(threshold=0.5, close_up_side=32)
+        scans, detection = True, Detection(threshold=0.5, close_up_side=32, photo_aspect=32 / 19)
 
         def look(self, images, training=False, boxes=None):
             seen = {k: v for k, v in self.answers(images).items() if "candidate" not in k}
@@ -49,7 +49,7 @@ def square_finder(classes=2):
             colours = ops.take_along_axis(colours, at[..., None], axis=1)
             start = ops.cast(ops.stack([at % width, at // width], axis=2), "float32")
             boxes = ops.concatenate([start / size[:, None], (start + SIDE) / size[:, None]], axis=2)
-            is_close_up = ops.max(size) <= self.detection.close_up_side
+            is_close_up = self.detection.is_close_up(ops.max(size), ops.min(size))
 
             def labelled(colour, least):
                 each = ops.softmax(8 * colour) if self.classes > 1 else 0 * colour + 1

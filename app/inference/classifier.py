@@ -17,7 +17,7 @@ from app.inference.settings import ForeignSettings
 from app.runs import Run
 from pipelines.images import decode
 from pipelines.settings import Fit, Shape
-from pipelines.views.geometry import bounded, fit_images
+from pipelines.views.geometry import bounded, fit_images, rescaled
 
 Outputs = dict[str, np.ndarray]
 Forward = Callable[[np.ndarray], Outputs]
@@ -101,6 +101,16 @@ class Classifier:
         if pixels.shape == self.input_shape:
             return pixels
         return _fitter(self.input_shape, self.fit)(pixels[None]).numpy()[0]
+
+    def close_up(self, pixels: np.ndarray) -> np.ndarray:
+        """`fitted` for one object's window, which must not be taken for a whole photo."""
+        if not self.detection:
+            return self.fitted(pixels)
+        pixels = rescaled(pixels, min(self.detection.close_up_side / max(pixels.shape[:2]), 1))
+        # A large object's window is its whole photo. Trimming changes its proportions.
+        while not self.detection.is_close_up(max(size := pixels.shape[:2]), min(size)):
+            pixels = pixels[1:-1] if size[0] > size[1] else pixels[:, 1:-1]
+        return pixels
 
     def read(self, file: bytes | Path) -> np.ndarray:
         """An image file, decoded and fitted."""

@@ -13,7 +13,6 @@ from app.inference import labels
 from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.files import CORNERS, Row, read_batches
 from pipelines.sources.boxes.given import GivenBox, MisplacedBoxError
-from pipelines.views.geometry import rescaled
 from pipelines.views.scenes import close_ups
 from pipelines.wording import counted
 
@@ -30,14 +29,8 @@ def read_boxes(model: Classifier, pixels: np.ndarray, boxes: np.ndarray) -> Outp
     inside = np.clip(boxes, 0, (width, height, width, height))
     windows = close_ups(pd.DataFrame({"box": list(inside), "width": width, "height": height}))
 
-    def close_up(left: int, top: int, right: int, bottom: int) -> np.ndarray:
-        part = pixels[top:bottom, left:right]
-        if model.detection:  # It would search a larger image as a whole photo.
-            return rescaled(part, min(model.detection.close_up_side / max(part.shape[:2]), 1))
-        return model.fitted(part)
-
     def read(some: np.ndarray) -> Outputs:
-        outputs = model.outputs([close_up(*window) for window in some])
+        outputs = model.outputs([model.close_up(pixels[y0:y1, x0:x1]) for x0, y0, x1, y1 in some])
         return {name: outputs[name] for name in ("probabilities", "is_known") if name in outputs}
 
     starts = range(0, len(windows), model.batch_size)

@@ -9,7 +9,6 @@ import numpy as np
 from app.inference.classifier import Classifier, Outputs
 from app.inference.trained import from_run
 from app.models import ImageClassifier
-from pipelines.views.geometry import rescaled
 
 _OF_OBJECTS = ("candidate_", "object_")
 
@@ -38,10 +37,7 @@ def on_windows(model: Classifier, keras_model: ImageClassifier | None = None) ->
         model = replace(from_run(model.run, keras_model, _looked), name=model.name)
 
     def forward(windows: np.ndarray) -> Outputs:
-        factor = detection.close_up_side / max(windows.shape[1:3])
-        if factor < 1:  # as a given box is, since a larger image would be searched
-            windows = np.stack([rescaled(window, factor) for window in windows])
-        outputs = model.forward(windows)
+        outputs = model.forward(np.stack([model.close_up(window) for window in windows]))
         return {name: outputs[name] for name in outputs if not name.startswith(_OF_OBJECTS)}
 
     facts = (model.class_names, model.input_shape, model.fit, model.parameters, model.run)

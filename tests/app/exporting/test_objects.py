@@ -40,7 +40,7 @@ def test_a_saved_model_gives_objects_padded_with_zeros(finder):
     assert np.count_nonzero(outputs["candidate_probabilities"]) == 4
     assert model.forward(PHOTOS[:0])["object_labels"].shape == (0, CANDIDATES)
     card = json.loads((model.folder / CARD_FILE).read_text())
-    assert card["detection"] == {"threshold": 0.5, "close_up_side": 32}
+    assert card["detection"] == {"threshold": 0.5, "close_up_side": 32, "photo_aspect": 32 / 19}
     assert card["format_version"] == 3, "release 0.7 must refuse it"
 
 

@@ -187,6 +187,10 @@ def test_a_large_box_is_read_as_one_close_up(model):
     pixels[30:110, 5:85, 1] = 110  # around the brightest square, which is red
     assert model.predict(pixels[30:110, 5:85])["label"].item() == RED
     assert model.predict(pixels, boxes=[5, 30, 85, 110])["label"].item() == GREEN
+    pixels = photo([])  # A box as large as the photo has the training photos' proportions.
+    pixels[..., 1], pixels[10:110, 10:110] = 220, (255, 0, 0)
+    assert model.predict(pixels)["label"].item() == RED
+    assert model.predict(pixels, boxes=[0, 0, 200, 120])["label"].item() == GREEN
 
 
 def test_any_model_gets_the_close_ups_that_unscaled_scores(colours, picture):
