@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-jax test-backends bench reproduce race scenes small-objects simple-models
+.PHONY: train test quick lint test-jax test-backends bench reproduce race scenes objects small-objects simple-models
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -39,6 +39,9 @@ reproduce: .venv/installed
 
 race: .venv/installed
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+objects: .venv/installed
+	$(BIN)/python -m benchmarks.objects $(ARGS)
 
 small-objects: .venv/installed
 	$(BIN)/python -m benchmarks.small_objects $(ARGS)

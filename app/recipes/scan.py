@@ -16,13 +16,14 @@ class ScanSettings:
     """Finding small objects in large photos."""
 
     scan: bool = True
-    """Search each photo at its own resolution. Without either flag, the training and validation
-    photos decide."""
+    """Search each photo at its own resolution. With boxes, that finds every object. Without them
+    or either flag, the training and validation photos decide."""
     scan_reader: Literal["auto", "convnet", "sicnn", "backbone"] = "auto"
     """What reads the windows: a small network from scratch, the same as tied columns, or the frozen
     backbone. The default tries the first, and the last if that leaves room."""
     scan_steps: int | None = None
-    """Training steps of a reader from scratch. The default grows with the number of photos."""
+    """Training steps of a reader from scratch and, with boxes, of the scan. The default grows with
+    the data."""
     scan_backbone: Annotated[str, arg(metavar="BACKBONE")] = SMALL_BACKBONE
     """The network that scans: timm's MobileNet or EfficientNet, or a folder that holds one."""
     check_scan: Suppress[bool] = True
