@@ -9,6 +9,7 @@ from app.layers.looks.random_placement import RandomPlacement
 from app.layers.looks.scout import Scout
 from app.layers.looks.zoom_columns import ZoomColumns
 from app.layers.objects import detector  # noqa: F401
+from app.layers.papers import column_gate, pooled_columns  # noqa: F401
 from app.layers.papers.filter_transform import filter_transform
 from app.layers.papers.maxout import Maxout
 from app.layers.papers.response_normalization import ResponseNormalization

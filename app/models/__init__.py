@@ -15,9 +15,10 @@ from app.layers.looks.attention_pooling import AttentionPooling, BothClassifiers
 from app.layers.looks.closer_look import columns, second_looks
 from app.layers.looks.feature_scouts import AttentionPeak, BoxScout
 from app.layers.looks.first_look import FirstLook
-from app.models import pretrained
+from app.layers.papers.pooled_columns import PooledClassifier
+from app.models import pooled, pretrained
 from app.models.task import Task
-from app.recipes.networks import Convnet, Network, Pretrained, Robust, trunk_of
+from app.recipes.networks import Convnet, Network, PooledColumns, Pretrained, Robust, trunk_of
 from pipelines.errors import UserError
 from pipelines.views.protocols import MARGIN
 
@@ -46,6 +47,8 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
     kind = BothClassifiers if pooling and pooling.classes else keras.layers.Dense
     classifier = kind(task.classes, name="logits", **module.classifier_options(trunk))
     head = Head(classifier, pooling, hidden, name="head")
+    if isinstance(network, PooledColumns):
+        return PooledClassifier(reader, head, **pooled.looks(network, task), name="pooled")
     return ImageClassifier(reader, head, **looks, embedding_width=width, name=network.architecture)
 
 

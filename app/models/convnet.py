@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from app.models.task import Task
-from app.recipes.networks import Convnet
+from app.recipes.networks import Convnet, PooledColumns
 
 # Larger inputs are halved until they fit, so the last stage sees the whole object at any size.
 _LARGEST_SIDE_OF_STAGES = 48
@@ -18,7 +18,9 @@ _LARGEST_SIDE_OF_STAGES = 48
 _FEATURE_GAIN = 0.25
 
 
-def features(pixels: keras.KerasTensor, network: Convnet, task: Task) -> keras.KerasTensor:
+def features(
+    pixels: keras.KerasTensor, network: Convnet | PooledColumns, task: Task
+) -> keras.KerasTensor:
     mean = np.broadcast_to(task.mean_image, task.input_shape).mean(axis=(0, 1))
     x = keras.layers.Rescaling(
         np.broadcast_to(1 / task.channel_std, mean.shape).tolist(),
@@ -32,7 +34,7 @@ def features(pixels: keras.KerasTensor, network: Convnet, task: Task) -> keras.K
     return keras.layers.Rescaling(_FEATURE_GAIN)(keras.layers.GlobalMaxPooling2D()(x))
 
 
-def classifier_options(network: Convnet) -> dict[str, Any]:
+def classifier_options(network: Convnet | PooledColumns) -> dict[str, Any]:
     return {"kernel_initializer": "zeros"}
 
 

@@ -113,6 +113,37 @@ class Convnet:
 
 
 @dataclass(frozen=True)
+class PooledColumns(Checked):
+    """The residual network in tied columns over a range of scales, pooled by a gate."""
+
+    architecture: Suppress[Literal["pooled"]] = "pooled"
+    widths: tuple[int, ...] = field(default=(32, 96, 192), metadata=_FILTERS)
+    """Filters in each stage. A stage halves the image."""
+    octaves: Annotated[int, within(1, 3)] = 2
+    """The columns reach so many halvings below the training size, and as many doublings above."""
+    columns_per_octave: Annotated[int, within(1, 8)] = 4
+    """Columns for each doubling of the scale."""
+    read_columns: int = 3
+    """A prediction runs the network on so many columns: those that the gate scores highest."""
+    gate_filters: int = field(default=32, metadata={"largest": 256})
+    """Filters in the gate's first convolution."""
+    masked: Annotated[float, within(0, 1)] = 0.5
+    """Share of the training images whose border is blacked out, as it is in the column that
+    answers for an enlarged object."""
+    recentre: bool = False
+    """Centre the columns on the object, not on the image. Only for plain backgrounds."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rule = f"at most the number of columns, {self.columns}"
+        require(self.read_columns <= self.columns, "read_columns", self.read_columns, rule)
+
+    @property
+    def columns(self) -> int:
+        return 2 * self.octaves * self.columns_per_octave + 1
+
+
+@dataclass(frozen=True)
 class Pretrained(PixelScaling):
     """A new classifier on a pretrained backbone. A preset brings its own pixel range."""
 
@@ -176,7 +207,7 @@ class Robust:
 
 
 Network = Annotated[
-    LeNet5 | Sfcnn | Sicnn | MaxoutNet | Convnet | Pretrained | Robust,
+    LeNet5 | Sfcnn | Sicnn | MaxoutNet | Convnet | PooledColumns | Pretrained | Robust,
     Field(discriminator="architecture"),
 ]
 

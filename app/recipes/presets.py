@@ -7,6 +7,7 @@ from app.recipes.networks import (
     Convnet,
     LeNet5,
     MaxoutNet,
+    PooledColumns,
     Pretrained,
     Robust,
     Sfcnn,
@@ -118,6 +119,14 @@ _ROBUST = replace(
     network=Robust(),
     schedule=replace(_JITTER.schedule, epochs=22),
 )
+# Mirrored edges keep a plain background plain, which --recentre relies on.
+_POOLED = replace(
+    _PLAIN,
+    name="sicnn-pooled",
+    network=PooledColumns(),
+    augmentation=replace(_PLAIN.augmentation, fills=("mirror",)),
+    hints=replace(_PLAIN.hints, suits_photos=False),
+)
 
 
 def _column_family(sicnn: Recipe, refitting: Refitting) -> list[Recipe]:
@@ -152,6 +161,7 @@ PRESETS = {
         *_maxout_family(_MAXOUT),
         *_column_family(_SICNN_PAPER, _REFITTING_PAPER),
         *_maxout_family(_MAXOUT_PAPER),
+        _POOLED,
         # What a practitioner would try first
         _PLAIN,
         _JITTER,

@@ -154,6 +154,8 @@ class TrainingStep:
             if locator := self._locator:
                 errors = locator.error(outputs["estimates"], batch[self.fields[-1]])
                 objective += tf.reduce_sum(errors) / batch_size
+            if "locator_loss" in outputs:
+                objective += tf.reduce_sum(outputs["locator_loss"]) / batch_size
             if self._loss_scale:
                 objective *= self._loss_scale.factor
         gradients = tape.gradient(objective, weights, unconnected_gradients="zero")

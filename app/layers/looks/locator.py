@@ -28,7 +28,8 @@ class Locator(keras.layers.Layer):
     def locate(self, look: Look, training: bool = False) -> dict[str, Tensor]:
         """`boxes` (batch, K, 4) in shares of the first look, best first, and `scores` (batch, K).
 
-        A locator that learns also returns the `estimates` that `error` takes.
+        A locator that learns also returns the `estimates` that `error` takes or, if it needs no
+        `target`, each image's `locator_loss` in training.
         """
         raise NotImplementedError
 
