@@ -39,7 +39,7 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
         else:
             features = module.features(pixels, trunk, task)
             reader, pooling = keras.Model(pixels, features, name="reader"), None
-            width = features.shape[-1] if isinstance(trunk, Convnet) else None
+            width = features.shape[-1] if isinstance(trunk, Convnet | PooledColumns) else None
         looks = _looks(network, reader, pooling, task) if isinstance(network, Robust) else {}
     except ValueError as error:
         raise UserError(f"Cannot build {network.architecture}: {error}") from error
@@ -48,7 +48,8 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
     classifier = kind(task.classes, name="logits", **module.classifier_options(trunk))
     head = Head(classifier, pooling, hidden, name="head")
     if isinstance(network, PooledColumns):
-        return PooledClassifier(reader, head, **pooled.looks(network, task), name="pooled")
+        looks = pooled.looks(network, task)
+        return PooledClassifier(reader, head, **looks, embedding_width=width, name="pooled")
     return ImageClassifier(reader, head, **looks, embedding_width=width, name=network.architecture)
 
 

@@ -20,7 +20,7 @@ STIR_TRAINING_SIZES = {
 }
 LARGE_TRAINING_SCALE = 2.0
 _VALIDATION_IMAGES = {"fashion": 6000, "cifar10": 5000}
-_PROTOCOLS = ("seven-scales", "seven-scales-mirror", "seven-scales-smear", "center-crops")
+PROTOCOL_NAMES = ("seven-scales", "seven-scales-mirror", "seven-scales-smear", "center-crops")
 
 
 class Scaled(NamedTuple):
@@ -65,7 +65,7 @@ def _read(file: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _under_protocols(images: np.ndarray, labels: np.ndarray) -> Iterator[Scaled]:
-    for name in _PROTOCOLS:
+    for name in PROTOCOL_NAMES:
         for view in PROTOCOLS[name].views:
             yield Scaled(name, view.scale, viewed(images, images.shape[1], view), labels)
 

@@ -7,7 +7,8 @@ from app.recipes import Recipe, preset
 
 POOLED = "sicnn-pooled"
 STIR = ("stir-small", "stir-middle", "stir-large")
-BENCHMARKS = ("fashion", "cifar10", *STIR, "mnist-large-scale", "mnist-scale")
+RACED = ("fashion", "cifar10")
+BENCHMARKS = (*RACED, *STIR, "mnist-large-scale", "mnist-scale")
 RIVALS = (
     "one-column",
     *(
@@ -74,15 +75,15 @@ def race() -> list[Entry]:
         changes = _pooled(benchmark, **changes)
         return Entry(benchmark, POOLED, changes, rival=rival, most_images=20_000)
 
-    both = ("fashion", "cifar10")
     return [
-        *(entry(name) for name in BENCHMARKS),
-        *(entry(name, masked=0.0) for name in (*both, "stir-large")),
-        *(entry(name, octaves=1) for name in both),
-        entry("stir-large", recentre=False),
-        entry("stir-middle", epochs=75),
-        entry("mnist-large-scale", image_size=112),
-        *(entry(name, rival, masked=0.0) for rival in RIVALS for name in both),
+        *(entry(name, rival, masked=0.0) for rival in RIVALS for name in RACED),
+        *(entry(name, **c) for name in RACED for c in ({}, {"masked": 0.0}, {"octaves": 1})),
+        *(entry("stir-large", recentre=recentre) for recentre in (True, False)),
+        *(entry("mnist-large-scale", image_size=side) for side in (64, 112)),
+        *(
+            replace(entry("mnist-scale", **changes), seeds=(0, 1))
+            for changes in ({}, {"image_size": 48}, {"image_size": 48, "octaves": 1})
+        ),
     ]
 
 

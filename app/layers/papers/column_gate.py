@@ -85,7 +85,8 @@ class ColumnGate(Composite, Locator):
         logits = ops.cast(self.network(pixels, training=False), "float32")
         best, columns = ops.top_k(logits, self.read_columns)
         boxes = around(centres[:, None], self._scale_of(ops.cast(columns, "float32"))[..., None])
-        return {"boxes": boxes, "scores": ops.softmax(best), "gate_logits": logits}
+        scores = ops.exp(best - ops.logsumexp(best, 1, keepdims=True))  # softmax warns of 1 column
+        return {"boxes": boxes, "scores": scores, "gate_logits": logits}
 
     def locate(self, look: Look, training: bool = False) -> dict[str, Tensor]:
         return self(look.pixels, training=training)

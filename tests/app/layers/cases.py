@@ -36,6 +36,8 @@ from app.layers.objects.detector import ObjectDetector
 from app.layers.objects.finder import ObjectFinder
 from app.layers.objects.overview import Overview
 from app.layers.objects.scanner import BoxHead, BoxScanner
+from app.layers.papers.column_gate import ColumnGate
+from app.layers.papers.pooled_columns import ColumnWindows, PooledClassifier
 from app.layers.scan.classifier import ScanningClassifier
 from app.layers.scan.scanner import Scanner
 from app.layers.scan.windows import ContrastNormalization, ScanWindows, WindowPooling
@@ -79,6 +81,13 @@ def for_each_image(images, values):
 def looks(images):
     """As `FirstLook` returns them for an image that fits, with its input."""
     return [images, for_each_image(images, [[0, 0, 1, 1]])[:, 0], images]
+
+
+def gate_network():
+    last = {"data_format": "channels_last"}
+    stages = [keras.layers.AveragePooling2D(4, **last), keras.layers.Flatten(**last)]
+    scores = keras.layers.Dense(5, dtype="float32")
+    return keras.Sequential([keras.Input(IMAGES.shape[1:]), *stages, scores])
 
 
 def looks_and_boxes(images):
@@ -228,6 +237,20 @@ CASES = {
         | {"locator": lambda: AttentionPeak(GRID), "closer_look": lambda: second_looks([1], True)}
         | {"pixel_reader": pixel_reader}
         | {"closer_share": 0.25, "average": "probabilities"},
+        gives_float32=True,
+        rough_gradient=True,
+    ),
+    ColumnGate: Case(
+        {"network": gate_network, "columns_per_octave": 2, "read_columns": 2}
+        | {"recentre": True, "shift": 0.1, "seed": 1},
+        gives_float32=True,
+        rough_gradient=True,
+    ),
+    ColumnWindows: Case({"masked": 0.5, "seed": 1}, looks_and_boxes, gives_float32=True),
+    PooledClassifier: Case(
+        {"reader": reader, "head": lambda: Head(BothClassifiers(4), pooling())}
+        | {"locator": lambda: ColumnGate(gate_network()), "closer_look": ColumnWindows}
+        | {"closer_share": 1.0},
         gives_float32=True,
         rough_gradient=True,
     ),

@@ -20,7 +20,7 @@ LEARNED = 0.6
 
 
 def test_each_of_the_papers_networks_has_one():
-    short = set(PRESETS) - set(PAPERS) - {"plain", "jitter", "robust"}
+    short = set(PRESETS) - set(PAPERS) - {"plain", "jitter", "robust", "sicnn-pooled"}
     assert {f"{name}-paper" for name in short} == set(PAPERS)
 
 
