@@ -13,6 +13,7 @@ from tyro.conf import Positional
 
 from app.console import command, parse
 from benchmarks.one_size import entries
+from benchmarks.one_size.recording import record
 from pipelines.errors import UserError
 
 
@@ -20,7 +21,8 @@ from pipelines.errors import UserError
 class Flags:
     """Race the designs on validation images, or measure the recipes on test images."""
 
-    stage: Positional[Literal["race", "final"]]
+    stage: Positional[Literal["race", "short", "final"]]
+    """`short` trains `sicnn-pooled` for a few epochs on a CPU. The others need a GPU."""
     data: Positional[Path]
     """A folder with fashion.npz, cifar10.npz, mnist.npz and mnist-scale.npz."""
     out: Positional[Path]
@@ -30,7 +32,7 @@ class Flags:
     seeds: tuple[int, ...] | None = None
     """In place of each entry's own."""
     workers: int = 1
-    """Processes, which share the GPU."""
+    """Processes. More than 8 can exhaust a GPU's memory."""
 
 
 @command
@@ -40,10 +42,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not chosen:
         raise UserError(f"--only {flags.only} matches no entry.")
     flags.out.mkdir(parents=True, exist_ok=True)
-    os.environ |= {"KERAS_BACKEND": "jax", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    from benchmarks.one_size.measure import record
-
-    split = "test" if flags.stage == "final" else "validation"
+    backend = "tensorflow" if flags.stage == "short" else "jax"
+    os.environ |= {"KERAS_BACKEND": backend, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    split = "validation" if flags.stage == "race" else "test"
     chosen = [replace(each, seeds=flags.seeds or each.seeds) for each in chosen]
     with ProcessPoolExecutor(flags.workers, multiprocessing.get_context("spawn")) as pool:
         jobs = [pool.submit(record, entry, flags.data, split, flags.out) for entry in chosen]

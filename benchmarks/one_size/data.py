@@ -42,20 +42,24 @@ class Benchmark:
     held_out: list[Scaled]
 
 
-def load(folder: Path, name: str, split: Split) -> Benchmark:
-    """`folder` has fashion.npz, cifar10.npz, mnist.npz and mnist-scale.npz."""
+def load(folder: Path, name: str, split: Split, sampled: bool = False) -> Benchmark:
+    """`folder` has fashion.npz, cifar10.npz, mnist.npz and mnist-scale.npz.
+
+    If `sampled`, protocols other than `seven-scales` have only 1,000 images, MNIST Large Scale has
+    every fifth, and STIR only the sizes that training lacks.
+    """
     if name in _VALIDATION_IMAGES:
         images, labels = _read(folder / f"{name}.npz", "train")
         count = _VALIDATION_IMAGES[name]
         held = images[:count], labels[:count]
         held = _read(folder / f"{name}.npz", "test") if split == "test" else held
-        return Benchmark(images[count:], labels[count:], list(_under_protocols(*held)))
+        return Benchmark(images[count:], labels[count:], list(_under_protocols(*held, sampled)))
     if name == "mnist-scale":
         held = _read(folder / "mnist-scale.npz", "test" if split == "test" else "val")
         return Benchmark(*_read(folder / "mnist-scale.npz", "train"), [Scaled("mixed", 100, *held)])
     if name == "mnist-large-scale":
-        return _large_scale(folder / "mnist.npz", split)
-    return _stir(folder / "mnist.npz", STIR_TRAINING_SIZES[name], split)
+        return _large_scale(folder / "mnist.npz", split, sampled)
+    return _stir(folder / "mnist.npz", STIR_TRAINING_SIZES[name], split, sampled)
 
 
 def _read(file: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
@@ -64,15 +68,18 @@ def _read(file: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     return images.reshape(*images.shape[:3], -1), labels.ravel().astype(np.int32)
 
 
-def _under_protocols(images: np.ndarray, labels: np.ndarray) -> Iterator[Scaled]:
+def _under_protocols(images: np.ndarray, labels: np.ndarray, sampled: bool) -> Iterator[Scaled]:
     for name in PROTOCOL_NAMES:
+        count = 1000 if sampled and name != "seven-scales" else None
         for view in PROTOCOLS[name].views:
-            yield Scaled(name, view.scale, viewed(images, images.shape[1], view), labels)
+            shown = viewed(images[:count], images.shape[1], view)
+            yield Scaled(name, view.scale, shown, labels[:count])
 
 
-def _large_scale(file: Path, split: Split) -> Benchmark:
+def _large_scale(file: Path, split: Split, sampled: bool) -> Benchmark:
     images, labels = _read(file, "train")
     held, truth = _read(file, "test") if split == "test" else (images[50_000:], labels[50_000:])
+    held, truth = (held[::5], truth[::5]) if sampled else (held, truth)
     sizes = [
         Scaled("sizes", round(100 * scale), digits.large_scale(held, scale), truth)
         for scale in digits.LARGE_SCALES
@@ -82,7 +89,7 @@ def _large_scale(file: Path, split: Split) -> Benchmark:
     )
 
 
-def _stir(file: Path, training_sizes: range, split: Split) -> Benchmark:
+def _stir(file: Path, training_sizes: range, split: Split, sampled: bool) -> Benchmark:
     def at(size: int, mnist: tuple[np.ndarray, ...], block: int, draw: int) -> Scaled:
         rows = digits.stir_rows(mnist[1], block)
         random = np.random.default_rng([draw, size])
@@ -96,5 +103,5 @@ def _stir(file: Path, training_sizes: range, split: Split) -> Benchmark:
     return Benchmark(
         np.concatenate([part.images for part in parts]),
         np.concatenate([part.labels for part in parts]),
-        [at(size, *held) for size in digits.STIR_SIZES],
+        [at(size, *held) for size in digits.STIR_SIZES if not (sampled and size in training_sizes)],
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from app.recipes import Recipe, preset
+from app.recipes.rules import spaced
 
 POOLED = "sicnn-pooled"
 STIR = ("stir-small", "stir-middle", "stir-large")
@@ -30,6 +31,9 @@ class Entry:
     rival: str = ""
     """A design of `rivals.py`, in place of the recipe's network."""
     most_images: int | None = None
+    """For training."""
+    sampled: bool = False
+    """Score fewer images, as `data.load` says."""
 
     @property
     def design(self) -> str:
@@ -39,7 +43,9 @@ class Entry:
     def flags(self) -> str:
         flags = {name.replace("_", "-"): value for name, value in self.changes.items()}
         return " ".join(
-            f"--{'' if value else 'no-'}{name}" if isinstance(value, bool) else f"--{name} {value}"
+            f"--{'' if value else 'no-'}{name}"
+            if isinstance(value, bool)
+            else f"--{name} {spaced(value)}"
             for name, value in flags.items()
         )
 
@@ -84,6 +90,17 @@ def race() -> list[Entry]:
             replace(entry("mnist-scale", **changes), seeds=(0, 1))
             for changes in ({}, {"image_size": 48}, {"image_size": 48, "octaves": 1})
         ),
+    ]
+
+
+def short() -> list[Entry]:
+    """Scored on test images. Half the width and a few epochs, for minutes on one core."""
+    epochs = dict.fromkeys(STIR, 4) | {"fashion": 3, "mnist-large-scale": 1}
+    epochs |= {"cifar10": 5, "mnist-scale": 12}
+    narrow = {"widths": (16, 48, 96), "gate_filters": 16}
+    return [
+        Entry(name, POOLED, _pooled(name, **narrow, epochs=count), sampled=True)
+        for name, count in epochs.items()
     ]
 
 

@@ -1,0 +1,40 @@
+"""Training one entry with the product's own `fit`, and scoring it at every size."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from app.console import notes_shown
+from app.inference.trained import traced
+from app.training import fit, new_model
+from app.training.devices import find_hardware
+from benchmarks.one_size.data import Split, load
+from benchmarks.one_size.entries import Entry
+from benchmarks.one_size.scoring import predictions, scored
+from pipelines.records.prepared import PreparedData
+from pipelines.settings import DataSettings
+from pipelines.sources import open_source
+
+
+def measure(entry: Entry, folder: Path, split: Split) -> Iterator[pd.DataFrame]:
+    """A table for each seed."""
+    recipe, data = entry.recipe(), load(folder, entry.benchmark, split, entry.sampled)
+    size = recipe.input_size(data.images.shape[1:3], entry.changes.get("image_size"))
+    images, labels = data.images[: entry.most_images], data.labels[: entry.most_images]
+    with tempfile.TemporaryDirectory() as scratch, notes_shown():
+        # The data must bring all three splits, or they would be drawn from the training images.
+        arrays = {"x_train": images, "y_train": labels}
+        for name in ("val", "test"):
+            unused = np.random.default_rng(len(name)).integers(256, size=(10, *images.shape[1:]))
+            arrays |= {f"x_{name}": unused.astype(np.uint8), f"y_{name}": np.arange(10)}
+        np.savez(file := Path(scratch, "data.npz"), **arrays)
+        settings = DataSettings(data=str(file), near_duplicates=False)
+        prepared = PreparedData(open_source(settings), settings, (*size, images.shape[3]))
+        for seed in entry.seeds:
+            model = new_model(recipe, prepared, seed)
+            loss = round(fit(model, recipe, prepared, seed=seed)[-1]["loss"], 4)
+            facts = {"seed": seed, "train_loss": loss, "device": find_hardware().name}
+            yield scored(traced(model, predictions), data.held_out, entry, **facts)
