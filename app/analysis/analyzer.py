@@ -6,6 +6,7 @@ from pathlib import Path
 from app.analysis import (
     columns,
     feature_maps,
+    gating,
     invariance,
     parts,
     probabilities,
@@ -16,6 +17,7 @@ from app.analysis import (
 from app.analysis.context import Context, Finding
 from app.analysis.settings import AnalysisSettings
 from app.analysis.trials import run_trials
+from app.layers.papers.pooled_columns import PooledClassifier
 from app.layers.scan.classifier import ScanningClassifier
 from app.recipes.networks import Robust, Sfcnn, Sicnn
 from app.reporting.page import write_page
@@ -47,6 +49,8 @@ def _findings(context: Context) -> Iterator[Finding]:
         yield scouting.windows(context)
         yield scouting.estimates(context, trials)
         yield parts.study(context, trials)
+    if isinstance(model, PooledClassifier):
+        yield gating.study(context, model)
     if isinstance(network, Sfcnn):
         for study in (stacks.filters, stacks.maps, stacks.activity, stacks.ablation):
             yield study(context)

@@ -32,6 +32,7 @@ _SET_THE_PIXELS = ("raw_pixels", "pytorch_defaults")
 _SHAPE_THE_WEIGHTS = (
     *("filters", "factors", "kernel_sizes", "widths", "kernel_size", "column_sizes", "flip"),
     *("tied", "dense_units", "pooling", "class_map", "scout_widths", *_SET_THE_PIXELS),
+    *("octaves", "columns_per_octave", "gate_filters"),
 )
 
 

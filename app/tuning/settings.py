@@ -32,6 +32,12 @@ class Narrowing:
     """sicnn: filter sizes that a column may have. The default is 3 5 7 9."""
     try_flip: tuple[Literal["yes", "no"], ...] = ()
     """sicnn: whether columns have mirrored twins. The default is both."""
+    try_octaves: tuple[int, ...] = ()
+    """sicnn-pooled: how far the columns reach each way. The default is 1 2."""
+    try_columns_per_octave: tuple[int, ...] = ()
+    """sicnn-pooled: columns for each doubling of the scale. The default is 2 3 4 6."""
+    try_read_columns: tuple[int, ...] = ()
+    """sicnn-pooled: columns that a prediction runs. The default is 1 2 3."""
     try_scout_filters: tuple[int, ...] = ()
     """robust: filters in the scout's first convolution; the others keep their proportions. The
     default is 8 16 32."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from app.layers.papers.pyramid import kernel_sizes_that_fit, stack_axis
 from app.recipes import Recipe
-from app.recipes.networks import Network, Robust, Sfcnn, Sicnn
+from app.recipes.networks import Network, PooledColumns, Robust, Sfcnn, Sicnn
 from app.recipes.rules import flag, require, spaced
 from app.tuning.settings import Narrowing
 from app.tuning.trials import Values
@@ -219,6 +219,29 @@ class Columns(Space):
         return replace(self.given, kernel_size=values["kernel_size"], column_sizes=sizes, flip=flip)
 
 
+class Ladders(Space):
+    """The range and the spacing of pooled columns, and how many of them a prediction reads."""
+
+    narrowed_by = ("octaves", "columns_per_octave", "read_columns")
+
+    def network_dimensions(self) -> list[Dimension]:
+        usual = zip(self.narrowed_by, ((1, 2), (2, 3, 4, 6), (1, 2, 3)), strict=True)
+        choices = {name: self.choices(name, *own, getattr(self.given, name)) for name, own in usual}
+        octaves, spacings, read = choices.values()
+        # Every combination is valid if these two are, and otherwise they name the cause.
+        for end in (0, -1):
+            PooledColumns(
+                octaves=octaves[end], columns_per_octave=spacings[end], read_columns=read[-1]
+            )
+        return [Dimension(name, own, name != "read_columns") for name, own in choices.items()]
+
+    def network_values(self, network: PooledColumns) -> Values:
+        return {name: getattr(network, name) for name in self.narrowed_by}
+
+    def network_for(self, values: Values) -> PooledColumns:
+        return replace(self.given, **{name: values[name] for name in self.narrowed_by})
+
+
 class Scouts(Space):
     """The scout's width and the columns' zooms. More columns would always win, and cost more."""
 
@@ -255,7 +278,12 @@ class Scouts(Space):
         )
 
 
-SPACES: dict[type, type[Space]] = {Sfcnn: Pyramids, Sicnn: Columns, Robust: Scouts}
+SPACES: dict[type, type[Space]] = {
+    Sfcnn: Pyramids,
+    Sicnn: Columns,
+    PooledColumns: Ladders,
+    Robust: Scouts,
+}
 
 
 def _numbers(spelled: str) -> tuple[int, ...]:

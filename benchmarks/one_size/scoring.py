@@ -9,7 +9,6 @@ import pandas as pd
 from keras import ops
 
 from app.layers.convolution import Tensor
-from app.layers.looks.windows import around
 from app.layers.papers.pooled_columns import PooledClassifier
 from benchmarks.one_size.data import Scaled
 from benchmarks.one_size.entries import Entry
@@ -28,11 +27,8 @@ def predictions(
     seen = model.look(images)
     logits = {"model": seen["logits"]}
     if isinstance(model, PooledClassifier):
-        scales = np.float32(model.locator.scales if every_column else [1])
-        boxes = around((seen["boxes"][:, :1, :2] + seen["boxes"][:, :1, 2:]) / 2, scales[:, None])
-        windows = model.closer_look(seen["first_look"], seen["frames"], images, boxes)
-        each = model.head(model.reader(windows))["logits"]
-        each = ops.reshape(each, (-1, len(scales), model.classes))
+        scales = model.locator.scales if every_column else [1.0]
+        each = model.column_logits(images, seen, scales)
         logits["middle-column"] = each[:, len(scales) // 2]
         if every_column:
             logits |= {"max": ops.max(each, 1), "mean": ops.mean(each, 1)}

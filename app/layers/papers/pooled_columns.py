@@ -1,5 +1,6 @@
 """SiCNN's tied columns, pooled over scale where the paper concatenates them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -61,3 +62,12 @@ class PooledClassifier(ImageClassifier):
             "logits": ops.sum(seen["look_logits"] * weights[..., None], axis=1),
             "scale": ops.exp(ops.sum(ops.log(sides) * weights, axis=1)),
         }
+
+    def column_logits(self, images: Tensor, seen: Outputs, scales: Sequence[float]) -> Tensor:
+        """(batch, scales, classes), whatever the gate chose. `seen` is `look(images)`."""
+        assert self.closer_look
+        centres = (seen["boxes"][:, :1, :2] + seen["boxes"][:, :1, 2:]) / 2
+        boxes = around(centres, ops.array(scales, "float32")[:, None])
+        windows = self.closer_look(seen["first_look"], seen["frames"], images, boxes)
+        logits = self.head(self.reader(windows, training=False))["logits"]
+        return ops.reshape(logits, (-1, len(scales), self.classes))

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.layers import TiedColumnsConv, filter_transform
+from app.layers.convolution.choice import _has_accelerator
 from tests.app.layers import references
 from tests.app.layers.backend import assert_close, layer_gradients, noise, randomize
 
@@ -51,7 +52,8 @@ def test_the_gradient_is_the_sum_over_columns_of_q_transposed(batch_size, channe
     )
     layer.build(images.shape)
     canonical, bias = randomize(layer)
-    assert any(form.name == "spectral" for form in layer.forms(batch_size)) == (batch_size > 2)
+    is_spectral = any(form.name == "spectral" for form in layer.forms(batch_size))
+    assert is_spectral == (batch_size > 2 and not _has_accelerator())
 
     outputs, to_images, to_canonical = layer(images), 0, 0
     columns = [(size, step) for step in (1, -1) for size in (3, 5, 7)]

@@ -144,3 +144,16 @@ def test_a_scout_keeps_its_proportions_and_the_columns_their_number(sampler_for)
     assert found == [((2, 6), (0.75, 1.25)), ((6, 18), (0.75, 1.25))]
     with pytest.raises(UserError, match="One column has no spread"):
         sampler_for("robust", network={"column_zooms": (1,)}, **asked)
+
+
+def test_pooled_columns_are_searched_by_range_spacing_and_columns_read(sampler_for):
+    space = sampler_for("sicnn-pooled", try_octaves=(1, 3)).space
+    values = space.baseline | {"octaves": 3, "columns_per_octave": 2, "read_columns": 1}
+    assert values in space
+    assert space.baseline not in space
+    gate = build_model(space.network_for(values), Task((8, 8, 1), 3)).locator
+    assert (gate.columns, gate.scales[0], gate.read_columns) == (13, 1 / 8, 1)
+    with pytest.raises(UserError, match="at most the number of columns, 5, not 7"):
+        sampler_for("sicnn-pooled", try_read_columns=(7,))
+    with pytest.raises(UserError, match="from 1 to 3, not 4"):
+        sampler_for("sicnn-pooled", try_octaves=(1, 4))
