@@ -100,8 +100,10 @@ def object_stage(model: ImageClassifier, data: PreparedData, run: Run) -> Object
     )
     threshold, f1 = _threshold(checked.rows, candidates, probabilities)
     facts = (threshold, _TINY_CLOSE_UP if is_single else _close_up_side(rows), _usual_aspect(rows))
-    if is_single and not scanner.overview:
-        model = _without_backbone(model)
+    if is_single:
+        model = (
+            model.replace(embedding_width=None) if scanner.overview else _without_backbone(model)
+        )
     detector = ObjectDetector(finder, facts, **model.arguments(), name=model.name)
     said = "Finding objects in whole photos, with a scan at full resolution"
     said += " and the backbone's overview" * bool(scanner.overview)

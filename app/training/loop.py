@@ -84,7 +84,7 @@ def fit(
     epochs = recipe.total_epochs
     if stop_epoch is None or stop_epoch >= recipe.schedule.epochs:
         stop_epoch = epochs
-    hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, data.train.count)
+    hooks = Callbacks(callbacks if cluster.is_chief else (), recipe, len(data.shuffled_train))
 
     with out_of_memory_explained(), cluster.watching_peers(), hooks.attached(model, stop_epoch):
         trainer = trainer or new_trainer(model, recipe, data, seed, precision)

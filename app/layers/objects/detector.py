@@ -106,6 +106,8 @@ class ObjectDetector(ImageClassifier):
             blank["embedding"] = ops.tile(nothing[:, None], (1, self.embedding_width))
 
         def of_close_up() -> Outputs:
+            if self.classes == 1:
+                return blank | {"probabilities": nothing[:, None] + 1}
             seen = blank | self.close_ups().answers(images)
             if self.blend[1]:
                 logits = self.blend[0] * ops.log(seen["probabilities"] + 1e-30)
