@@ -11,6 +11,7 @@ from benchmarks.racing.plots import plot_headline
 from benchmarks.reproduction import sfcnn_tables, sicnn_tables
 from benchmarks.reproduction.plots import plot_scales
 from benchmarks.scene_race.tables import plot_scenes, scene_tables
+from benchmarks.simple_race.tables import simple_tables
 from pipelines.atomic import write_text
 
 PAGES = ("results.md", "papers.md", "backbones.md")
@@ -32,6 +33,7 @@ def filled(text: str, results: Path) -> str:
         race_tables.tables(results) | sfcnn_tables.tables(results) | sicnn_tables.tables(results)
     )
     tables |= scene_tables(results) | {"backbones": backbone_table(results)}
+    tables |= simple_tables(results)
     return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
 
 
