@@ -51,7 +51,7 @@ def answers_of(run: Run, data: PreparedData, rows: pd.DataFrame) -> pd.DataFrame
 def _encoder(run: Run) -> Encoder:
     model = load_trained(run.model_path)
     whole = model.context if isinstance(model, ScanningClassifier) else model
-    if whole is None or whole.scans:  # it holds no reader of the whole image
+    if whole is None:  # a scan alone holds no reader of the whole image
         return lambda images: np.zeros((len(images), 0))
     return traced(whole.reader)
 
