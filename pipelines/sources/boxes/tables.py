@@ -63,6 +63,8 @@ def add_boxes(
     used = [label, *(layout[1] if layout else regions)]
     if is_current and not layout:
         rows = _newest_annotations(table, rows)
+    if is_current and layout:
+        _refuse_thousands_points(table, rows, layout[1])
     bare = {row.line for row in rows if not any(row.cells[at] for at in used)}
     # Such a row is a photo with no objects, and needs no label.
     rows = [
@@ -103,14 +105,7 @@ def unlabelled_boxes(table: Table, rows: list[Row]) -> list[Box | None]:
             f"{table.file} has no boxes. Its columns are {some(table.header.cells, 20)}. Give each "
             "box as xmin, ymin, xmax and ymax."
         )
-    cells = [(row, row.cells[at]) for row in rows for at in layout[1]]
-    if any("," in cell for _, cell in cells):
-        for row, cell in cells:
-            if re.fullmatch(r"\d+\.\d{3}", cell):
-                raise UserError(
-                    f"{table.where(row)} has {cell}, though other corners have a decimal comma. "
-                    "Write the numbers with no mark between thousands."
-                )
+    _refuse_thousands_points(table, rows, layout[1])
     boxes, sizes = {}, _size_columns(table, layout[1])
     for row in (row for row in rows if any(row.cells[at] for at in layout[1])):
         try:
@@ -125,6 +120,17 @@ def unlabelled_boxes(table: Table, rows: list[Row]) -> list[Box | None]:
 def are_shares(boxes: Iterable[Corners]) -> bool:
     """If every coordinate is below 2, they are shares of the photo and not pixels."""
     return all(max(corners) < 2 for corners in boxes)
+
+
+def _refuse_thousands_points(table: Table, rows: list[Row], columns: list[int]) -> None:
+    cells = [(row, row.cells[at]) for row in rows for at in columns]
+    if any("," in cell for _, cell in cells):
+        for row, cell in cells:
+            if re.fullmatch(r"\d+\.\d{3}", cell):
+                raise UserError(
+                    f"{table.where(row)} has {cell}, though other corners have a decimal comma. "
+                    "Write the numbers with no mark between thousands."
+                )
 
 
 def _numbers_in(

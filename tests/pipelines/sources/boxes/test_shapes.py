@@ -190,6 +190,13 @@ def test_a_repeated_box_counts_once_except_in_a_stored_run(opened, files):
         assert len(opened({}, data, reading_version=4).examples) == 2
 
 
+def test_a_point_beside_decimal_commas_is_refused_except_in_a_stored_run(opened):
+    files = photos("a.png") | {"t.csv": "path;label;x;y;w;h\na.png;cat;1.200;5;9,5;9"}
+    with pytest.raises(UserError, match=r"Line 2 .* has 1\.200, though"):
+        opened(files, "t.csv")
+    assert corners(opened({}, "t.csv", reading_version=4)) == [(1.2, 5, 10.7, 14)]
+
+
 DIFFICULT = '<box label="cat" xtl="1" ytl="1" xbr="9" ybr="9">{}</box>'.format(
     '<attribute name="difficult">true</attribute>'
 )
