@@ -162,8 +162,8 @@ def _compare(
         _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
     )
     if model.detection:  # It may read all of those as close-ups.
-        side = max(model.detection.close_up_side, 256)
-        batches.append(cluttered(_probes(2, (side + 33, 2 * side + 1, channels))))
+        side = min(max(limit := model.detection.close_up_side, 256), 600)
+        batches.append(cluttered(_probes(2, (side + 33, max(2 * side, limit) + 1, channels))))
     fed = batches
     if not card.reads_originals:
         fed = [np.concatenate([fit_images(batch, (height, width), card.fit) for batch in batches])]

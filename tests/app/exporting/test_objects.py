@@ -1,6 +1,7 @@
 """Exports of a model that finds objects, and the check of their candidates."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -89,3 +90,16 @@ def test_an_export_whose_boxes_are_wrong_on_whole_photos_is_refused(finder):
 
     with pytest.raises(UserError, match="of its candidate objects"):
         exporter._compare("copy", transposed, square_finder(), exported.card, any_size=True)
+
+
+def test_the_check_needs_no_huge_photos_where_close_ups_are_large(finder):
+    model, shapes = square_finder(), []
+    type(model).detection = replace(model.detection, close_up_side=1300)
+
+    def exported(images):
+        shapes.append(images.shape[1:3])
+        return {name: np.asarray(each) for name, each in model.answers(images).items()}
+
+    exporter._compare("copy", exported, model, Predictor(finder.export_path()).card, any_size=True)
+    assert not model.detection.is_close_up(max(shapes[-1]), min(shapes[-1]))
+    assert np.prod(shapes[-1]) < 1e6
