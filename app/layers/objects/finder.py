@@ -50,8 +50,9 @@ class ObjectFinder(Composite, keras.layers.Layer):
         found = self.scanner(images, context)
         is_found = found["is_found"]
         read = 0.0
-        if self.fusion[2]:  # as many windows as the fullest image of the batch has
-            count = ops.maximum(ops.cast(ops.max(ops.sum(is_found, axis=1)), "int32"), 1)
+        if self.fusion[2]:  # up to the last box of any image: one without area leaves a gap
+            places = ops.arange(1, MOST_OBJECTS + 1, dtype="float32")[:, None]
+            count = ops.maximum(ops.cast(ops.max(is_found * places), "int32"), 1)
             read = self.read(images, as_squares(found["boxes"][:, :count]))
             read = ops.pad(read, ((0, 0), (0, MOST_OBJECTS - count), (0, 0)))
         *weights, bias = self.fusion

@@ -9,8 +9,10 @@ from app.detection import Detection
 from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
 from app.layers.objects.boxes import merged, overlap
 from app.layers.objects.overview import Overview, sampled
+from app.layers.objects.scanner import MOST_OBJECTS
 from app.layers.scan.cells import EXCLUDED
-from tests.app.layers.backend import assert_close, randomize
+from tests.app.layers.backend import assert_close, noise, randomize
+from tests.app.layers.cases import object_finder
 
 
 def random_boxes(random, count):
@@ -95,3 +97,17 @@ def test_the_grid_keeps_the_proportions_up_to_its_limit(reader_and_overview, siz
 )
 def test_a_small_image_is_a_close_up_unless_it_is_a_reduced_photo(sides, expected):
     assert Detection(0.5, 400, photo_aspect=1.7).is_close_up(*sides) == expected
+
+
+def test_a_box_behind_one_without_area_is_read_whatever_else_is_in_the_batch(monkeypatch):
+    finder, is_found = object_finder(), np.zeros((2, MOST_OBJECTS, 1), "float32")
+    is_found[0, [0, 2]] = is_found[1, :3] = 1
+    found = {"boxes": is_found * [2, 2, 12, 12], "logits": is_found * [1, 0, 0]}
+    found["is_found"] = is_found
+
+    def scan(images, context=None):
+        return {name: ops.array(each[: len(images)], "float32") for name, each in found.items()}
+
+    monkeypatch.setattr(finder.scanner, "call", scan)
+    images = noise(0, 2, 16, 20, 3)
+    assert_close(finder(images[:1])["probabilities"], finder(images)["probabilities"][:1])
