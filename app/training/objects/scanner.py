@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import keras
 import numpy as np
@@ -154,8 +155,9 @@ def _stored(photos: Photos, tiles: list[list[Tile]]) -> np.ndarray:
         steps = np.array([(tile.window[2:] - tile.window[:2]) / CELLS / photo.size for tile in own])
         for start in range(0, len(own), _TILES_AT_ONCE):
             part = slice(start, start + _TILES_AT_ONCE)
-            records["cells"][part] = run(cut[part], contexts[at], centres[part], steps[part])
-        records["targets"] = [tile.targets(photo) for tile in own]
+            squares = np.array([*islice(cut, _TILES_AT_ONCE)])
+            records["cells"][part] = run(squares, contexts[at], centres[part], steps[part])
+            records["targets"][part] = [tile.targets(photo) for tile in own[part]]
         return records
 
     rows = photos.rows.iloc[used]

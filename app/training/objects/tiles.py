@@ -3,6 +3,7 @@
 A window is xmin, ymin, xmax and ymax in the photo's pixels. It may extend beyond the photo.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -155,9 +156,10 @@ def plan_tiles(
     return planned
 
 
-def cut_tiles(tiles: list[Tile], pixels: np.ndarray, size: np.ndarray) -> np.ndarray:
+def cut_tiles(tiles: list[Tile], pixels: np.ndarray, size: np.ndarray) -> Iterator[np.ndarray]:
+    """One at a time, since each of a few photos may get thousands."""
     photo = as_image(pixels)
-    return np.array([tile.pixels(photo, size) for tile in tiles])
+    return (tile.pixels(photo, size) for tile in tiles)
 
 
 def _side_in_tile(longer: float, octaves: int, random: np.random.Generator) -> float:

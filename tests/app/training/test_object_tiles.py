@@ -50,7 +50,7 @@ def test_the_boxes_that_are_taught_lie_on_their_objects_in_the_pixels(reduced):
     for channel, (left, top, right, bottom) in enumerate(boxes):
         pixels[top:bottom, left:right, channel] = 255
     (tiles,), seen = plan_tiles([photo], 60, 1, True, np.random.default_rng(0)), set()
-    cut = cut_tiles(tiles, pixels[::reduced, ::reduced], photo.size).astype(int)
+    cut = np.array([*cut_tiles(tiles, pixels[::reduced, ::reduced], photo.size)], int)
     for tile, image in zip(tiles, cut, strict=True):
         for *box, label in taught_boxes(tile.targets(photo)):
             rows, columns = np.nonzero(image[..., int(label)] - image.min(-1) > 90)
