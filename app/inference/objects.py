@@ -12,8 +12,10 @@ from pipelines.errors import UserError
 
 CANDIDATES = ("candidate_boxes", "candidate_classes", "candidate_probabilities")
 OBJECTS = ("object_boxes", "object_labels", "object_probabilities")
+WITHOUT_FLAGS = "without --recipe, --backbone none, --no-scan or --close-ups"
+"""Each of them gives a model that finds no objects."""
 _ABOVE_PADDING = 1e-30
-_FIX = "Train on boxes with `scaleproof train --data DATA`, without --recipe or --close-ups"
+_FIX = f"Train on boxes with `scaleproof train --data DATA`, {WITHOUT_FLAGS}"
 
 
 def thresholded(
@@ -74,7 +76,7 @@ def close_up_warning(model: Classifier) -> str | None:
     return (
         f"{model.name} was trained on close-ups of boxes and does not search whole photos. Its "
         "label holds only for an image that shows one object close up. For whole photos, give "
-        "their boxes with `predict --boxes`, or train again without --recipe or --close-ups."
+        f"their boxes with `predict --boxes`, or train anew {WITHOUT_FLAGS}."
     )
 
 

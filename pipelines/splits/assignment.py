@@ -131,7 +131,8 @@ class Splits:
             raise UserError(f"{self._source.location} has no training images. Add a train split.")
         if len(self._source.class_names) < 2 and not self._allow_one_class:
             advice = (
-                "or find its objects with the default recipe, without --close-ups or --no-scan"
+                "or find its objects with the default recipe, without --backbone none, --no-scan "
+                "or --close-ups"
                 if self._source.has_boxes
                 else "or, if the classes are one folder further down, give that folder"
             )

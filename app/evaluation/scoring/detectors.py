@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from app.inference.classifier import Classifier, Outputs
+from app.inference.objects import WITHOUT_FLAGS
 from app.inference.trained import from_run
 from app.models import ImageClassifier
 
@@ -22,7 +23,7 @@ def close_up_cautions(names: Sequence[str], *, on_photos: bool) -> tuple[str, ..
     return (
         f"{' and '.join(names)} {does} not look for objects in whole photos. {its} accuracy is for "
         f"windows cut around the labelled boxes, and does not hold for whole photos.{advice} To "
-        "find objects, train the default recipe without --close-ups.",
+        f"find objects, train anew {WITHOUT_FLAGS}.",
     )
 
 
