@@ -210,8 +210,10 @@ def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
 
 def _protocols(plan: Plan, data: PreparedData) -> tuple[str, ...]:
     """A detector is scored on whole photos, even if the run that it starts from was not."""
-    data.protocols(plan.protocols)  # refuses those that do not suit the data
     is_inherited = plan.start_from and plan.protocols and "protocol" not in (plan.typed or ())
+    if is_inherited and data.only_photos:
+        return data.default_protocols
+    data.protocols(plan.protocols)  # refuses those that do not suit the data
     if is_inherited and data.finds_objects:
         return tuple(dict.fromkeys([PHOTOS, *plan.protocols]))
     return plan.protocols or data.default_protocols
@@ -253,7 +255,14 @@ def _checked_model(
                 f"{manifest.start_from} only scans, so go on with its own --recipe and --scan."
             )
         earlier = earlier.context
-    if not (earlier and manifest.start_from):
+    if earlier and earlier.detection and data.finds_objects:
+        _log.warning(
+            "The search for objects is trained anew, on this data alone. To keep what %s finds, "
+            "include its photos.",
+            manifest.start_from,
+        )
+    # A detector of one class may have no reader of close-ups.
+    if not (earlier and earlier.reader.weights and manifest.start_from):
         return new_model(manifest.recipe, data, manifest.seed)
     known = spelled_as_data(manifest.start_from.class_names, data.class_names)
     model = transferred(earlier, known, manifest.recipe, data, manifest.seed)

@@ -36,6 +36,11 @@ class AnalysisSettings(Checked):
         own, *others = (run.manifest() for run in self.runs)
         for run in self.runs:
             run.trained_model_path()
+        if len(own.class_names) < 2:
+            raise UserError(
+                f"`analyze` studies how classes are told apart, and {self.run} has only one. "
+                "Its report.html pictures the misses and the false alarms."
+            )
         for other in others:
             if _inputs(other) != _inputs(own):
                 raise UserError(

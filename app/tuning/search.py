@@ -83,6 +83,11 @@ def tune(
 def _set_up(plan: SearchPlan, source: Source) -> tuple[PreparedData, Space, RandomSearch]:
     if PHOTOS in plan.protocols[:1]:
         raise UserError("A search compares classifiers of close-ups. Use --protocol scenes.")
+    if source.has_boxes and len(source.class_names) < 2:
+        raise UserError(
+            f"A search compares classifiers of close-ups, and {source.location} has only one "
+            "class. To find its objects, use `scaleproof train`."
+        )
     data = workflow.prepare_data(_without_scan(plan.recipe), plan.data, source)
     training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm

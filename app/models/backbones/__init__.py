@@ -50,6 +50,11 @@ def load_backbone(network: Pretrained, size: tuple[int, int]) -> Backbone:
     check_unchanged(network, source)
     grid, whole = _grid(model), model
     model = with_parts(model).reader if has_parts(model) else model
+    if has_parts(whole) and not model.weights:
+        raise UserError(
+            f"{network.backbone} only finds objects of one class, and has no backbone to build on. "
+            "Leave out --backbone."
+        )
     _check_takes_images(model, network.backbone)
     is_raw = network.is_file and takes_raw_pixels(whole)
     model = _without_looks(model)

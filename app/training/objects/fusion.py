@@ -28,6 +28,8 @@ def fitted_fusion(
 
     It is a logistic regression over every candidate and class, with a prior for few candidates.
     """
+    if not len(labels):
+        return tuple(_USUAL_FUSION.tolist()), logits
     inputs = np.stack([*clues(logits, read), np.ones_like(logits)], axis=-1).astype(float)
     counted = inputs[labels != IGNORED].reshape(-1, inputs.shape[-1])
     truth = (labels[labels != IGNORED, None] == np.arange(logits.shape[1])).ravel()

@@ -146,9 +146,14 @@ def fit_classifier(
     views = Views(windows.windows, partial(augmented, windows, flips))
     trainer = WindowTrainer(build, train.crops, views, partial(drawn_windows, train), seed, policy)
 
+    is_empty = not len(validation.labels)  # the scan has proposed nothing in those photos
+
     def validate() -> dict[str, float]:
+        if is_empty:
+            return {"val_loss": 0.0, "val_accuracy": 0.0}
         scored = Scored(trainer.logits(validation.crops), 1 + validation.labels.clip(BACKGROUND))
         return {"val_loss": scored.loss, "val_accuracy": scored.accuracy}
 
     history = trainer.fit(FROM_SCRATCH, steps, validate, data, folder)
-    return trainer.model, trainer.logits(validation.crops), history
+    none = np.zeros((0, trainer.model.classes), "float32")
+    return trainer.model, none if is_empty else trainer.logits(validation.crops), history

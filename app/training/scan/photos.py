@@ -75,6 +75,8 @@ def on_disk(parts: Iterable[np.ndarray]) -> np.ndarray:
         for part in parts:
             file.write(part.tobytes())
         file.flush()
+        if not file.tell():  # an empty file cannot be mapped
+            return part
         return np.memmap(file, part.dtype, "r").reshape(-1, *part.shape[1:])
 
 
