@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.backbone_race import backbone_table
+from benchmarks.one_size import tables as one_size_tables
 from benchmarks.racing import tables as race_tables
 from benchmarks.racing.plots import plot_headline
 from benchmarks.reproduction import sfcnn_tables, sicnn_tables
@@ -34,6 +35,7 @@ def filled(text: str, results: Path) -> str:
     )
     tables |= scene_tables(results) | {"backbones": backbone_table(results)}
     tables |= simple_tables(results)
+    tables |= one_size_tables.tables(results)
     return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
 
 

@@ -1,1 +1,1 @@
-"""Training at one size and testing at others, on Keras's JAX back end and without TensorFlow."""
+"""Training at one size and testing at others. `with_jax.py` does so without TensorFlow."""

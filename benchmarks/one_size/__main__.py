@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import pandas as pd
 from tyro.conf import Positional
 
 from app.console import command, parse
 from benchmarks.one_size import entries
 from benchmarks.one_size.recording import record
+from pipelines.atomic import write_text
 from pipelines.errors import UserError
 
 
@@ -26,13 +28,14 @@ class Flags:
     data: Positional[Path]
     """A folder with fashion.npz, cifar10.npz, mnist.npz and mnist-scale.npz."""
     out: Positional[Path]
-    """Gets a CSV file for each run. Runs that have one are not repeated."""
+    """Gets a CSV file for each run. Runs that have one are not repeated. All of them are joined in
+    one-size-STAGE.csv, beside this folder."""
     only: str = ""
     """A regular expression for the entries, such as 'cifar10 cnn-paper'."""
     seeds: tuple[int, ...] | None = None
     """In place of each entry's own."""
     workers: int = 1
-    """Processes. More than 8 can exhaust a GPU's memory."""
+    """Processes. With 24, compiling took minutes and 80 GB of GPU memory ran out."""
 
 
 @command
@@ -50,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         jobs = [pool.submit(record, entry, flags.data, split, flags.out) for entry in chosen]
     for job in jobs:
         job.result()
+    table = pd.concat(map(pd.read_csv, sorted(flags.out.glob("*.csv"))))
+    write_text(flags.out.with_name(f"one-size-{flags.stage}.csv"), table.to_csv(index=False))
 
 
 if __name__ == "__main__":

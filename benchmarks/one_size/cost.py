@@ -16,8 +16,8 @@ from benchmarks.one_size.trainer import first_state, scope
 _SHAPE, _BATCH = (32, 32, 3), 500
 
 
-def cost(network: Network) -> dict[str, float]:
-    """For one image of CIFAR-10's size, in float32. XLA counts the operations."""
+def microseconds(network: Network) -> float:
+    """For one image of CIFAR-10's size, in float32: the median of 30 batches."""
     with jax.default_device(jax.devices("cpu")[0]):
         model = build_model(network, Task(_SHAPE, 10))
 
@@ -29,10 +29,7 @@ def cost(network: Network) -> dict[str, float]:
     inputs = jax.device_put((*first_state(model)[:2], images), jax.devices()[0])
     compiled = jax.jit(predict).lower(*inputs).compile()
     seconds = timeit.repeat(lambda: compiled(*inputs).block_until_ready(), number=1, repeat=30)
-    return {
-        "megaflops": round(compiled.cost_analysis()["flops"] / _BATCH / 1e6, 1),
-        "microseconds": round(1e6 * np.median(seconds) / _BATCH, 2),
-    }
+    return round(1e6 * np.median(seconds) / _BATCH, 2)
 
 
 def main() -> None:
@@ -41,7 +38,9 @@ def main() -> None:
     pooled = networks["sicnn-pooled"]
     every = replace(pooled, read_columns=pooled.columns)
     networks[f"sicnn-pooled --read-columns {pooled.columns}"] = every
-    table = pd.DataFrame({"recipe": name} | cost(each) for name, each in networks.items())
+    table = pd.DataFrame(
+        {"recipe": [*networks], "microseconds": [*map(microseconds, networks.values())]}
+    )
     table.assign(device=jax.devices()[0].device_kind).to_csv(sys.stdout, index=False)
 
 

@@ -26,6 +26,7 @@ def measure(entry: Entry, folder: Path, split: Split) -> Iterator[pd.DataFrame]:
     images, labels = data.images[: entry.most_images], data.labels[: entry.most_images]
     with tempfile.TemporaryDirectory() as scratch, notes_shown():
         # The data must bring all three splits, or they would be drawn from the training images.
+        # These two are placeholders, since the model is the last epoch's.
         arrays = {"x_train": images, "y_train": labels}
         for name in ("val", "test"):
             unused = np.random.default_rng(len(name)).integers(256, size=(10, *images.shape[1:]))

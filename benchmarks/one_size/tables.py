@@ -1,0 +1,108 @@
+"""The tables of `docs/papers.md`, from the committed `one-size-*.csv`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.experiments.figures import percentage, read
+from benchmarks.one_size.entries import POOLED, STIR
+
+_NOT_RUN = "not run"
+_DESIGNS = (
+    # The label, the design, a flag that it has, the pooling, and whether a gate learned
+    ("Small: one column", "one-column", "masked", "model", False),
+    ("Small: filters, maximum", "filters-max", "masked", "model", False),
+    ("Small: filters, mean", "filters-mean", "masked", "model", False),
+    ("Small: filters, linear gate", "filters-gate", "masked", "model", True),
+    ("Small: windows, gate", "small-gate", "masked", "model", True),
+    ("Residual: middle column", POOLED, "", "middle-column", False),
+    ("Residual: windows, maximum", POOLED, "", "max", False),
+    ("Residual: windows, mean", POOLED, "", "mean", False),
+    ("The same with `--octaves 1`", POOLED, "octaves", "mean", False),
+    ("**Residual: windows, gate (`sicnn-pooled`)**", POOLED, "", "model", True),
+    ("`--read-columns 1`", POOLED, "", "read-1", True),
+    ("`--read-columns 17`", POOLED, "", "read-17", True),
+    ("`--octaves 1`", POOLED, "octaves", "model", True),
+    ("`--masked 0`", POOLED, "masked", "model", True),
+)
+_PUBLISHED_ERRORS = {"cnn-paper": (17.33, 24.82), "sicnn-paper": (14.22, 18.83)}
+
+
+def tables(results: Path) -> dict[str, pd.DataFrame]:
+    race, short, final = (read(results, f"one-size-{each}") for each in ("race", "short", "final"))
+    return {
+        "one-size-benchmarks": _benchmarks(short),
+        "one-size-race": _race(race),
+        "sicnn-published-size": _published_size(final),
+    }
+
+
+def _accuracy(rows: pd.DataFrame) -> float:
+    return rows["right"].sum() / rows["images"].sum()
+
+
+def _benchmarks(short: pd.DataFrame) -> pd.DataFrame:
+    def row(label: str, query: str, target: str, published: str, worst: bool = False) -> dict:
+        def figure(pooling: str) -> str:
+            rows = short.query(query)
+            rows = rows[rows["pooling"] == pooling]
+            parts = [part for _, part in rows.groupby("scale")] if worst else [rows]
+            decimals = 2 if "mnist-" in query else 1
+            return percentage(min(map(_accuracy, parts)), decimals) if len(rows) else _NOT_RUN
+
+        figures = {"With the learned gate": figure("model"), "No gate": figure("middle-column")}
+        return {"Benchmark": label} | figures | {"Target": target, "Published": published}
+
+    fashion, cifar10 = (f"benchmark == '{name}' and protocol" for name in ("fashion", "cifar10"))
+    stir = zip(STIR, ("17 to 32", "33 to 48", "49 to 64"), ("92.8", "90.8", "84.9"), strict=True)
+    unscaled = "== 'seven-scales' and scale == '100'"
+    large = "benchmark == 'mnist-large-scale' and scale.astype('int') <= 400"
+    return pd.DataFrame(
+        [
+            row("Fashion-MNIST, `seven-scales`", f"{fashion} == 'seven-scales'", "80", "56.6"),
+            row("Unscaled", f"{fashion} {unscaled}", "At most a point lost", "90.1"),
+            row("CIFAR-10, `seven-scales`", f"{cifar10} == 'seven-scales'", "72", "39.4"),
+            row("Unscaled", f"{cifar10} {unscaled}", "", "59.1"),
+            row("`seven-scales-smear`, 1,000 images", f"{cifar10} == 'seven-scales-smear'", "", ""),
+            *(
+                row(f"STIR, trained on {sizes} pixels", f"benchmark == '{name}'", "97", published)
+                for name, sizes, published in stir
+            ),
+            row("MNIST Large Scale, worst size from 1/2 to 4", large, "98.5", "Nearly flat", True),
+            row("MNIST-scale", "benchmark == 'mnist-scale'", "98.5", "97.92, 98.30"),
+        ]
+    )
+
+
+def _race(race: pd.DataFrame) -> pd.DataFrame:
+    race = race.query("protocol == 'seven-scales'")
+    flag = race["flags"].str.extract("(masked|octaves)")[0].fillna("")
+    table = []
+    for label, design, has, pooling, gated in _DESIGNS:
+        own = race[(race["design"] == design) & (flag == has) & (race["pooling"] == pooling)]
+        row = {"Design": label, "A gate learned": "yes" if gated else "no"}
+        for name, title in (("fashion", "Fashion-MNIST"), ("cifar10", "CIFAR-10")):
+            rows = own[own["benchmark"] == name]
+            row[title] = percentage(_accuracy(rows)) if len(rows) else _NOT_RUN
+        table.append(row)
+    return pd.DataFrame(table)
+
+
+def _published_size(final: pd.DataFrame) -> pd.DataFrame:
+    table = []
+    for recipe, (standard, cropped) in _PUBLISHED_ERRORS.items():
+        own = final[final["design"] == recipe]
+        crops = own.query("protocol == 'center-crops'")
+        unscaled = crops.query("scale == '100'")
+        table.append(
+            {
+                "Recipe": f"`{recipe}`",
+                "Error": f"{percentage(1 - _accuracy(unscaled), 2)} [{standard}]",
+                "Error, `center-crops`": f"{percentage(1 - _accuracy(crops), 2)} [{cropped}]",
+                "Accuracy, `seven-scales`": percentage(
+                    _accuracy(own.query("protocol == 'seven-scales'"))
+                ),
+                "Training loss": f"{own['train_loss'].mean():.3f}",
+            }
+        )
+    return pd.DataFrame(table)
