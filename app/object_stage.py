@@ -74,9 +74,8 @@ def object_stage(model: ImageClassifier, data: PreparedData, run: Run) -> Object
         : _MOST_OVERVIEWS if scanner.overview else _MOST_PHOTOS
     ]
     train = Photos(data, rows, scanner, reader)
-    checked = Photos(
-        data, _in_turns(data.photos("validation"), seed)[:_MOST_FOR_VALIDATION], scanner, reader
-    )
+    some = data.photos("validation").sample(frac=1, random_state=seed)[:_MOST_FOR_VALIDATION]
+    checked = Photos(data, some, scanner, reader)
     objects = len(boxes_of(rows))
     _log.info(f"Learning to find objects, from {objects:,} boxes in {len(rows):,} whole photos.")
     _fit_scanner(train, objects, manifest, policy, folder / "scanner.npz")
@@ -192,7 +191,8 @@ def _close_up_side(photos: pd.DataFrame) -> int:
     """It holds the widest scene around a large object, but is less than nearly every photo's."""
     widest = MARGIN / min(view.zoom for view in PROTOCOLS["scenes"].views)
     scene = widest * np.percentile(longer_sides(boxes_of(photos)), 99)
-    return max(int(min(scene, 0.95 * photos[["height", "width"]].max(axis=1).quantile(0.05))), 1)
+    small, usual = photos[["height", "width"]].max(axis=1).quantile([0.05, 0.5])
+    return max(int(min(scene, max(0.95 * small, usual / 2))), 1)  # thumbnails do not count
 
 
 def _usual_aspect(photos: pd.DataFrame) -> float:
