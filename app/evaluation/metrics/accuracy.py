@@ -63,15 +63,18 @@ def guesswork(predictions: pd.DataFrame) -> str:
     said = f"{rows['model'].iloc[0]} is no better than guessing: it is right on {accuracy:.1%} of"
     if is_correct(rows).all() or np.count_nonzero(images) < 2:
         return ""
-    if accuracy <= images[largest] + 1e-9:
+    # The accuracy of the same answers in random order, as in Cohen's kappa.
+    chance = images @ predicted
+    variance = chance + chance**2 - (images * predicted) @ (images + predicted)
+    is_luck = accuracy - chance <= 1.645 * np.sqrt(max(variance, 0) / effective_size(rows)) + 1e-9
+    # One class may fill the images. Any guess has recalls that sum to 1.
+    recalls = hits[images > 0] / images[images > 0]
+    if accuracy <= images[largest] + 1e-9 and (is_luck or recalls.sum() <= 1):
         name = class_names_of(rows)[largest]
         return (
             f"{said} the unscaled images, and always answering {name!r} gets {images[largest]:.1%}."
         )
-    # The accuracy of the same answers in random order, as in Cohen's kappa.
-    chance = images @ predicted
-    variance = chance + chance**2 - (images * predicted) @ (images + predicted)
-    if accuracy - chance <= 1.645 * np.sqrt(variance / effective_size(rows)):
+    if is_luck:
         return f"{said} {counted(len(rows), 'unscaled image')}, which luck alone could give."
     return ""
 

@@ -102,6 +102,7 @@ def test_images_need_not_meet_at_the_same_scales_and_none_need_be_unscaled():
         ([0, 1] * 50, [0, 0, 1, 1] * 24 + [0, 1] * 2, "luck alone"),
         ([0, 1] * 50, [0, 0, 1, 1] * 15 + [0, 1] * 20, None),
         ([0] * 28 + [1] * 2, [0] * 29 + [1], None),
+        ([0] * 50 + [1] * 4, [0] * 42 + [1] * 12, None),
         ([0, 1], [0, 1], None),
         ([0] * 50, [0] * 49 + [1], None),
     ],
