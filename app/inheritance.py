@@ -87,6 +87,11 @@ def seen_before(manifest: Manifest, data: PreparedData) -> dict[str, str]:
     split: Selection = "train" if manifest.data.lacks_test else "test"
     tested = [data.rows(split, name)["digest"] for name in ("unscaled", *manifest.protocols)]
     if any(len(digests) and digests.isin(repeats).all() for digests in tested):
+        if manifest.data.lacks_test:
+            raise UserError(
+                f"{origin} has already learned from every image, so a score would mean nothing. "
+                "Add new images, or train without that run."
+            )
         raise UserError(
             f"{origin} has already learned from every test image, so a score would mean "
             "nothing. Add new images, or give the --split-seed of the run that it comes from."

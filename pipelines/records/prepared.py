@@ -69,7 +69,7 @@ class PreparedData:
         self.source = source
         self.shape = shape
         self.class_names = source.class_names
-        self.fit = settings.fit
+        self.fit, self.kept_classes = settings.fit, settings.classes
         self._settings = settings
         self._headroom = headroom
         if settings.close_ups and not source.has_boxes:

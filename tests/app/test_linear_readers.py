@@ -119,8 +119,10 @@ def test_two_photos_a_class_are_all_trained_on_and_scored_out_of_fold(few):
     assert load_trained(few.model_path).pixel_reader is None
     assert len(few.seen()) == few.scales()["images"].iloc[0] == 6
     assert "points wide" in few.report_path.read_text()
-    with pytest.raises(UserError, match="All 6 images"):
+    with pytest.raises(UserError, match=r"All 6 images.*few-run kept no test images"):
         scaleproof.evaluate(few)
+    with pytest.raises(UserError, match=r"from every image.*train without that run"):
+        scaleproof.train(start_from=few, out=few.folder.with_name("again"))
 
 
 def test_a_killed_cross_validation_ends_as_the_unbroken_one(few, folder):

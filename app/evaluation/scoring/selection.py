@@ -44,11 +44,11 @@ def choose_images(
     barred |= related(also_seen, data.source, near=True) if also_seen else set()
     chosen = ~listing["digest"].isin(barred).to_numpy()
     if not chosen.any():
-        raise all_seen_error(len(chosen))
+        raise all_seen_error(len(chosen), runs)
     notes = [VALIDATION_NOTE] if split == "validation" else []
     if not chosen.all():
         notes.append(f"Left out {counted((~chosen).sum(), 'image')} that a run has {SEEN}.")
-    if split == "all" and (vanished := count_vanished(runs, data.source)):
+    if split == "all" and (vanished := count_vanished(runs, data.source, data.kept_classes)):
         notes.append(
             f"The data no longer has {counted(vanished, 'image')} that a run has seen. If they "
             "were much changed, they pass for new images and the score is too high."
@@ -70,10 +70,13 @@ def choose_images(
     return Images(split, listing[chosen]), notes
 
 
-def all_seen_error(count: int) -> UserError:
+def all_seen_error(count: int, runs: Sequence[Run] = ()) -> UserError:
+    advice = ", or compare runs of one --split-seed"
+    if whole := [run.name for run in runs if run.manifest().data.lacks_test]:
+        advice = f". {whole[0]} kept no test images, and its own report is cross-validated"
     return UserError(
         f"All {count:,} images are ones that a run has {SEEN}, so a score on them would mean "
-        "nothing. Give other images with --data, or compare runs of one --split-seed."
+        f"nothing. Give other images with --data{advice}."
     )
 
 
@@ -131,9 +134,14 @@ def _kept_copies(runs: Sequence[Run], source: Source, scored: pd.DataFrame) -> i
     return int(scored["digest"].isin(copies).sum())
 
 
-def count_vanished(runs: Sequence[Run], source: Source) -> int:
-    """Images that runs saw in this very place and that are gone, perhaps saved anew."""
+def count_vanished(runs: Sequence[Run], source: Source, kept: Sequence[str] | None = None) -> int:
+    """Images that runs saw in this very place and that are gone, perhaps saved anew.
+
+    If only some of a run's classes are `kept`, the others' images would all seem to be gone.
+    """
     own = [run for run in runs if run.manifest().data.data == source.location]
+    if kept:
+        own = [run for run in own if {*run.manifest().class_names} <= {*source.class_names}]
     gone = set().union(*(run.seen().keys() for run in own)) - set(source.examples["digest"])
     if gone and source.whole_photos:
         gone -= set(source.whole_photos().examples["digest"])

@@ -121,6 +121,14 @@ def test_photos_resized_since_the_training_are_suspected(evaluate, tmp_path, pai
     assert "no longer has 8 images" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
+def test_classes_that_are_left_out_are_not_suspected(evaluate, tmp_path, paint, make_run):
+    run, *_ = make_run(tmp_path / "run", paint(tmp_path / "photos"))
+    evaluate(run.folder, "--classes", "red", "green", "--protocol", "unscaled")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "Left out 16 images" in page
+    assert "no longer has" not in page
+
+
 @pytest.mark.parametrize("through", ["run", "model.keras", "export"])
 def test_seen_images_stay_out_after_the_folder_changes(
     evaluate, refusal, tmp_path, paint, make_run, through
