@@ -12,6 +12,7 @@ import scaleproof
 from app import train
 from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
+from app.models.loading import load_trained
 from app.runs import Run
 from pipelines.errors import UserError
 
@@ -79,6 +80,7 @@ def test_another_colour_is_unknown_in_every_format(run, tmp_path):
 def test_the_rate_holds_for_the_validation_images(run):
     answers = scaleproof.load(run.export_path()).predict(run.folder.parent / "photos/validation")
     assert answers["is_known"].mean() >= 0.98
+    assert load_trained(run.model_path).name == "robust"
 
 
 def test_wrong_labels_of_every_split_are_listed(run):

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from app.training.calibration import temperature
+from app.training.ridge import balanced_weights
 from pipelines.splits.folds import folds_of
 
 _PENALTY = 10.0
@@ -76,8 +77,7 @@ def _ridge(
     vectors: np.ndarray, labels: np.ndarray, classes: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     """From vectors to a score for each class. Classes weigh equally, or a rare one would lose."""
-    counts = np.bincount(labels, minlength=classes)
-    weights = (len(labels) / np.count_nonzero(counts) / counts[labels]).astype(np.float32)
+    weights = balanced_weights(np.bincount(labels))[labels].astype(np.float32)
     mean = weights @ vectors / len(labels)
     centred = vectors - mean
     weighted = centred * weights[:, None]

@@ -112,7 +112,7 @@ def with_bank(
         _report(validated, bank.threshold, "validation")
     else:
         _report(trained, bank.threshold, "held-out training", len(fitted.held_out))
-    return model.replace(bank=bank, embedding_width=vectors.shape[1])
+    return model.replace(bank=bank, embedding_width=vectors.shape[1], name=model.name)
 
 
 def lowest_kept(scores: np.ndarray, share: float) -> float:
