@@ -31,7 +31,7 @@ class Flags:
     draws: int = 10
     new_flower: Path | None = None
     """Class folders, whose last class is added to a run on the others."""
-    new_flower_draws: int = 3
+    new_flower_draws: int = 2
     """Of the five photos of each old class."""
     start_from: Path | None = None
     """That run, if another release has trained it on data/four-classes in --runs."""
