@@ -262,7 +262,7 @@ def _checked_model(
             manifest.start_from,
         )
     # A detector of one class may have no reader of close-ups.
-    if not (earlier and earlier.reader.weights and manifest.start_from):
+    if not (earlier and manifest.start_from) or (earlier.detection and not earlier.reader.weights):
         return new_model(manifest.recipe, data, manifest.seed)
     known = spelled_as_data(manifest.start_from.class_names, data.class_names)
     model = transferred(earlier, known, manifest.recipe, data, manifest.seed)
