@@ -9,7 +9,9 @@ from app.recipes.rules import spaced
 POOLED = "sicnn-pooled"
 STIR = ("stir-small", "stir-middle", "stir-large")
 RACED = ("fashion", "cifar10")
-BENCHMARKS = (*RACED, *STIR, "mnist-large-scale", "mnist-scale")
+DIGITS = (*STIR, "mnist-large-scale", "mnist-scale")
+BENCHMARKS = (*RACED, *DIGITS)
+BASELINES = ("sicnn", "cnn", "sfcnn")
 RIVALS = (
     "one-column",
     *(
@@ -94,13 +96,24 @@ def race() -> list[Entry]:
 
 
 def short() -> list[Entry]:
-    """Scored on test images. Half the width and a few epochs, for minutes on one core."""
-    epochs = dict.fromkeys(STIR, 4) | {"fashion": 3, "mnist-large-scale": 1}
-    epochs |= {"cifar10": 5, "mnist-scale": 12}
-    narrow = {"widths": (16, 48, 96), "gate_filters": 16}
+    """Scored on test images. A few epochs, for minutes on one core."""
+    epochs = dict.fromkeys(STIR, 4) | {"mnist-large-scale": 1, "mnist-scale": 12}
+    epochs |= {"fashion": 3, "cifar10": 5}
+    narrow, full = {"widths": (16, 48, 96), "gate_filters": 16}, ("cifar10", "mnist-scale")
+
+    def entry(benchmark: str, recipe: str, changes: dict[str, Any]) -> Entry:
+        return Entry(benchmark, recipe, {**changes, "epochs": epochs[benchmark]}, sampled=True)
+
+    # The baselines get the shifts of `sicnn-pooled`. At its 64 pixels they cost four times as much.
+    moved = {"image_size": 32, "shift": 0.0625, "fills": ("mirror",)}
     return [
-        Entry(name, POOLED, _pooled(name, **narrow, epochs=count), sampled=True)
-        for name, count in epochs.items()
+        *(entry(name, POOLED, _pooled(name, **narrow)) for name in BENCHMARKS),
+        *(Entry(name, POOLED, _pooled(name, epochs=12), sampled=True) for name in full),
+        *(
+            entry(name, recipe, {} if name == "mnist-scale" else moved)
+            for recipe in BASELINES
+            for name in DIGITS
+        ),
     ]
 
 
@@ -113,7 +126,7 @@ def final() -> list[Entry]:
         *(Entry(name, POOLED, _pooled(name), seeds) for name in BENCHMARKS),
         *(
             Entry(name, recipe, sides.get(name, {}), seeds)
-            for recipe in ("sicnn", "cnn", "sfcnn")
+            for recipe in BASELINES
             for name in BENCHMARKS
         ),
     ]

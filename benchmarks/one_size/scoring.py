@@ -12,6 +12,7 @@ from app.layers.convolution import Tensor
 from app.layers.papers.pooled_columns import PooledClassifier
 from benchmarks.one_size.data import Scaled
 from benchmarks.one_size.entries import Entry
+from benchmarks.one_size.views import viewed
 
 _BATCH = 250
 
@@ -37,6 +38,13 @@ def predictions(
                 weights = ops.softmax(ops.where(ranks < count, seen["gate_logits"], -np.inf))
                 logits[f"read-{count}"] = ops.sum(each * weights[..., None], 1)
     return {name: ops.argmax(each, 1) for name, each in logits.items()}
+
+
+def fitted(held_out: list[Scaled], model: keras.Model, side: int) -> list[Scaled]:
+    """Resized to the model's input. Only a `PooledClassifier` reads the original pixels."""
+    if isinstance(model, PooledClassifier):
+        return held_out
+    return [each._replace(images=viewed(each.images, side)) for each in held_out]
 
 
 def scored(

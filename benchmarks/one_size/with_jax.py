@@ -10,12 +10,11 @@ import keras
 import numpy as np
 import pandas as pd
 
-from app.layers.papers.pooled_columns import PooledClassifier
 from app.models import Task, build_model
 from benchmarks.one_size import rivals
 from benchmarks.one_size.data import Split, load
 from benchmarks.one_size.entries import RACED, Entry
-from benchmarks.one_size.scoring import predictions, scored
+from benchmarks.one_size.scoring import fitted, predictions, scored
 from benchmarks.one_size.trainer import State, Trainer, first_state, scope
 from benchmarks.one_size.views import viewed
 
@@ -49,9 +48,7 @@ def measure(entry: Entry, folder: Path, split: Split) -> Iterator[pd.DataFrame]:
     trainer = Trainer(build(0, policy), recipe.schedule, recipe.augmentation)
     model, losses = build(0, "float32"), []
     predict = _predictor(model, split == "validation" and entry.benchmark in RACED)
-    held_out = data.held_out
-    if not isinstance(model, PooledClassifier):  # which alone reads the original pixels
-        held_out = [each._replace(images=viewed(each.images, side)) for each in held_out]
+    held_out = fitted(data.held_out, model, side)
     on_device = jax.device_put((images, labels))
     for seed in entry.seeds:
         state = trainer.fit(first_state(build(seed, policy)), *on_device, seed, report)

@@ -13,7 +13,7 @@ from app.training import fit, new_model
 from app.training.devices import find_hardware
 from benchmarks.one_size.data import Split, load
 from benchmarks.one_size.entries import Entry
-from benchmarks.one_size.scoring import predictions, scored
+from benchmarks.one_size.scoring import fitted, predictions, scored
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
@@ -38,4 +38,5 @@ def measure(entry: Entry, folder: Path, split: Split) -> Iterator[pd.DataFrame]:
             model = new_model(recipe, prepared, seed)
             loss = round(fit(model, recipe, prepared, seed=seed)[-1]["loss"], 4)
             facts = {"seed": seed, "train_loss": loss, "device": find_hardware().name}
-            yield scored(traced(model, predictions), data.held_out, entry, **facts)
+            held_out = fitted(data.held_out, model, size[0])
+            yield scored(traced(model, predictions), held_out, entry, **facts)
