@@ -10,6 +10,7 @@ from app.layers.papers.pooled_columns import ColumnWindows
 from app.models.convnet import classifier_options, features
 from app.models.task import Task
 from app.recipes.networks import PooledColumns
+from pipelines.errors import UserError
 
 __all__ = ["classifier_options", "features", "looks"]
 
@@ -18,6 +19,11 @@ _SIDE_OF_LAST_MAP, _MOST_DOUBLINGS, _DENSE_UNITS = 4, 2, 128
 
 def looks(network: PooledColumns, task: Task) -> dict[str, Any]:
     """The parts of a `PooledClassifier` that come before its reader."""
+    if task.fit == "pad":
+        raise UserError(
+            "sicnn-pooled cannot use --fit pad: its gate would measure the black bars instead of "
+            "the object. Use --fit stretch or --fit crop."
+        )
     gate = ColumnGate(
         _gate_network(network, task),
         network.columns_per_octave,

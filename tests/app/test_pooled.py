@@ -6,10 +6,18 @@ import pytest
 
 import scaleproof
 from app import analyze, train
+from app.models import Task, build_model
+from app.recipes.networks import PooledColumns
 from app.runs import Run
+from pipelines.errors import UserError
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
 from tests.conftest import draw_shapes
+
+
+def test_padding_is_refused_since_the_gate_would_measure_it():
+    with pytest.raises(UserError, match="--fit stretch or --fit crop"):
+        build_model(PooledColumns(widths=(4,)), Task((8, 8, 1), 2, fit="pad"))
 
 
 @pytest.mark.slow
