@@ -24,7 +24,7 @@ class Flags:
     """Race the designs on validation images, or measure the recipes on test images."""
 
     stage: Positional[Literal["race", "short", "final"]]
-    """`short` trains `sicnn-pooled` for a few epochs on a CPU. The others need a GPU."""
+    """`short` trains for a few epochs on a CPU. The others need a GPU."""
     data: Positional[Path]
     """A folder with fashion.npz, cifar10.npz, mnist.npz and mnist-scale.npz."""
     out: Positional[Path]

@@ -99,7 +99,7 @@ def short() -> list[Entry]:
     """Scored on test images. A few epochs, for minutes on one core."""
     epochs = dict.fromkeys(STIR, 4) | {"mnist-large-scale": 1, "mnist-scale": 12}
     epochs |= {"fashion": 3, "cifar10": 5}
-    narrow, full = {"widths": (16, 48, 96), "gate_filters": 16}, ("cifar10", "mnist-scale")
+    narrow = {"widths": (16, 48, 96), "gate_filters": 16}
 
     def entry(benchmark: str, recipe: str, changes: dict[str, Any]) -> Entry:
         return Entry(benchmark, recipe, {**changes, "epochs": epochs[benchmark]}, sampled=True)
@@ -108,7 +108,7 @@ def short() -> list[Entry]:
     moved = {"image_size": 32, "shift": 0.0625, "fills": ("mirror",)}
     return [
         *(entry(name, POOLED, _pooled(name, **narrow)) for name in BENCHMARKS),
-        *(Entry(name, POOLED, _pooled(name, epochs=12), sampled=True) for name in full),
+        Entry("cifar10", POOLED, _pooled("cifar10", epochs=12), sampled=True),
         *(
             entry(name, recipe, {} if name == "mnist-scale" else moved)
             for recipe in BASELINES

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.experiments.figures import percentage, read
-from benchmarks.one_size.entries import POOLED, STIR
+from benchmarks.one_size.entries import BASELINES, POOLED, RACED, STIR
 
 _NOT_RUN = "not run"
 _DESIGNS = (
@@ -31,7 +31,7 @@ _PUBLISHED_ERRORS = {"cnn-paper": (17.33, 24.82), "sicnn-paper": (14.22, 18.83)}
 def tables(results: Path) -> dict[str, pd.DataFrame]:
     race, short, final = (read(results, f"one-size-{each}") for each in ("race", "short", "final"))
     return {
-        "one-size-benchmarks": _benchmarks(short),
+        "one-size-benchmarks": _benchmarks(short, results),
         "one-size-race": _race(race),
         "sicnn-published-size": _published_size(final),
     }
@@ -41,37 +41,62 @@ def _accuracy(rows: pd.DataFrame) -> float:
     return rows["right"].sum() / rows["images"].sum()
 
 
-def _benchmarks(short: pd.DataFrame) -> pd.DataFrame:
-    def row(label: str, query: str, target: str, published: str, worst: bool = False) -> dict:
-        def figure(pooling: str) -> str:
-            rows = short.query(query)
-            rows = rows[rows["pooling"] == pooling]
-            parts = [part for _, part in rows.groupby("scale")] if worst else [rows]
-            decimals = 2 if "mnist-" in query else 1
-            return percentage(min(map(_accuracy, parts)), decimals) if len(rows) else _NOT_RUN
+def _benchmarks(short: pd.DataFrame, results: Path) -> pd.DataFrame:
+    short = pd.concat([short, _reproduced(results)])
+    is_pooled, is_narrow = short["design"] == POOLED, short["flags"].str.contains("--widths")
+    full, others = short[is_pooled & ~is_narrow], short[~is_pooled | is_narrow]
+    columns = {
+        f"`{POOLED}`, with its gate": (POOLED, "model"),
+        "No gate": (POOLED, "middle-column"),
+    } | {f"`{name}`": (name, "model") for name in sorted(BASELINES)}
 
-        figures = {"With the learned gate": figure("model"), "No gate": figure("middle-column")}
+    def row(label: str, rows: pd.DataFrame, target: str = "", published: str = "") -> dict:
+        benchmark = rows["benchmark"].iloc[0]
+
+        def figure(design: str, pooling: str) -> str:
+            own = rows[(rows["design"] == design) & (rows["pooling"] == pooling)]
+            if own.empty:
+                return ""
+            parts = [own]
+            if benchmark == "mnist-large-scale":
+                parts = [part for _, part in own.groupby("scale")]
+            return percentage(min(map(_accuracy, parts)), 2 if "mnist-" in benchmark else 1)
+
+        figures = {title: figure(*keys) for title, keys in columns.items()}
         return {"Benchmark": label} | figures | {"Target": target, "Published": published}
 
-    fashion, cifar10 = (f"benchmark == '{name}' and protocol" for name in ("fashion", "cifar10"))
+    fashion, cifar10 = (f"benchmark == '{name}' and " for name in RACED)
+    seven, unscaled = "protocol == 'seven-scales'", "protocol == 'seven-scales' and scale == '100'"
+    smear = "protocol == 'seven-scales-smear'"
     stir = zip(STIR, ("17 to 32", "33 to 48", "49 to 64"), ("92.8", "90.8", "84.9"), strict=True)
-    unscaled = "== 'seven-scales' and scale == '100'"
     large = "benchmark == 'mnist-large-scale' and scale.astype('int') <= 400"
+    own = others.query
     return pd.DataFrame(
         [
-            row("Fashion-MNIST, `seven-scales`", f"{fashion} == 'seven-scales'", "80", "56.6"),
-            row("Unscaled", f"{fashion} {unscaled}", "At most a point lost", "90.1"),
-            row("CIFAR-10, `seven-scales`", f"{cifar10} == 'seven-scales'", "72", "39.4"),
-            row("Unscaled", f"{cifar10} {unscaled}", "", "59.1"),
-            row("`seven-scales-smear`, 1,000 images", f"{cifar10} == 'seven-scales-smear'", "", ""),
+            row("Fashion-MNIST, `seven-scales`", own(fashion + seven), "80", "56.6"),
+            row("Unscaled", own(fashion + unscaled), "At most a point lost", "90.1"),
+            row("CIFAR-10, `seven-scales`", own(cifar10 + seven), "72", "39.4"),
+            row("Unscaled", own(cifar10 + unscaled), published="59.1"),
+            row("CIFAR-10 at full width, `seven-scales`", full.query(cifar10 + seven), "72"),
+            row("Unscaled", full.query(cifar10 + unscaled)),
+            row("`seven-scales-smear`, 1,000 images", full.query(cifar10 + smear)),
             *(
-                row(f"STIR, trained on {sizes} pixels", f"benchmark == '{name}'", "97", published)
-                for name, sizes, published in stir
+                row(f"STIR, trained on {sizes} pixels", own(f"benchmark == '{name}'"), "97", best)
+                for name, sizes, best in stir
             ),
-            row("MNIST Large Scale, worst size from 1/2 to 4", large, "98.5", "Nearly flat", True),
-            row("MNIST-scale", "benchmark == 'mnist-scale'", "98.5", "97.92, 98.30"),
+            row("MNIST Large Scale, worst size from 1/2 to 4", own(large), "98.5", "Nearly flat"),
+            row("MNIST-scale", own("benchmark == 'mnist-scale'"), "98.5", "97.92, 98.30"),
         ]
     )
+
+
+def _reproduced(results: Path) -> pd.DataFrame:
+    """The baselines' runs from the papers' experiments, as rows of `one-size-short.csv`."""
+    scales = pd.concat(read(results, name) for name in ("scales", "sicnn-scales"))
+    runs = read(results, "runs")[["run", "data", "variant"]]
+    rows = scales.query("scale != 'all'").merge(runs[runs["variant"].isin(BASELINES)], on="run")
+    rows = rows.rename(columns={"data": "benchmark", "variant": "design"})
+    return rows.assign(flags="", pooling="model", right=rows["accuracy"] * rows["images"])
 
 
 def _race(race: pd.DataFrame) -> pd.DataFrame:
