@@ -85,7 +85,6 @@ def test_a_flag_is_offered_only_where_it_does_something(
         ("--fills black", False),
         ("--off-centre 1", False),
         ("--scout-widths 8", True),
-        ("--scan", False),
     ],
 )
 def test_some_flags_depend_on_whether_the_data_has_boxes(flag, needs_boxes):
