@@ -42,7 +42,7 @@ def boxed_run(shared_folder):
             layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(8, 4, 4)]
             keras.Sequential([keras.Input((None, None, 3)), *layers]).save(folder / "tiny.keras")
             flags = "--recipe robust --fine-tune 0 --image-size 32 --fit pad --epochs 15"
-            flags += " --batch-size 8 --learning-rate 0.01 --scout-widths 8"
+            flags += " --batch-size 8 --learning-rate 0.01 --scout-widths 8 --no-scan"
             paths = ["--backbone", folder / "tiny.keras", "--data", save_boxes(folder, 30)]
             paths += ["--out", folder / "run", "--export-to", folder / "exports"]
             train.main([*flags.split(), *map(str, paths)])

@@ -70,6 +70,9 @@ def _from_4(stored: Stored) -> None:
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
     _fill(data, undrawn=[])
     _fill(stored, border_finding=None, scan_finding=None)
+    if "search" in stored:
+        pooled = ("try_octaves", "try_columns_per_octave", "try_read_columns")
+        _fill(stored["search"]["narrowing"], **{name: [] for name in pooled})
     if "class_names" in stored:  # a run, not a search
         _fill(stored, class_without_object=None, pretrained_parts=["backbone"], seen_before=[])
         # Only data with boxes has scenes, and it has them by default.

@@ -52,6 +52,7 @@ def test_the_export_returns_each_objects_scale_beside_its_class(run):
 def test_an_empty_batch_gets_empty_answers(run, size):
     outputs = Predictor(run.export_path()).session.run(np.zeros((0, *size, 1), np.uint8))
     shapes = {"label": (0,), "probabilities": (0, 3), "scale": (0,), "box": (0, 4)}
+    assert len(outputs.pop("embedding")) == 0
     assert {name: values.shape for name, values in outputs.items()} == shapes
 
 
