@@ -59,7 +59,7 @@ def flags_for(folder, data, extra=""):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    where = ["--out", str(folder / "run"), "--export-to", str(folder / "exports")]
+    where = ["--no-scan", "--out", str(folder / "run"), "--export-to", str(folder / "exports")]
     train.main([*flags_for(folder, "boxes.csv", "--epochs 30 --fit crop --unzoomed 0"), *where])
     return Run.open(folder / "run")
 

@@ -81,7 +81,7 @@ def test_a_promoted_trial_carries_on_from_its_checkpoint(data, tmp_path, monkeyp
 
 
 def test_a_trial_that_runs_out_of_memory_is_answered_as_failed(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(Trainer, "__init__", lambda *_: tf.ones((2**28, 2**28)))
+    monkeypatch.setattr(Trainer, "__init__", lambda *_, **__: tf.ones((2**28, 2**28)))
     hypermodel = ScaleHyperModel(short("lenet5", 1), data)
     answer = run_trial(hypermodel, ask(hypermodel, 1), tmp_path)
     assert answer == {"message": "Training ran out of memory."}
