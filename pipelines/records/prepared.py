@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from math import prod
 from pathlib import Path
 from typing import Literal
@@ -282,18 +282,16 @@ class PreparedData:
     @cached_property
     def _sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Thumbnails of some training images, and their labels."""
+        rows = self.shuffled_train
         if self.only_photos:  # it has no records
-            rows = self.shuffled_train
-            rows = rows.iloc[sampled(rows["label"], rows["family"])]
-            shown = labelled_batches(self.source, rows, self.shape, self.fit)
-            return thumbnails(each for batch, _ in shown for each in batch), rows[
-                "label"
-            ].to_numpy()
-        rows = self.shuffled_train.iloc[: _SAMPLED_BYTES // prod(self.train.image_shape)]
-        chosen = sampled(rows["label"], rows["family"])
-        batches = self.fitted_train(32, chosen).as_numpy_iterator()
-        images = thumbnails(image for batch in batches for image in batch["image"])
-        return images, rows["label"].to_numpy()[chosen]
+            chosen = sampled(rows["label"], rows["family"])
+            shown = labelled_batches(self.source, rows.iloc[chosen], self.shape, self.fit)
+            batches = (images for images, _ in shown)
+        else:
+            rows = rows.iloc[: _SAMPLED_BYTES // prod(self.train.image_shape)]
+            chosen = sampled(rows["label"], rows["family"])
+            batches = (each["image"] for each in self.fitted_train(32, chosen).as_numpy_iterator())
+        return thumbnails(chain.from_iterable(batches)), rows["label"].to_numpy()[chosen]
 
     def seen(self) -> Seen:
         """The digests and perceptual hashes of the training and validation images."""

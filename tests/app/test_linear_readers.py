@@ -16,9 +16,9 @@ import scaleproof
 from app.exporting.exporter import export_run
 from app.models.loading import load_trained
 from app.runs import Run
-from app.training.checkpoints import Checkpoint
 from app.training.variables import values_of
 from pipelines.errors import UserError
+from tests.resuming import copied_as_killed
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
 COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "orange": (1, 0.5, 0)}
@@ -75,15 +75,7 @@ def bars(folder, train, undrawn_plots):
 @pytest.fixture(scope="module")
 def few(folder, train, undrawn_plots):
     """Two photos a class. The folder `killed` is this run after its first epoch."""
-    save = Checkpoint.save
-
-    def save_and_copy(checkpoint, place):
-        save(checkpoint, place)
-        if len(checkpoint.history) == 1:
-            shutil.copytree(folder / "few-run", folder / "killed")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Checkpoint, "save", save_and_copy)
+    with copied_as_killed(folder / "few-run", folder / "killed", 1):
         data = write(folder / "few", red=2, green=2, blue=2)
         return train(data, out=folder / "few-run", recipe="robust", export_to=None, export=False)
 

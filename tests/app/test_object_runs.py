@@ -1,6 +1,5 @@
 """`train` on boxes, from a YOLO export to the objects of a new photo."""
 
-import shutil
 from functools import partial
 
 import numpy as np
@@ -12,8 +11,8 @@ import scaleproof
 from app.evaluation.metrics.detection import CORNERS, overlaps
 from app.exporting.exporter import export_run
 from app.models.loading import load_trained
-from app.training.checkpoints import Checkpoint
 from pipelines.errors import UserError
+from tests.resuming import copied_as_killed
 from tests.symbols import write_dinov2, write_mobilenet
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
@@ -67,15 +66,7 @@ def train(folder):
 @pytest.fixture(scope="module")
 def run(folder, train, undrawn_plots):
     """The folder `killed` is this run as a kill while it learned to read windows would leave it."""
-    save = Checkpoint.save
-
-    def save_and_copy(checkpoint, place):
-        save(checkpoint, place)
-        if len(checkpoint.history) == 7:
-            shutil.copytree(folder / "run", folder / "killed")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Checkpoint, "save", save_and_copy)
+    with copied_as_killed(folder / "run", folder / "killed", 7):
         return train(folder / "small", out=folder / "run", scan_steps=120)
 
 

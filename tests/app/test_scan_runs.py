@@ -16,9 +16,9 @@ from app.exporting.exporter import export_run
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.models.loading import load_trained
-from app.training.checkpoints import Checkpoint
 from app.training.scan.decision import ScanTrial
 from pipelines.errors import UserError
+from tests.resuming import copied_as_killed
 from tests.symbols import photo, write_dinov2, write_mobilenet, write_photos
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
@@ -43,15 +43,7 @@ def train(folder):
 @pytest.fixture(scope="module")
 def run(folder, train, undrawn_plots):
     """The folder `killed` is this run as a kill in its reader's seventh epoch would leave it."""
-    save = Checkpoint.save
-
-    def save_and_copy(checkpoint, place):
-        save(checkpoint, place)
-        if len(checkpoint.history) == 6:
-            shutil.copytree(folder / "run", folder / "killed")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Checkpoint, "save", save_and_copy)
+    with copied_as_killed(folder / "run", folder / "killed", 6):
         scan = {"scan_backbone": folder / "mobilenet", "scan_steps": 64}
         return train(folder / "photos", out=folder / "run", **scan)
 

@@ -53,10 +53,6 @@ class ObjectDetector(ImageClassifier):
         return Detection(*self.facts)
 
     @property
-    def reads_originals(self) -> bool:
-        return True
-
-    @property
     def scans(self) -> bool:
         return True
 
