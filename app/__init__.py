@@ -1,3 +1,1 @@
-"""Train, measure and serve image classifiers that keep working when objects change size."""
-
-__version__ = "0.8.0"
+"""The commands, and all that trains, measures, exports and serves a model."""

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from app import __version__
+from scaleproof import __version__
 
 COMMANDS = {
     "prepare": "build the TFRecords for a data set",

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from app.analysis.settings import AnalysisSettings
-from app.console import command, load_tensorflow, parse, print_results
+from app.console import command, parse, print_results
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @command

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from app.console import command, load_tensorflow, parse, print_results
+from app.console import command, parse, print_results
 from app.evaluation.settings import EvaluationSettings
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @command

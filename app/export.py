@@ -7,9 +7,10 @@ from typing import Annotated
 
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
-from app.console import command, load_tensorflow, parse
-from app.inference.exports import Format
+from app.console import command, parse
 from app.runs import Run
+from scaleproof.inference.exports import Format
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @dataclass(frozen=True)

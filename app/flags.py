@@ -13,7 +13,7 @@ import tyro
 
 from app.console import Flags
 from app.flag_parser import names_in, parse_typed
-from app.keywords import converted, flags_of, values_of, with_values
+from app.keywords import flags_of, values_of, with_values
 from app.recipes import PRESETS, preset_for
 from app.recipes.hub import fetch
 from app.recipes.lookup import NO_BACKBONE
@@ -23,7 +23,8 @@ from app.recipes.rules import flag
 from app.recipes.scan import SMALL_BACKBONE
 from app.runs import Folder, Plan
 from app.runs.warm_start import begun_from, resumes, starting_from
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.interface.values import converted
 
 _HELP = ("-h", "--help")
 RecipeFlag = Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")]

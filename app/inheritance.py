@@ -17,10 +17,10 @@ from app.runs.first_stage import first_stage
 from app.runs.run import seen_by_model
 from app.training.checkpoints import Checkpoint, stored_checkpoint
 from app.training.variables import values_of
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.splits.folds import FEW_A_CLASS
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 _log = logging.getLogger(__name__)
 

@@ -1,19 +1,15 @@
 """A command's flags as Python's keywords. The settings classes declare both, so the two agree."""
 
 import difflib
-import numbers
-import os
-import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
-from pathlib import Path
 from types import NoneType
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
 from tyro.conf import Suppress
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.interface.values import converted
 
 Settings = TypeVar("Settings")
 
@@ -66,29 +62,6 @@ def with_values(settings: Any, values: Mapping[str, object]) -> Any:
     return replace(settings, **changes)
 
 
-def converted(name: str, value: object, hint: Any) -> Any:
-    """The value as its flag's type. One value stands for a list of one."""
-    if getattr(value, "ndim", 0) > 1:
-        raise UserError(
-            f"{name} takes no {type(value).__name__}. Save it, and give the file's path."
-        )
-    plain, adapter = _plain(value), TypeAdapter(hint)
-    problem = "Give a list, whose order is fixed"
-    for candidate in () if isinstance(value, Set | Mapping) else (plain, (plain,)):
-        try:
-            result = adapter.validate_python(candidate)
-        except ValidationError as error:
-            if candidate is plain or problem == "Input should be a valid tuple":
-                first = error.errors()[0]
-                problem = "It needs more values" if first["type"] == "missing" else first["msg"]
-            continue
-        if isinstance(plain, bool) and not isinstance(result, bool):
-            problem = "It is not a switch"
-            break
-        return _with_home_expanded(result)
-    raise UserError(f"{name} cannot be {reprlib.repr(value)}. {problem}.")
-
-
 def _fields(settings: Any, group: str = "") -> Iterator[tuple[str, Flag]]:
     """Each field that the command line shows, and its keyword."""
     hints = get_type_hints(type(settings))
@@ -101,26 +74,6 @@ def _fields(settings: Any, group: str = "") -> Iterator[tuple[str, Flag]]:
             renamed = [mark.name for mark in marks if getattr(mark, "name", None)]
             flag = Flag(type(settings), field.name, group, hint, annotated[field.name], value)
             yield next(iter(renamed), field.name).replace("-", "_"), flag
-
-
-def _plain(value: Any) -> Any:
-    """Numbers and paths as they would be typed, and arrays, lists and ranges as tuples."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if getattr(value, "shape", None) == ():  # one of NumPy's scalars
-        value = value.item()
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        return tuple(map(_plain, value))
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return str(value) if is_number else value
-
-
-def _with_home_expanded(value: Any) -> Any:
-    """Expand `~` in paths, as a shell would have."""
-    if isinstance(value, tuple):
-        return tuple(map(_with_home_expanded, value))
-    # `Path.expanduser` raises on a name such as `~draft`.
-    return Path(os.path.expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111
 
 
 def _unknown(name: str, known: list[str]) -> str:

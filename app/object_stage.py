@@ -32,10 +32,10 @@ from app.training.scan.decision import fetch_backbone, loaded_backbone
 from app.training.scan.photos import random_squares
 from app.training.variables import copy_values
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.views.protocols import MARGIN, PROTOCOLS
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 _MOST_PHOTOS, _MOST_OVERVIEWS, _MOST_TILES, _PIXELS_TO_SCAN = 3000, 1500, 9000, 600e6
 _MOST_FOR_VALIDATION = 300

@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
-from app.console import command, load_tensorflow, parse
-from app.inference.exports import find_version
+from app.console import command, parse
 from app.recipes.rules import AT_LEAST_1, Checked, within
 from pipelines.cells import as_text
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import find_version
+from scaleproof.tensorflow_setup import load_tensorflow
 
 if TYPE_CHECKING:
-    from app.inference.classifier import Classifier
+    from scaleproof.inference.classifier import Classifier
 
 Row = dict[str, Any]
 _DECIMALS = {"probability": 6, "scale": 4, "box": 4}
@@ -78,9 +79,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     is_onnx = flags.model.is_file() and flags.model.suffix.lower() == ".onnx"
     path = flags.model if is_onnx else find_version(flags.model)
     load_tensorflow()
-    from app.inference.files import CORNERS
-    from app.inference.onnx_files import load_onnx
-    from app.inference.predictor import Predictor
+    from scaleproof.inference.files import CORNERS
+    from scaleproof.inference.onnx_files import load_onnx
+    from scaleproof.inference.predictor import Predictor
 
     model = load_onnx(path) if is_onnx else Predictor(path)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid UTF-8.
@@ -100,14 +101,14 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _rows(model: "Classifier", flags: Flags, fail: Callable[[str], None]) -> Iterable[Row]:
-    from app.inference.files import classify, find_objects
-    from app.inference.objects import close_up_warning, require_detection
+    from scaleproof.inference.files import classify, find_objects
+    from scaleproof.inference.objects import close_up_warning, require_detection
 
     # On a terminal the rows themselves show the progress, and a bar would overwrite them.
     progress = not sys.stdout.isatty()
     if flags.boxes:
-        from app.inference.given_boxes import classify_boxes
         from pipelines.sources.boxes.given import photo_files, tabled_boxes
+        from scaleproof.inference.given_boxes import classify_boxes
 
         boxes = tabled_boxes(flags.boxes, flags.path_column)
         photos = photo_files(boxes, flags.boxes, flags.image_root)

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import tyro
 
-from app.console import command, load_tensorflow, parse, print_results
+from app.console import command, parse, print_results
 from app.recipes import preset_for
 from app.runs import Plan
 from pipelines.settings import DataSettings
 from pipelines.views.protocols import PHOTOS, ProtocolName
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from app.training.errors import out_of_memory_explained
 from app.training.loop import write_history
 from app.training.scan.decision import Decision, ScanTrial, loaded_backbone
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
+from scaleproof.errors import UserError
 
 _log = logging.getLogger(__name__)
 

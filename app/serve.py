@@ -4,9 +4,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from app.console import command, load_tensorflow, parse
-from app.inference.exports import check_root
+from app.console import command, parse
 from app.serving.settings import ServerSettings
+from scaleproof.inference.exports import check_root
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @command

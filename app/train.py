@@ -6,11 +6,12 @@ from pathlib import Path
 
 from tyro.conf import FlagCreatePairsOff
 
-from app.console import command, load_tensorflow, print_results
+from app.console import command, print_results
 from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
 from app.runs.first_stage import first_stage
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @dataclass(frozen=True)

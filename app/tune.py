@@ -7,13 +7,14 @@ from pathlib import Path
 
 from tyro.conf import FlagCreatePairsOff
 
-from app.console import command, load_tensorflow, print_results
+from app.console import command, print_results
 from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.recipes.rules import require
 from app.tuning.pool import Address
 from app.tuning.settings import SearchPlan
 from app.tuning.trials import Search
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @dataclass(frozen=True)

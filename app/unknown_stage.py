@@ -17,7 +17,7 @@ from app.training.unknown.prototypes import Samples
 from app.training.unknown.threshold import Inherited, with_bank
 from pipelines.records.prepared import PreparedData
 from pipelines.views.protocols import CONTROL
-from pipelines.wording import counted
+from scaleproof.wording import counted
 
 _log = logging.getLogger(__name__)
 

@@ -16,7 +16,6 @@ from app.evaluation.scoring.columns import check_by
 from app.evaluation.scoring.folds import FoldModel
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
-from app.inference.exports import find_export
 from app.inheritance import against_forgetting, inherited_stage, seen_before, with_earlier_classes
 from app.layers.scan.classifier import ScanningClassifier
 from app.models import ImageClassifier
@@ -39,12 +38,14 @@ from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
 from app.unknown_stage import unknown_stage
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
-from pipelines.settings import DataSettings, Shape
+from pipelines.settings import DataSettings
 from pipelines.sources import Source, open_source
 from pipelines.views.protocols import PHOTOS
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import find_export
+from scaleproof.shapes import Shape
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from app.console import command, load_tensorflow, parse
+from app.console import command, parse
 from app.recipes.presets import DEFAULT_BACKBONE
 from app.recipes.scan import SMALL_BACKBONE
 from app.reporting.tables import write_csv
@@ -19,6 +19,7 @@ from app.train import parse_flags
 from benchmarks.experiments.figures import percentage, read
 from benchmarks.experiments.runner import ONE_THREAD
 from benchmarks.scene_race.tracks import COCO_CLASSES
+from scaleproof.tensorflow_setup import load_tensorflow
 
 _RESNET, _EFFICIENTNET = "hf://timm/resnet18.a1_in1k", "hf://timm/efficientnet_b0.ra_in1k"
 _FLAGS = "--recipe jitter --fine-tune 0 --epochs 20 --zoom 0.35 1.5 --unzoomed 0 --views 3"

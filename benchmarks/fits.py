@@ -9,9 +9,11 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from app.console import command, load_tensorflow, parse, print_table
+from app.console import command, parse, print_table
 from app.recipes import preset
-from pipelines.settings import DataSettings, Fit
+from pipelines.settings import DataSettings
+from scaleproof.shapes import Fit
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from app.exporting.graph import write_saved_model
-from app.inference.session import ModelSession
 from app.layers import StackedFiltersConv, convolution_forms, filter_transform
 from app.layers.base_conv import BaseConv
 from app.layers.earlier_formats import with_parts
@@ -24,6 +23,7 @@ from app.training import TrainingStep
 from app.training.devices import Execution, find_hardware
 from benchmarks import stock_networks
 from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, Weights
+from scaleproof.inference.session import ModelSession
 
 RESNET18 = Pretrained(backbone="hf://timm/resnet18.a1_in1k", fine_tune=0.25)
 DEFAULT = preset("robust", DEFAULT_BACKBONE).network

@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 from tyro.conf import Positional
 
-from app.console import command, load_tensorflow, parse
+from app.console import command, parse
 from app.recipes.rules import require
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.views.protocols import View
+from scaleproof.errors import UserError
+from scaleproof.tensorflow_setup import load_tensorflow
 
 SIDE, SMALLEST_FACTOR = 28, 0.3
 COUNTS = {"train": 10_000, "val": 2_000, "test": 50_000}

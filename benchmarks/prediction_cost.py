@@ -14,13 +14,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from app.console import command, load_tensorflow, parse, print_table
+from app.console import command, parse, print_table
 from app.recipes.lookup import NO_BACKBONE, preset
 from app.recipes.presets import DEFAULT_BACKBONE
 from app.recipes.scan import SMALL_BACKBONE
 from app.reporting.tables import write_csv
 from benchmarks.cases import CLASSES
 from benchmarks.experiments.runner import ONE_THREAD
+from scaleproof.tensorflow_setup import load_tensorflow
 
 Predict = Callable[[np.ndarray], object]
 
@@ -46,8 +47,8 @@ class Flags:
 def exported(recipe: str, backbone: str, side: int) -> Predict:
     """An untrained scout's window is the whole image, which costs more than a closer one."""
     from app.exporting.graph import write_saved_model
-    from app.inference.session import ModelSession
     from app.models import Task, build_model
+    from scaleproof.inference.session import ModelSession
 
     task = Task((side, side, 3), CLASSES, mirror=True, fit="crop")
     with TemporaryDirectory() as folder:

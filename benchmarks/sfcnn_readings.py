@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from app.console import command, load_tensorflow, parse
+from app.console import command, parse
 from app.recipes import PRESETS
 from pipelines.settings import DataSettings
+from scaleproof.tensorflow_setup import load_tensorflow
 
 if TYPE_CHECKING:
     import keras

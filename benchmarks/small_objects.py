@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 from tyro.conf import Positional
 
-from app.console import command, load_tensorflow, parse, print_table
+from app.console import command, parse, print_table
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from app.console import load_tensorflow, print_table
+from app.console import print_table
 from benchmarks import start_to_export
 from benchmarks.cases import CASES, Case, Contender, Weights
+from scaleproof.tensorflow_setup import load_tensorflow
 
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
 """Relative, on each probability."""

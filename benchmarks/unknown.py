@@ -10,8 +10,9 @@ import pandas as pd
 from tyro.conf import Positional
 
 import scaleproof
-from app.console import command, load_tensorflow, parse, print_table
+from app.console import command, parse, print_table
 from app.runs import Run, is_run
+from scaleproof.tensorflow_setup import load_tensorflow
 
 if TYPE_CHECKING:
     from pipelines.records.prepared import PreparedData

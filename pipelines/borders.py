@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pipelines.thumbnails import SIDE, blurred, pooled
-from pipelines.wording import some
+from scaleproof.wording import some
 
 _CELL, _FOLDS, _FEWEST_A_CLASS, _MOST_SUSPECTS = 4, 5, 5, 10
 _PLACES = (np.indices((SIDE // _CELL,) * 2).reshape(2, -1).T + 0.5) * 2 * _CELL / SIDE - 1

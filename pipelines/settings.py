@@ -6,13 +6,11 @@ from typing import Annotated, Literal, Self
 
 from tyro.conf import Suppress, arg
 
-from pipelines.errors import UserError
 from pipelines.rules import Rules
+from scaleproof.errors import UserError
+from scaleproof.shapes import Fit
 
-Fit = Literal["stretch", "crop", "pad"]
 Undrawn = Literal["validation", "test"]
-Shape = tuple[int, int, int]
-"""Height, width and channels."""
 
 NONE = "none"
 """In place of a column's name: use no column for this."""

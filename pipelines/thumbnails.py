@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from pipelines.images.flatten import as_image
+from scaleproof.images.flatten import as_image
 
 SIDE = 64
 _WANTED, _MOST, _PER_CLASS = 1000, 2000, (10, 100)

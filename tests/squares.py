@@ -6,11 +6,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from app.detection import Detection
 from app.layers.head import Head
 from app.layers.looks.first_look import FirstLook
 from app.layers.looks.windows import size_of
 from app.models import ImageClassifier
+from scaleproof.detection import Detection
 
 NAMES = ("=red", "<b>grön</b>")
 """By channel. A square's probability is its brightness."""

@@ -10,15 +10,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from app.analysis.context import SIZES, Context, Finding, in_batches
-from app.inference.classifier import batch_size_for
 from app.inference.trained import traced
 from app.recipes.networks import Sicnn
 from app.reporting.pictures import mosaic, show
 from app.reporting.style import COLOURS, figure, series
 from app.reporting.tables import percent, write_csv
-from pipelines.progress import track
 from pipelines.records.batches import ordered_batches
 from pipelines.views.protocols import PROTOCOLS
+from scaleproof.inference.classifier import batch_size_for
+from scaleproof.progress import track
 
 _CROPS = PROTOCOLS["center-crops"]
 _MOSAIC_SIDE, _MOST_COUNTED = 4, 100

@@ -13,17 +13,17 @@ from app.analysis.settings import AnalysisSettings
 from app.evaluation.evaluator import open_data
 from app.evaluation.scoring.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
-from app.inference.classifier import Classifier, Outputs, batch_size_for, joined
 from app.layers.objects.detector import ObjectDetector
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.reporting.style import Plot
 from app.runs import Manifest, Run
-from pipelines.errors import UserError
-from pipelines.progress import track
 from pipelines.records.prepared import PreparedData
 from pipelines.views.protocols import View
 from pipelines.views.rendering import originals, render
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier, Outputs, batch_size_for, joined
+from scaleproof.progress import track
 
 # From the whole image to its central half, in whole pixels on either side of a 32-pixel image.
 ENLARGEMENTS = tuple(View(keep=side / 32) for side in range(32, 15, -2))

@@ -15,7 +15,7 @@ from app.layers import filter_transform
 from app.layers.papers.filter_transform import bicubic
 from app.recipes.networks import Network, Sicnn
 from app.reporting.tables import formatted, write_csv
-from pipelines.settings import Shape
+from scaleproof.shapes import Shape
 
 ZOOMS = {"double": 2.0, "half": 0.5}
 _IMAGES = 100

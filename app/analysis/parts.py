@@ -10,7 +10,6 @@ from app.analysis.context import Context, Finding
 from app.analysis.trials import Trial
 from app.evaluation.metrics.intervals import paired_difference
 from app.evaluation.predictions import is_correct, prediction_rows
-from app.inference.classifier import Classifier
 from app.inference.trained import Method, from_run
 from app.layers.convolution import Tensor
 from app.layers.image_classifier import Outputs
@@ -18,6 +17,7 @@ from app.layers.looks.locator import Locator, Look, one_box
 from app.layers.looks.windows import around
 from app.models import ImageClassifier
 from app.reporting.tables import percent, with_interval, write_csv
+from scaleproof.inference.classifier import Classifier
 
 WHOLE = "whole model"
 

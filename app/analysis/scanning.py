@@ -16,8 +16,8 @@ from app.layers.scan.classifier import ScanningClassifier
 from app.reporting.pictures import outline, show
 from app.reporting.style import INK, SCOUT_BOX, TRUE_BOX, figure, legible
 from pipelines.views.enlarging import shrunk
-from pipelines.views.geometry import MOST_SCANNED_PIXELS
 from pipelines.views.protocols import PROTOCOLS, RESOLUTIONS, View
+from scaleproof.images.resizing import MOST_SCANNED_PIXELS
 
 _PICTURED, _ACROSS, _PHOTO = 4, 4, (900, 900)
 _MOST_PIXELS = 400_000_000

@@ -9,7 +9,7 @@ from tyro.conf import Positional, arg
 from app.recipes.networks import Sicnn
 from app.recipes.rules import NOT_NEGATIVE, Checked, require
 from app.runs import Manifest, Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 @dataclass(frozen=True)

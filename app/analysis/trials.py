@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from app.analysis.context import Context
-from app.inference.classifier import Classifier, Outputs
 from pipelines.views.protocols import PROTOCOLS, Protocol
+from scaleproof.inference.classifier import Classifier, Outputs
 
 SYNTHETIC = [PROTOCOLS[f"seven-scales{fill}"] for fill in ("", "-mirror", "-clutter", "-smear")]
 _MOST_IMAGES, _MOST_VALUES = 2000, 2**23

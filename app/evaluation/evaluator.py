@@ -32,8 +32,6 @@ from app.evaluation.scoring.runner import VOTE, Candidate, score
 from app.evaluation.scoring.selection import Images, choose_images, note_on_scenes
 from app.evaluation.settings import EvaluationSettings
 from app.inference.added_look import with_second_look
-from app.inference.classifier import Classifier
-from app.inference.exports import LOCAL_DATA
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
@@ -42,14 +40,16 @@ from app.runs import Manifest, Run, new_folder
 from app.runs.earlier import by_current_rules, keeps_earlier_rules
 from app.runs.run import seen_by_model
 from pipelines.atomic import write_text
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
 from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
 from pipelines.sources.boxes.source import NoObjectsError
 from pipelines.views.protocols import PHOTOS, PROTOCOLS, RESOLUTIONS
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier
+from scaleproof.inference.exports import LOCAL_DATA
+from scaleproof.wording import some
 
 _UNSET: dict[str, Any] = {"data": None, "class_names": None, "skip_unreadable": False}
 _HEADLINES = "headlines.json"

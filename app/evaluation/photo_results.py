@@ -13,7 +13,7 @@ from app.evaluation.metrics.photos import PhotoScores
 from app.evaluation.metrics.recall import Recall, whole_percent
 from app.evaluation.scoring.columns import OBJECT_PIXELS, stored_name
 from app.reporting.tables import write_csv
-from pipelines.wording import counted
+from scaleproof.wording import counted
 
 _BY_NAMES = {"images": "objects"} | {f"accuracy{x}": f"recall{x}" for x in ("", "_low", "_high")}
 

@@ -8,9 +8,9 @@ from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.inference.settings import ForeignSettings
 from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, Checked, within
-from pipelines.errors import UserError
 from pipelines.settings import ReadingSettings
 from pipelines.views.protocols import ProtocolName
+from scaleproof.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from app.inference.classifier import Outputs
-from app.inference.objects import CANDIDATES
+from scaleproof.inference.classifier import Outputs
+from scaleproof.inference.objects import CANDIDATES
 
 MOST_UNMATCHED = 0.1
 """A near tie changes a few candidates. A wrong conversion changes nearly all of them."""

@@ -13,13 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from app.exporting.graph import even_if_empty
-from app.inference import labels
-from app.inference.classifier import Forward
-from app.inference.exports import LICENSES_KEY, ModelCard
 from app.inference.trained import Method, frozen
 from app.layers.backbones.transformer import TransformerBlock
 from app.models import ImageClassifier
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Forward
+from scaleproof.inference.exports import LICENSES_KEY, ModelCard
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _to_onnx(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, str
 
 
 def _load_onnx(content: bytes) -> Forward:
-    from app.inference.onnx_files import OnnxSession
+    from scaleproof.inference.onnx_files import OnnxSession
 
     return OnnxSession(content).run
 

@@ -13,9 +13,17 @@ from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
 from app.inference.added_look import with_second_look
-from app.inference.classifier import Forward, joined
-from app.inference.copies import packed
-from app.inference.exports import (
+from app.layers.folding import multiplications
+from app.models import ImageClassifier
+from app.models.loading import load_trained
+from app.recipes.incremental import Refitting
+from app.recipes.networks import Pretrained, trunk_of, with_trunk
+from app.runs import ExportSettings, Manifest, Run
+from pipelines.views.geometry import fit_images
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Forward, joined
+from scaleproof.inference.copies import packed
+from scaleproof.inference.exports import (
     CARD_FILE,
     CARD_KEY,
     FORMAT_VERSION,
@@ -27,19 +35,11 @@ from app.inference.exports import (
     Format,
     ModelCard,
 )
-from app.inference.objects import CANDIDATES
-from app.inference.predictor import Predictor
-from app.inference.session import LARGE_BATCH
-from app.layers.folding import multiplications
-from app.models import ImageClassifier
-from app.models.loading import load_trained
-from app.recipes.incremental import Refitting
-from app.recipes.networks import Pretrained, trunk_of, with_trunk
-from app.runs import ExportSettings, Manifest, Run
-from pipelines.errors import UserError
-from pipelines.settings import Shape
-from pipelines.views.geometry import fit_images
-from pipelines.wording import counted, first_line
+from scaleproof.inference.objects import CANDIDATES
+from scaleproof.inference.predictor import Predictor
+from scaleproof.inference.session import LARGE_BATCH
+from scaleproof.shapes import Shape
+from scaleproof.wording import counted, first_line
 
 TOLERANCE = 1e-4
 """The most that an export's probability, scale or box may differ from the Keras model's."""

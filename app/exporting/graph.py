@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from app.detection import Detection
-from app.inference import labels
-from app.inference.objects import thresholded
-from app.inference.session import LARGE_BATCH
 from app.inference.trained import Traceable, frozen
 from app.layers.folding import multiplications
 from app.models import ImageClassifier
-from pipelines.settings import Fit
 from pipelines.views.geometry import fit_images
+from scaleproof.detection import Detection
+from scaleproof.inference import labels
+from scaleproof.inference.objects import thresholded
+from scaleproof.inference.session import LARGE_BATCH
+from scaleproof.shapes import Fit
 
 _FEW, _MANY = 7, 64
 # Below this many multiplications, a batch spends most of its time starting operations.

@@ -16,7 +16,7 @@ from tf2onnx.handler import tf_op
 
 from app.exporting.graph import with_label
 from app.exporting.onnx_branches import SIDES, make_branch
-from app.inference.exports import ModelCard
+from scaleproof.inference.exports import ModelCard
 
 OPSET = 18  # the first whose Resize antialiases
 

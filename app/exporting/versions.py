@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from app.inference.exports import DamagedExportError, read_card, versions
 from app.runs import ExportSettings
-from pipelines.errors import UserError
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import DamagedExportError, read_card, versions
+from scaleproof.wording import some
 
 _LONGEST_NAME = 100
 # A name is a folder and a part of a URL, in which TensorFlow Serving gives ":" a meaning.

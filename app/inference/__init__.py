@@ -1,1 +1,1 @@
-"""The classifier, and its adapters for runs, exports and models from elsewhere."""
+"""Runs and models from elsewhere as classifiers."""

@@ -12,7 +12,7 @@ from app.layers.looks.feature_scouts import AttentionPeak
 from app.layers.looks.first_look import FirstLook
 from app.models.loading import load_trained
 from app.runs import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 _POOLINGS = (
     keras.layers.GlobalAveragePooling1D,

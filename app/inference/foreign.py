@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit, softmax
 
-from app.inference.classifier import Classifier, Forward, Outputs
 from app.inference.foreign_graphs import Graph
 from app.inference.settings import ForeignSettings
-from pipelines.errors import UserError
-from pipelines.settings import Shape
-from pipelines.wording import first_line, some
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier, Forward, Outputs
+from scaleproof.shapes import Shape
+from scaleproof.wording import first_line, some
 
 _CHANNELS = (1, 3)
 _OUTPUT_NAMES = ("probabilities", "logits")

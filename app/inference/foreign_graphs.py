@@ -13,17 +13,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.detection import Detection
-from app.inference.classifier import Forward, Outputs
 from app.inference.conversion import keras_2_advice
-from app.inference.onnx_files import OnnxSession
 from app.inference.trained import traced
 from app.layers.earlier_formats import has_parts, with_parts
 from app.models.backbones.scaling import is_ours, takes_raw_pixels
 from app.models.loading import is_from_keras_2, load_keras
 from app.runs.run import stamp_of
-from pipelines.errors import UserError
-from pipelines.wording import first_line
+from scaleproof.detection import Detection
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Forward, Outputs
+from scaleproof.inference.onnx_files import OnnxSession
+from scaleproof.wording import first_line
 
 _AS_SAVED_MODEL = 'In the program that defines it, call model.export("folder") and score that.'
 _ONNX_TYPES = {"float": "float32", "double": "float64"}

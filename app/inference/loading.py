@@ -5,10 +5,7 @@ from pathlib import Path
 
 import h5py
 
-from app.inference import exports
-from app.inference.classifier import Classifier, use_full_precision
 from app.inference.conversion import why_unreadable
-from app.inference.copies import copied_classifier
 from app.inference.foreign import foreign_classifier
 from app.inference.foreign_graphs import (
     keras_graph,
@@ -16,14 +13,18 @@ from app.inference.foreign_graphs import (
     open_saved_model,
     saved_model_graph,
 )
-from app.inference.onnx_files import open_onnx, own_classifier
-from app.inference.predictor import Predictor
-from app.inference.session import ModelSession
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
 from app.runs import Run, is_run
 from app.runs.run import run_holding
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference import exports
+from scaleproof.inference.classifier import Classifier
+from scaleproof.inference.copies import copied_classifier
+from scaleproof.inference.onnx_files import open_onnx, own_classifier
+from scaleproof.inference.predictor import Predictor
+from scaleproof.inference.session import ModelSession
+from scaleproof.tensorflow_setup import use_full_precision
 
 
 def load_classifier(path: Path, settings: ForeignSettings) -> Classifier:

@@ -8,7 +8,7 @@ from tyro.conf import FlagCreatePairsOff, arg
 
 from app.recipes.pixels import PixelScaling
 from app.recipes.rules import within
-from pipelines.settings import Fit
+from scaleproof.shapes import Fit
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from app.inference.classifier import Classifier, batch_size_for, use_full_precision
 from app.layers.folding import convolve_channels_last, for_inference
 from app.layers.image_classifier import ImageClassifier
 from app.models.loading import load_trained
 from app.runs import Run
-from pipelines.settings import Fit
+from scaleproof.inference.classifier import Classifier, batch_size_for
+from scaleproof.shapes import Fit
+from scaleproof.tensorflow_setup import use_full_precision
 
 Traceable = Callable[[tf.Tensor], Any]
 Method = Callable[[Any, tf.Tensor], Any]

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
-from app.detection import Detection
 from app.layers.composite import Composite
 from app.layers.convolution import Tensor
 from app.layers.embedding import PrototypeBank, embed, mean_embedding, unit_length
@@ -15,6 +14,7 @@ from app.layers.looks.closer_look import CloserLook
 from app.layers.looks.first_look import FirstLook
 from app.layers.looks.locator import Locator, Look
 from app.layers.looks.windows import whole_frame, within
+from scaleproof.detection import Detection
 
 Outputs = dict[str, Tensor]
 

@@ -19,8 +19,8 @@ from app.layers.papers.pooled_columns import PooledClassifier
 from app.models import pooled, pretrained
 from app.models.task import Task
 from app.recipes.networks import Convnet, Network, PooledColumns, Pretrained, Robust, trunk_of
-from pipelines.errors import UserError
 from pipelines.views.protocols import MARGIN
+from scaleproof.errors import UserError
 
 __all__ = ["ImageClassifier", "Task", "build_model", "for_inference"]
 

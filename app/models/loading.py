@@ -16,8 +16,8 @@ import keras
 
 from app.layers.earlier_formats import with_parts
 from app.layers.image_classifier import ImageClassifier
-from pipelines.errors import UserError
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 _FROM_KERAS_2 = "Keras 2 wrote it, and Keras 3 cannot rebuild it."
 _SINCE_KERAS_3_15 = {

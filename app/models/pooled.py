@@ -10,7 +10,7 @@ from app.layers.papers.pooled_columns import ColumnWindows
 from app.models.convnet import classifier_options, features
 from app.models.task import Task
 from app.recipes.networks import PooledColumns
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 __all__ = ["classifier_options", "features", "looks"]
 

@@ -15,7 +15,7 @@ from app.models.backbones.scaling import read_json, stated_scaling
 from app.models.task import Task
 from app.recipes import hub
 from app.recipes.networks import Convnet, Pretrained, Sicnn
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 _GREY = 115.0
 _SIZE, _COMPONENTS = 32, 160

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.settings import Fit
+from scaleproof.shapes import Fit
 
 
 @dataclass(frozen=True)

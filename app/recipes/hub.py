@@ -8,9 +8,9 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from pipelines.atomic import atomic_file, write_text
-from pipelines.errors import UserError
 from pipelines.records.cache import cache_key, cache_root, locked
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 CONVERTED, SCALING = "backbone.keras", "scaling.json"

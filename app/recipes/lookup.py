@@ -11,7 +11,7 @@ from pathlib import Path
 from app.recipes.networks import Pretrained, trunk_of, with_trunk
 from app.recipes.presets import BY_FAMILY, DEFAULT_BACKBONE, DEFAULT_RECIPE, PRESETS
 from app.recipes.settings import Recipe
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 NO_BACKBONE = "none"
 ON_BACKBONES = ("plain", "jitter", "robust")

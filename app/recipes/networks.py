@@ -9,7 +9,7 @@ from tyro.conf import Suppress
 
 from app.recipes.pixels import PixelScaling
 from app.recipes.rules import SHARE, Checked, Rule, require, within
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 # Far past any useful network, so that a typo does not exhaust the memory.
 _FILTERS, _UNITS, _PYRAMID_KERNEL, _COLUMN_KERNEL = (

@@ -8,7 +8,7 @@ import numpy as np
 from tyro.conf import arg
 
 from app.recipes.rules import POSITIVE, Checked
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 @dataclass(frozen=True)

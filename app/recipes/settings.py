@@ -9,8 +9,8 @@ from app.recipes.incremental import Incremental, Refitting
 from app.recipes.networks import Network, Sicnn, settings_of
 from app.recipes.rules import AT_LEAST_1, NOT_NEGATIVE, POSITIVE, SHARE, Checked, Rule, require
 from app.recipes.scan import ScanSettings
-from pipelines.errors import UserError
 from pipelines.settings import Augmentation
+from scaleproof.errors import UserError
 
 Precision = Literal["float32", "bfloat16", "float16"]
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from app import __version__
 from app.reporting import tables
 from app.reporting.style import DPI
 from pipelines.atomic import write_text
-from pipelines.wording import counted
+from scaleproof import __version__
+from scaleproof.wording import counted
 
 
 def write_page(path: Path, template: str, package: str, **context: object) -> None:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from app.runs.run import Manifest, Run
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from scaleproof.errors import UserError
 
 
 def bars_near_copies(data: DataSettings) -> bool:

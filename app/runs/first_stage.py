@@ -8,7 +8,7 @@ from app.recipes.incremental import Refitting
 from app.recipes.networks import Sicnn
 from app.runs.plans import ExportSettings, Plan
 from app.runs.run import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 # The flags that may differ from the first stage's.
 _FREE = ("recipe", "protocol", "precision", "column_sizes", "flip", "start_from")

@@ -17,8 +17,8 @@ from pydantic import TypeAdapter
 from app.runs.migrations import EARLIER_READINGS, FORMAT_VERSION, migrate
 from app.runs.plans import ExportSettings, Plan
 from pipelines.atomic import write_text
-from pipelines.errors import UserError
 from pipelines.portable import release_and_remove
+from scaleproof.errors import UserError
 
 if TYPE_CHECKING:
     from pipelines.sources import Source

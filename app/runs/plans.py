@@ -14,9 +14,10 @@ from app.recipes.rules import Checked, flag, spaced, within
 from app.recipes.scan import ScanSettings
 from app.recipes.settings import Precision
 from app.recipes.unused import unused_settings
-from pipelines.errors import UserError
-from pipelines.settings import DataSettings, Shape
+from pipelines.settings import DataSettings
 from pipelines.views.protocols import ProtocolName
+from scaleproof.errors import UserError
+from scaleproof.shapes import Shape
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from app import __version__
 from app.recipes.licenses import notices
 from app.recipes.networks import Pretrained, backbones_of
 from app.runs.folder import Folder, Record
 from pipelines.atomic import write_text
-from pipelines.errors import UserError
 from pipelines.portable import relative_path
-from pipelines.settings import Shape
-from pipelines.wording import first_line
+from scaleproof import __version__
+from scaleproof.errors import UserError
+from scaleproof.shapes import Shape
+from scaleproof.wording import first_line
 
 if TYPE_CHECKING:
     import pandas as pd

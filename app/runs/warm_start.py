@@ -23,8 +23,8 @@ from app.runs.folder import RUNS
 from app.runs.plans import Plan, WarmStart
 from app.runs.run import Manifest, Run, is_run
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings, Undrawn
+from scaleproof.errors import UserError
 
 _FIRST_MODEL = "first.keras"
 _KEPT_FOR_NEW_DATA = ("image_size", "fit", "split_seed", "validation_fraction", "test_fraction")

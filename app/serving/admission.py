@@ -16,16 +16,15 @@ from typing import TypeVar
 import numpy as np
 from starlette.requests import Request
 
-from app.inference.classifier import Classifier, Outputs, joined
-from app.inference.objects import with_objects
 from app.serving import limits, metrics, objects, payloads
 from app.serving.bodies import BodyQueue, unzipped
 from app.serving.limits import MEGABYTE, Allowance, RequestError
 from app.serving.payloads import Instance, Payload
 from app.serving.repository import Loaded
-from pipelines.images import ImageTooLargeError, UnreadableImageError, decode, pixel_count
-from pipelines.sources.boxes.annotations import Corners
-from pipelines.sources.boxes.given import listed_boxes
+from scaleproof.boxes import Corners, listed_boxes
+from scaleproof.images import ImageTooLargeError, UnreadableImageError, decode, pixel_count
+from scaleproof.inference.classifier import Classifier, Outputs, joined
+from scaleproof.inference.objects import with_objects
 
 Result = TypeVar("Result")
 

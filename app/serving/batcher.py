@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from app.inference.classifier import Forward, Outputs, joined
+from scaleproof.inference.classifier import Forward, Outputs, joined
 
 
 @dataclass(frozen=True)

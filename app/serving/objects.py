@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from app.inference import labels
-from app.inference.classifier import Classifier, Outputs
-from app.inference.given_boxes import read_boxes
-from app.inference.objects import OBJECTS
 from app.serving.limits import RequestError
-from pipelines.sources.boxes.given import GivenBox, MisplacedBoxError
+from scaleproof.boxes import GivenBox, MisplacedBoxError
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.inference.given_boxes import read_boxes
+from scaleproof.inference.objects import OBJECTS
 
 Answer = dict[str, Any]
 """One image's outputs. Those named `object_...` are lists, with an item for each object."""

@@ -23,7 +23,7 @@ from app.serving.limits import (
     RequestError,
     check_image_count,
 )
-from pipelines.sources.boxes.annotations import Corners
+from scaleproof.boxes import Corners
 
 Instance = np.ndarray | bytes
 """uint8 pixels (height, width, channels), or an image file."""

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
-from app.inference.classifier import Outputs
-from app.inference.session import SIGNATURE
 from app.serving import objects
 from app.serving.limits import RequestError
 from app.serving.repository import Loaded, Version
+from scaleproof.inference.classifier import Outputs
+from scaleproof.inference.session import SIGNATURE
 
 _PATH = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"

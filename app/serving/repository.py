@@ -9,14 +9,14 @@ from threading import Event, Thread
 
 import numpy as np
 
-from app.inference import exports
-from app.inference.classifier import Forward, Outputs
-from app.inference.predictor import Predictor
-from app.inference.session import LARGE_BATCH
 from app.serving import metrics
 from app.serving.batcher import Batcher
 from app.serving.limits import RequestError
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference import exports
+from scaleproof.inference.classifier import Forward, Outputs
+from scaleproof.inference.predictor import Predictor
+from scaleproof.inference.session import LARGE_BATCH
 
 _POLL_SECONDS = 1.0
 _log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from app.serving.connections import Connection, reserve_open_files
 from app.serving.repository import Repository
 from app.serving.routes import create_app
 from app.serving.settings import ServerSettings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 _SHUTDOWN_SECONDS = 2 * limits.BODY_SECONDS
 _log = logging.getLogger(__name__)

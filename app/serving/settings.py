@@ -11,7 +11,7 @@ from typing import Annotated
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.recipes.rules import AT_LEAST_1, Checked, within
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 KEY_VARIABLE = "SCALEPROOF_API_KEY"
 _HOST_NAME = re.compile(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*|[\da-fA-F]*(:[\da-fA-F]*){2,7}", re.ASCII)

@@ -13,19 +13,20 @@ import tensorflow as tf
 from PIL import Image
 from starlette.requests import Request
 
-from app.inference import labels
-from app.inference.classifier import Classifier, Forward, Outputs, joined
-from app.inference.objects import with_objects
 from app.serving.admission import SCAN_COST, Admission
 from app.serving.limits import RequestError
 from app.serving.objects import unpadded
 from app.serving.repository import Loaded
-from pipelines.images.flatten import as_image
-from pipelines.settings import Fit, Shape
 from pipelines.views.enlarging import enlarged, shrunk
 from pipelines.views.fitting import after_fit, canvas
-from pipelines.views.geometry import fit_images, rescaled, view_images
+from pipelines.views.geometry import fit_images, view_images
 from pipelines.views.protocols import View
+from scaleproof.images.flatten import as_image
+from scaleproof.images.resizing import rescaled
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier, Forward, Outputs, joined
+from scaleproof.inference.objects import with_objects
+from scaleproof.shapes import Fit, Shape
 
 SCALES = range(40, 201, 10)
 RESOLUTIONS = range(25, 151, 25)

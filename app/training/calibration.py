@@ -8,12 +8,12 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from app.layers.convolution import Tensor
 from app.models import ImageClassifier
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.views.protocols import PROTOCOLS
+from scaleproof.inference.classifier import Classifier, Outputs, joined
 
 _MOST_LOGITS, _FEWEST_IMAGES, _FEWEST_OF_A_SCALE = 2**24, 600, 10
 _FOR_SCALE = 50

@@ -8,7 +8,7 @@ import keras
 
 from app.recipes import Recipe
 from app.training.schedules import learning_rates
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 _RATE = "The recipe's schedule sets the learning rate, so change that instead."
 _UNSUPPORTED = {

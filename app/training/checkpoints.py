@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 History = list[dict[str, float]]
 """One row an epoch: the columns of `history.csv`, then whatever callbacks added."""

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.training.devices import grow_gpu_memory
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 Value = TypeVar("Value")
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from app.recipes import Schedule
 from app.training.cluster import Cluster
 from app.training.schedules import learning_rates, momentum
 from app.training.step import TrainingStep
-from pipelines.progress import track
+from scaleproof.progress import track
 
 # Python sees progress and Ctrl-C only between calls of the compiled loop.
 _SECONDS_PER_CALL = 0.5

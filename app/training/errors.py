@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 class DivergedError(UserError):

@@ -18,10 +18,10 @@ from app.training.variables import copy_values, values_of
 from pipelines.augment.surroundings import ENLARGEMENT
 from pipelines.augment.transforms import augment_batch
 from pipelines.examples import Batch
-from pipelines.progress import track
 from pipelines.records.batches import ordered_batches
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import Augmentation
+from scaleproof.progress import track
 
 # The same for every run, since a run's own schedule suits its classifier.
 _SCHEDULE = Schedule(epochs=1, batch_size=64, learning_rate=0.015, weight_decay=0.06)

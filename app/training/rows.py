@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from rich.filesize import decimal
 
-from pipelines.errors import UserError
 from pipelines.examples import Batch
-from pipelines.progress import track
 from pipelines.records.cache import cache_root, scratch_file, writing_to
+from scaleproof.errors import UserError
+from scaleproof.progress import track
 
 Encoder = Callable[[tf.Tensor], tf.Tensor]
 """From a batch of pixels to what is stored of them."""

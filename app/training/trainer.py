@@ -25,9 +25,9 @@ from app.training.second_looks import ONE_IN, second_look_batches
 from app.training.step import TrainingStep, summed_scores
 from app.training.stored_features import StoredFeatures
 from app.training.variables import checkpointed, copy_values, restore, values_of
-from pipelines.errors import UserError
 from pipelines.examples import Batch
 from pipelines.records.prepared import PreparedData
+from scaleproof.errors import UserError
 
 
 def checked_batch_size(recipe: Recipe, data: PreparedData, cluster: Cluster) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.models import ImageClassifier
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 Variables = Sequence[keras.Variable | tf.Variable]
 

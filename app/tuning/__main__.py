@@ -10,9 +10,10 @@ from pathlib import Path
 
 import psutil
 
-from app.console import load_tensorflow, notes_shown
 from app.tuning.pool import READY, RECYCLED, REFUSED, SEARCH_OVER
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.notes import notes_shown
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 def main(pool: str, checkpoints: str, data: str) -> int:

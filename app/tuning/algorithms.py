@@ -19,7 +19,7 @@ from app.models import Task, build_model
 from app.recipes.networks import Network
 from app.tuning.spaces import Dimension, Space
 from app.tuning.trials import Trial, Values, ranked
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 class RandomSearch:

@@ -17,7 +17,7 @@ from app.tuning.algorithms import RandomSearch
 from app.tuning.hypermodel import OBJECTIVE
 from app.tuning.pool import HOST, PORT, Address
 from app.tuning.trials import SearchRecord, Trial, Values
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 LEASE_SECONDS = 60.0
 """A worker that is silent for this long is taken for dead."""

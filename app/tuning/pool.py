@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 HOST, PORT, NAME = "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"
 # A worker's exit statuses, and what it writes to standard output once it can take trials.

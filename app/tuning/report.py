@@ -19,9 +19,9 @@ from app.reporting.tables import formatted, write_csv
 from app.runs import Run
 from app.tuning.spaces import Space
 from app.tuning.trials import Search, SearchRecord, Trial, ranked, winner
-from pipelines.progress import stderr
 from pipelines.records.prepared import PreparedData
-from pipelines.wording import counted
+from scaleproof.progress import stderr
+from scaleproof.wording import counted
 
 _COLUMNS = ("epochs", "parameters", "status", "score", "seconds", "workers_lost", "message")
 # So that a pyramid's row fits in 80 columns.

@@ -26,10 +26,10 @@ from app.tuning.report import leaderboard, write_report
 from app.tuning.settings import SearchPlan
 from app.tuning.spaces import Space, space_for
 from app.tuning.trials import Search, SearchRecord, Trial, winner
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.sources import Source
 from pipelines.views.protocols import PHOTOS
+from scaleproof.errors import UserError
 
 _POLL_SECONDS, _SHUTDOWN_SECONDS = 0.2, 3.0
 _log = logging.getLogger(__name__)

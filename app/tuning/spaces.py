@@ -11,8 +11,8 @@ from app.recipes.networks import Network, PooledColumns, Robust, Sfcnn, Sicnn
 from app.recipes.rules import flag, require, spaced
 from app.tuning.settings import Narrowing
 from app.tuning.trials import Values
-from pipelines.errors import UserError
-from pipelines.settings import Shape
+from scaleproof.errors import UserError
+from scaleproof.shapes import Shape
 
 _UPSCALING = {
     "interpolation": ("bilinear", "nearest", "bicubic"),

@@ -21,8 +21,8 @@ from app.tuning.hypermodel import ScaleHyperModel
 from app.tuning.oracle import EPOCHS, LEASE_SECONDS, NUMBER, SEARCH, Message, as_hyperparameters
 from app.tuning.trials import SearchRecord, Values
 from app.workflow import prepare_data
-from pipelines.errors import UserError
 from pipelines.records.cache import cache_key
+from scaleproof.errors import UserError
 
 _log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from app.runs import Run, is_run
 from app.train import parse_flags
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 # Small batches gain little from a second thread, and the order of sums depends on their number.
 ONE_THREAD = dict.fromkeys(

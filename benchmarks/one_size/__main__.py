@@ -16,7 +16,7 @@ from app.console import command, parse
 from benchmarks.one_size import entries
 from benchmarks.one_size.recording import record
 from pipelines.atomic import write_text
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 @dataclass(frozen=True)

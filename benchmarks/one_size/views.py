@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipelines.views.protocols import View
-from pipelines.views.resampling import cubic_weights
+from scaleproof.images.resampling import cubic_weights
 
 _PADDING = {"black": "constant", "mirror": "symmetric", "smear": "edge"}
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from app.console import notes_shown
 from app.inference.trained import traced
 from app.training import fit, new_model
 from app.training.devices import find_hardware
@@ -17,6 +16,7 @@ from benchmarks.one_size.scoring import fitted, predictions, scored
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.notes import notes_shown
 
 
 def measure(entry: Entry, folder: Path, split: Split) -> Iterator[pd.DataFrame]:

@@ -19,7 +19,7 @@ from benchmarks.racing.steps import (
     flags_of,
     run_name,
 )
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 def collect(runs: Path, done: Set[str], results: Path) -> None:

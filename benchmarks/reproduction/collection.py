@@ -23,7 +23,7 @@ from benchmarks.reproduction.steps import (
     VOTE,
     Training,
 )
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 PAIRS = (
     *((f"{data}-lenet5-{seed}", f"{data}-sfcnn-{seed}") for data in CLASS_NAMES for seed in SEEDS),

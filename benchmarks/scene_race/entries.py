@@ -5,10 +5,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from app.console import load_tensorflow
 from app.train import parse_flags
 from benchmarks.scene_race.tracks import COCO_CLASSES, TRACKS
 from pipelines.atomic import write_text
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 def folder_of(runs: Path, track: str, recipe: str, seed: int) -> Path:

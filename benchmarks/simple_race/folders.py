@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipelines.images.flatten import as_image
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.images.flatten import as_image
 
 Files = Iterable[tuple[Path, Path | Image.Image]]
 """Each file's place in the folder, and the file to copy or the image to save."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from pipelines.views.resampling import cubic_weights, resample
+from scaleproof.images.resampling import cubic_weights, resample
 
 Tensor = Any
 

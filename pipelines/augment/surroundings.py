@@ -15,8 +15,8 @@ from keras import ops
 from pipelines.examples import Batch
 from pipelines.settings import Augmentation
 from pipelines.views.protocols import MARGIN
-from pipelines.views.resampling import cubic_weights, resample
 from pipelines.views.scenes import boxes_of, longer_sides
+from scaleproof.images.resampling import cubic_weights, resample
 
 ENLARGEMENT = 3
 """A record's side, in input sizes."""

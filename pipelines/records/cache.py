@@ -14,7 +14,7 @@ from typing import IO
 from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 LOCK = ".lock"
 

@@ -17,14 +17,12 @@ from pipelines.augment.mirroring import reason_not_to_mirror
 from pipelines.augment.surroundings import ENLARGEMENT, photo_extents
 from pipelines.augment.transforms import augment_batch
 from pipelines.borders import border_finding
-from pipelines.errors import UserError
 from pipelines.examples import Batch
-from pipelines.progress import track
 from pipelines.records.batches import ordered_batches, untuned
 from pipelines.records.cache import cache_key, cache_root, locked
 from pipelines.records.shards import RecordSet, recorded_fields, verified_shards, write_sets
 from pipelines.records.tfds_metadata import write_metadata
-from pipelines.settings import Augmentation, DataSettings, Shape
+from pipelines.settings import Augmentation, DataSettings
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits.assignment import Splits
 from pipelines.splits.families import Seen
@@ -35,6 +33,9 @@ from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import CONTROL, MARGIN, PHOTOS, PROTOCOLS, View
 from pipelines.views.rendering import labelled_batches, originals, prefetched, render
 from pipelines.views.scenes import longer_sides, why_left_out
+from scaleproof.errors import UserError
+from scaleproof.progress import track
+from scaleproof.shapes import Shape
 
 RECORDS_VERSION = 2
 """Part of the cache key. Raise it when the same source and settings should give other records."""

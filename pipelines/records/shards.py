@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from pipelines.atomic import atomic_file, write_text
 from pipelines.examples import RECORDED, Batch
-from pipelines.settings import Shape
+from scaleproof.shapes import Shape
 
 DATASET_NAME = "images"
 SHARD_BYTES = 32 * 2**20

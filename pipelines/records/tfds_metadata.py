@@ -12,7 +12,7 @@ from pipelines.atomic import write_text
 from pipelines.examples import RECORDED
 from pipelines.records.cache import unless_read_only
 from pipelines.records.shards import DATASET_NAME, INDEX_SUFFIX, read_index
-from pipelines.settings import Shape
+from scaleproof.shapes import Shape
 
 
 def write_metadata(

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from pipelines.errors import UserError
-from pipelines.listing import is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes import read_boxes
 from pipelines.sources.boxes.source import source_from_boxes
@@ -18,6 +16,8 @@ from pipelines.sources.tables.formats import lists_photos
 from pipelines.sources.tables.label_files import find_label_files
 from pipelines.sources.tables.opening import TABLE_SUFFIXES, open_table
 from pipelines.sources.tables.with_folder import open_with_tables
+from scaleproof.errors import UserError
+from scaleproof.listing import is_image
 
 __all__ = ["Source", "open_source"]
 

@@ -10,11 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
-from pipelines.images import with_channels
-from pipelines.images.blank import Levels, check_visible
-from pipelines.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
 from pipelines.settings import DataSettings
 from pipelines.sources.choosing import choose_classes
 from pipelines.sources.flags import FILE_FLAGS, refuse_flags
@@ -22,7 +18,11 @@ from pipelines.sources.known import recognise
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.sources.spool import Spool
 from pipelines.splits.signatures import signatures_of
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.images import with_channels
+from scaleproof.images.blank import Levels, check_visible
+from scaleproof.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
+from scaleproof.wording import some
 
 _CHUNK_BYTES = 4 * 2**20
 _log = logging.getLogger(__name__)

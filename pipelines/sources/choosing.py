@@ -10,7 +10,6 @@ from typing import cast
 
 import numpy as np
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import DataSettings
 from pipelines.sources.groups import named_groups
@@ -19,7 +18,8 @@ from pipelines.sources.own_splits import own_splits
 from pipelines.sources.photos import source_from_files
 from pipelines.sources.source import Source
 from pipelines.sources.spellings import class_spellings, group_name, tidy
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, some
 
 _log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 _YES = re.compile(r"\+?0*1([.,]0*)?(e\+?0+)?|true|t|yes|y|x", re.IGNORECASE)
 _NO = re.compile(r"\+?0+([.,]0*)?(e\+?0+)?|false|f|no|n|", re.IGNORECASE)

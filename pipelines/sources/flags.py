@@ -1,7 +1,7 @@
 """Flags that only some kinds of source can follow."""
 
-from pipelines.errors import UserError
 from pipelines.settings import NONE, DataSettings
+from scaleproof.errors import UserError
 
 TABLE_FLAGS = ("path_column", "label_column", "group_column")
 FOLD_FLAGS = ("split_column", "test_fold", "validation_fold")

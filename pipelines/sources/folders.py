@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import files_below, images_in, is_image, subfolders, valid_utf8
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.own_splits import EVALUATION, split_called, split_mentioned
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spellings import tidy
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.listing import files_below, images_in, is_image, subfolders, valid_utf8
+from scaleproof.wording import counted, some
 
 _NOTE = re.compile(
     r"\.(txt|md|rst|html|csv|tsv|json|xml|ya?ml)$|(^|/)(readme|licen[cs]e)$", re.IGNORECASE

@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Sequence
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.sources.columns import other_columns, words
 from pipelines.sources.spellings import group_name
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, some
 
 _CREATURES = "animal mouse rat cow pig sheep horse dog bird fish"
 _RANKS = (

@@ -11,10 +11,10 @@ from typing import IO, cast
 
 import numpy as np
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.arrays import StoredArray, source_from_arrays
 from pipelines.sources.source import SPLIT_WORDS, Source, Split
+from scaleproof.errors import UserError
 
 _SPLIT_WORDS: dict[str, Split] = {**SPLIT_WORDS, "t10k": "test"}
 _FILE_NAME = re.compile(

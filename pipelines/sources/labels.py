@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipelines.errors import UserError
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 _log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import files_below, is_image
 from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLIT_WORDS
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.listing import files_below, is_image
+from scaleproof.wording import some
 
 Matches = list[tuple[str, str]]
 """The files that a name may mean, each as the folder that the name starts from and its path."""

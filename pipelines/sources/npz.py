@@ -7,11 +7,11 @@ from pathlib import Path
 
 from numpy.lib import format as npy
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.arrays import StoredArray, source_from_arrays
 from pipelines.sources.source import SPLIT_WORDS, Source, Split
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 
 def open_npz(path: Path, settings: DataSettings) -> Source:

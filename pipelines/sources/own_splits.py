@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.columns import booleans, column_named, not_booleans, other_columns, words
 from pipelines.sources.source import SPLIT_WORDS
 from pipelines.sources.spellings import group_name
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 EVALUATION = "evaluation"
 """A split named eval or holdout. It is for validation beside a test split, and else for testing."""

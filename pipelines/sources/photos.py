@@ -14,17 +14,23 @@ import pandas as pd
 
 from pipelines.atomic import atomic_file
 from pipelines.budget import Budget
-from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
-from pipelines.images import MAX_PIXELS, ImageData, UnreadableImageError, pixel_count, with_channels
-from pipelines.images.blank import Levels, check_visible
-from pipelines.progress import track
 from pipelines.records.cache import cache_key, cache_root, locked
 from pipelines.settings import DataSettings
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
 from pipelines.splits.signatures import signatures_of
-from pipelines.wording import counted, itemized, some
+from scaleproof.errors import UserError
+from scaleproof.images import (
+    MAX_PIXELS,
+    ImageData,
+    UnreadableImageError,
+    pixel_count,
+    with_channels,
+)
+from scaleproof.images.blank import Levels, check_visible
+from scaleproof.progress import track
+from scaleproof.wording import counted, itemized, some
 
 CONTENTS_VERSION = 3
 """Part of the cache key. Raise it when the decoder gives other pixels for the same file."""

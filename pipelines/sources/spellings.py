@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _WORD = re.compile(r"[^\W\d_]+")

@@ -9,15 +9,15 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core import naming, registered, visibility
 from tensorflow_datasets.core.utils import gcs_utils
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.progress import track
 from pipelines.settings import DataSettings
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.source import SPLIT_WORDS, Source
 from pipelines.sources.spool import Spool
 from pipelines.sources.tfds_download import FetchError, download_and_prepare
-from pipelines.wording import counted, first_line
+from scaleproof.errors import UserError
+from scaleproof.progress import track
+from scaleproof.wording import counted, first_line
 
 _ALTERNATIVES = (
     "Without a download, --data also takes an .npz file, a folder of IDX files, a folder of class "

@@ -22,7 +22,7 @@ import requests
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.download import download_manager, downloader
 
-from pipelines.wording import first_line
+from scaleproof.wording import first_line
 
 CONNECT_SECONDS = 5.0
 CONNECT_RETRIES = 3

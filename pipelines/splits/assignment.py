@@ -12,12 +12,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.splits.families import Clusters, families_of, find_clusters
 from pipelines.splits.folds import families_by_class
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, some
 
 _log = logging.getLogger(__name__)
 

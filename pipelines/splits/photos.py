@@ -10,7 +10,7 @@ from pipelines.settings import DataSettings
 from pipelines.sources.source import SPLITS, Source, Split
 from pipelines.splits.assignment import Splits, draw, in_seeded_order
 from pipelines.splits.families import families_of, joined
-from pipelines.wording import counted, some
+from scaleproof.wording import counted, some
 
 _log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from itertools import islice
 import numpy as np
 from PIL import Image
 
-from pipelines.images.flatten import as_image
+from scaleproof.images.flatten import as_image
 
 SIDE, TERMS, HASHED = 32, 20, 16
 HASH_BYTES = HASHED**2 // 8

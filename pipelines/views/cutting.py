@@ -9,10 +9,10 @@ import pandas as pd
 
 from pipelines.augment.surroundings import surroundings
 from pipelines.examples import Batch
-from pipelines.settings import Shape
 from pipelines.sources.source import Source
 from pipelines.views import scenes
 from pipelines.views.protocols import View
+from scaleproof.shapes import Shape
 
 _GREY = 128
 

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipelines.images.flatten import as_image
+from scaleproof.images.flatten import as_image
 
 _CONTEXT = 1.8
 """The side of what is shown, divided by the window's longer side."""

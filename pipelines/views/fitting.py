@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pipelines.settings import Fit, Shape
+from scaleproof.shapes import Fit, Shape
 
 _LARGEST_CANVAS = 8
 """In input sizes. A closer look covers at least an eighth of the image, so needs no more."""

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from pipelines.errors import UserError
-from pipelines.images import MAX_PIXELS
 from pipelines.records.batches import untuned
-from pipelines.settings import Fit, Shape
 from pipelines.sources.source import DECODERS, Source
 from pipelines.views.clutter import backdrop_rows, on_backdrop
 from pipelines.views.cutting import cut
 from pipelines.views.fitting import canvas
-from pipelines.views.geometry import bounded, fit_images, rescaled, view_images
+from pipelines.views.geometry import fit_images, view_images
 from pipelines.views.protocols import View
+from scaleproof.errors import UserError
+from scaleproof.images import MAX_PIXELS
+from scaleproof.images.resizing import bounded, rescaled
+from scaleproof.shapes import Fit, Shape
 
 _CHUNK_PIXELS = 2**18
 _LARGE_PIXELS = MAX_PIXELS // max(DECODERS, 4)

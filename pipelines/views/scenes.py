@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pipelines.settings import Fit, Shape
 from pipelines.views.fitting import after_fit
 from pipelines.views.protocols import MARGIN, PROTOCOLS, View
+from scaleproof.shapes import Fit, Shape
 
 _MOST_COVERED = 0.1
 NO_ROOM = "too large or too near the edge for every window to fit in the photo"

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from app.__main__ import COMMANDS, main
-from app.console import command, load_tensorflow, print_table
-from pipelines.errors import UserError
+from app.console import command, print_table
+from scaleproof.errors import UserError
+from scaleproof.tensorflow_setup import load_tensorflow
 
 
 def failing(error):

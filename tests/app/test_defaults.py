@@ -13,8 +13,6 @@ import pytest
 
 from app import evaluate, train, tune
 from app.exporting.converters import CONVERTERS
-from app.inference.exports import ModelCard
-from app.inference.predictor import Predictor
 from app.models import Task, build_model
 from app.models.loading import load_trained
 from app.recipes import preset
@@ -22,7 +20,9 @@ from app.recipes.networks import backbone_of, with_trunk
 from app.recipes.presets import DEFAULT_BACKBONE, PHOTOS
 from app.recipes.scan import SMALL_BACKBONE
 from app.runs import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import ModelCard
+from scaleproof.inference.predictor import Predictor
 from tests.app.layers.backend import randomize
 from tests.app.models.publishers.checkpoints import checkpoint
 from tests.released.make_fixtures import write_backbone, write_photos

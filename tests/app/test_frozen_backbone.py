@@ -15,7 +15,6 @@ from app import train
 from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
 from app.inference.loading import load_classifier
-from app.inference.predictor import Predictor
 from app.inference.settings import ForeignSettings
 from app.models.backbones import load_backbone
 from app.models.loading import load_trained
@@ -27,8 +26,9 @@ from app.training.cluster import Cluster
 from app.training.devices import Execution
 from app.training.rows import Rows
 from app.workflow import prepare_data
-from pipelines.errors import UserError
 from pipelines.records.cache_folders import cache_folders
+from scaleproof.errors import UserError
+from scaleproof.inference.predictor import Predictor
 from tests.app.striped_squares import SIDE, edge_detector, scene
 from tests.resuming import assert_resumes_exactly
 

@@ -14,7 +14,7 @@ from app.flags import read_keywords
 from app.keywords import flags_of, with_keywords
 from app.recipes import PRESETS
 from app.runs import Plan, Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 def read(**keywords):

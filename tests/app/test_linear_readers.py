@@ -17,7 +17,7 @@ from app.exporting.exporter import export_run
 from app.models.loading import load_trained
 from app.runs import Run
 from app.training.variables import values_of
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.resuming import copied_as_killed
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]

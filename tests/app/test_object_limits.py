@@ -16,7 +16,7 @@ from app.recipes.networks import Pretrained
 from app.runs import warm_start
 from app.training.cluster import join_cluster
 from app.tune import main as tune
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.symbols import write_dinov2, write_mobilenet
 
 pytestmark = pytest.mark.slow

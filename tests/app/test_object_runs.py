@@ -11,7 +11,7 @@ import scaleproof
 from app.evaluation.metrics.detection import CORNERS, overlaps
 from app.exporting.exporter import export_run
 from app.models.loading import load_trained
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.resuming import copied_as_killed
 from tests.symbols import write_dinov2, write_mobilenet
 

@@ -9,9 +9,9 @@ from app import analyze, train
 from app.models import Task, build_model
 from app.recipes.networks import PooledColumns
 from app.runs import Run
-from pipelines.errors import UserError
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
+from scaleproof.errors import UserError
 from tests.conftest import draw_shapes
 
 

@@ -9,7 +9,6 @@ import pytest
 from app import train
 from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
-from app.inference.predictor import Predictor
 from app.models.backbones import load_backbone
 from app.models.loading import load_trained
 from app.recipes.networks import Pretrained
@@ -20,6 +19,7 @@ from app.workflow import prepare_data
 from pipelines.settings import DataSettings
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
+from scaleproof.inference.predictor import Predictor
 from tests.conftest import draw_shapes
 from tests.from_scratch import SMALL, robust_run
 from tests.resuming import assert_resumes_exactly

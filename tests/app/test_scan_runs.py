@@ -17,7 +17,7 @@ from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
 from app.models.loading import load_trained
 from app.training.scan.decision import ScanTrial
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.resuming import copied_as_killed
 from tests.symbols import photo, write_dinov2, write_mobilenet, write_photos
 

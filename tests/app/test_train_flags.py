@@ -5,7 +5,7 @@ import pytest
 
 from app.recipes import PRESETS
 from app.train import main, parse_flags
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -15,11 +15,11 @@ import pandas as pd
 import psutil
 import pytest
 
-from app.inference.predictor import Predictor
 from app.runs import Run
 from app.tune import main, parse_flags
 from app.tuning.pool import HOST, NAME, PORT
 from app.tuning.trials import Search
+from scaleproof.inference.predictor import Predictor
 from tests.app.phone import check_on_a_phone
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,7 @@ from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
 from app.models.loading import load_trained
 from app.runs import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn_plots")]
 COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "violet": (1, 0, 1)}

@@ -13,7 +13,7 @@ from benchmarks.reproduction import published
 from benchmarks.reproduction.collection import stored_answers
 from benchmarks.reproduction.steps import CLASS_NAMES, all_steps
 from benchmarks.results_page import PAGES, filled
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 DOCS = Path(__file__).parents[2] / "docs"
 

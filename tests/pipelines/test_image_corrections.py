@@ -8,11 +8,11 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from pipelines.errors import UserError
 from pipelines.examples import Content
-from pipelines.images import UnreadableImageError, decode, pixel_count
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
+from scaleproof.images import UnreadableImageError, decode, pixel_count
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
 DEEP = NOISE.astype(np.uint16) * 257
@@ -140,7 +140,7 @@ def test_strips_join_up(orientation, monkeypatch):
     files = [saved(NOISE, "PNG", "P", exif=exif, transparency=40), tiff(DEEP, "rgb", True)]
     whole = [decode(file) for file in files]
     for module in ("flatten", "tiff"):
-        monkeypatch.setattr(f"pipelines.images.{module}.STRIP_PIXELS", 64 * 5)
+        monkeypatch.setattr(f"scaleproof.images.{module}.STRIP_PIXELS", 64 * 5)
     for file, pixels in zip(files, whole, strict=True):
         np.testing.assert_array_equal(decode(file), pixels)
 

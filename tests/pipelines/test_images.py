@@ -10,8 +10,8 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
-from pipelines.errors import UserError
-from pipelines.images import (
+from scaleproof.errors import UserError
+from scaleproof.images import (
     ImageTooLargeError,
     UnreadableImageError,
     decode,
@@ -214,7 +214,7 @@ def test_pixels_are_counted_from_the_header_alone():
 def test_the_largest_allowed_image_decodes_in_silence(tmp_path):
     path = tmp_path / "large.png"
     path.write_bytes(png(20_000, 10_000, 1, 0, [bytes(2_500)] * 10_000))
-    script = "import sys, pathlib, pipelines.images as m; "
+    script = "import sys, pathlib, scaleproof.images as m; "
     script += "print(m.decode(pathlib.Path(sys.argv[1])).shape, 'tensorflow' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("(10000, 20000, 1) False\n", "")

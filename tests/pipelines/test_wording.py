@@ -1,6 +1,6 @@
 import pytest
 
-from pipelines.wording import first_line
+from scaleproof.wording import first_line
 
 
 @pytest.mark.parametrize("depth", [1, 36, 37, 38, 500])

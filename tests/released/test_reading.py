@@ -14,8 +14,8 @@ from app.evaluation.settings import EvaluationSettings
 from app.runs import Manifest, Run
 from app.tuning import search
 from app.tuning.trials import Search, SearchRecord
-from pipelines.errors import UserError
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 from tests.scenery import photo
 
 FLAGS = "--data photos/labels.csv --recipe jitter --backbone none --image-size 16 --no-export"

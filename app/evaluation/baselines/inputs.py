@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from pipelines.images.flatten import as_image
-from pipelines.progress import track
 from pipelines.records.prepared import PreparedData
 from pipelines.views.rendering import labelled_batches
+from scaleproof.images.flatten import as_image
+from scaleproof.progress import track
 
 SIDE = 22
 

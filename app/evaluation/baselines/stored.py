@@ -16,8 +16,8 @@ from app.models.loading import load_trained
 from app.recipes.networks import backbone_of
 from app.runs import Run
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
+from scaleproof.errors import UserError
 
 _NAMES = ("largest class", "linear model on small pixels", "nearest class mean on the backbone")
 

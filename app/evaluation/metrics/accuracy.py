@@ -14,7 +14,7 @@ from app.evaluation.predictions import (
     labels_of,
     least_scaled,
 )
-from pipelines.wording import counted
+from scaleproof.wording import counted
 
 STEADY_MARGIN = 0.02
 

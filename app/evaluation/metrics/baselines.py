@@ -5,7 +5,7 @@ import pandas as pd
 from app.evaluation.metrics.intervals import accuracy_row, paired_difference, units_that_differ
 from app.evaluation.metrics.verdict import FEWEST_DIFFERING
 from app.reporting.tables import percent, points
-from pipelines.wording import counted
+from scaleproof.wording import counted
 
 OWN_CLASS_MEANS = "nearest class mean on its own features"
 """Without a backbone. Training has shaped those features, so this one is no rival."""

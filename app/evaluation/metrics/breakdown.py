@@ -14,7 +14,7 @@ from app.evaluation.metrics.intervals import accuracy_row, tested_counts
 from app.evaluation.metrics.ranges import Bins, bins_of
 from app.evaluation.predictions import is_correct
 from app.evaluation.scoring.columns import IMAGE_PIXELS, OBJECT_PIXELS, WINDOW_PIXELS, stored_name
-from pipelines.wording import counted, some
+from scaleproof.wording import counted, some
 
 BY_COLUMNS = ["model", "column", "value", "images", "accuracy", "accuracy_low", "accuracy_high"]
 MOST_SHOWN = 16

@@ -12,8 +12,8 @@ from scipy.special import gammaincinv
 from app.evaluation.metrics import detection, mistakes
 from app.evaluation.metrics.intervals import accuracy_row, bootstrap_interval
 from app.evaluation.metrics.recall import Recall, as_answers
-from app.inference.labels import UNKNOWN
 from app.reporting.tables import ALL
+from scaleproof.inference.labels import UNKNOWN
 
 SCORE_COLUMNS = [
     *("model", "class", "photos", "objects", "threshold", "found"),

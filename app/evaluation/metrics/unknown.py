@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from app.evaluation.predictions import IS_KNOWN
-from app.inference.labels import UNKNOWN
 from pipelines.views.protocols import CONTROL, scale_noun
-from pipelines.wording import counted, some
+from scaleproof.inference.labels import UNKNOWN
+from scaleproof.wording import counted, some
 
 
 def cost_sentences(predictions: pd.DataFrame, unscaled: Mapping[str, pd.DataFrame]) -> list[str]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from app.runs import is_run
 from app.runs.folder import check_writable
-from pipelines.errors import UserError
 from pipelines.views.protocols import PROTOCOLS
+from scaleproof.errors import UserError
 
 _OURS = re.compile(
     r"(baselines|scales|classes|predictions|summary|differences|hit_rates|by|calibration|thresholds)\.csv"

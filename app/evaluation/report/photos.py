@@ -20,9 +20,9 @@ from app.evaluation.report.strips import Picture
 from app.evaluation.scoring.columns import OBJECT_PIXELS
 from app.reporting.plots import plot_by_value
 from app.reporting.style import SCOUT_BOX, TRUE_BOX
-from pipelines.images.flatten import as_image
 from pipelines.sources import Source
 from pipelines.views.enlarging import shrunk
+from scaleproof.images.flatten import as_image
 
 _MISTAKES, _MOST_PER_PHOTO, _SAMPLES = 16, 3, 4
 _SAMPLE_SIZE, _TILE_SIDE = (960, 960), 212

@@ -17,8 +17,8 @@ from app.evaluation.scoring.selection import Images
 from app.reporting.plots import plot_by_scale, plot_reliability
 from app.reporting.style import series
 from app.reporting.tables import ALL
-from pipelines.views.geometry import MOST_SCANNED_PIXELS
 from pipelines.views.protocols import CONTROL, PROTOCOLS, scale_noun
+from scaleproof.images.resizing import MOST_SCANNED_PIXELS
 
 _SAMPLES = 4
 _FLIPS = 5

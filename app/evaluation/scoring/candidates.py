@@ -11,11 +11,11 @@ from app.evaluation.scoring.detectors import on_windows
 from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
 from app.evaluation.scoring.unscored import unscored_sample
-from app.inference.classifier import Classifier, Outputs
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import Source
-from pipelines.wording import counted, some
+from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.wording import counted, some
 
 _FITTED = {"stretch": "stretched", "crop": "cropped at the centre", "pad": "padded with black"}
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from pipelines.errors import UserError
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 
 def spelled_as_data(own: Sequence[str], data: Sequence[str]) -> list[str]:

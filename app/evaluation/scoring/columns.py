@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from app.evaluation.predictions import OWN_COLUMNS, SCOUT_COLUMNS
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import Source
 from pipelines.views.scenes import longer_sides
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 OBJECT_PIXELS, IMAGE_PIXELS, WINDOW_PIXELS = "object_pixels", "image_pixels", "window_pixels"
 

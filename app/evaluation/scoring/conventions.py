@@ -10,13 +10,13 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import binomtest, wilcoxon
 
 from app.evaluation.scoring.classes import are_numbers, summing_matrix
-from app.inference.classifier import Classifier
 from app.inference.settings import ForeignSettings
 from app.recipes.pixels import CAFFE, usual_scalings
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.views.rendering import labelled_batches
-from pipelines.wording import counted
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier
+from scaleproof.wording import counted
 
 _CLEAR, _SUSPECT = 0.02, 0.1
 """P-values below which a difference is acted on, and below which it cannot be ignored."""

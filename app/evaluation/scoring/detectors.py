@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from app.inference.classifier import Classifier, Outputs
-from app.inference.objects import WITHOUT_FLAGS
 from app.inference.trained import from_run
 from app.models import ImageClassifier
+from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.inference.objects import WITHOUT_FLAGS
 
 _OF_OBJECTS = ("candidate_", "object_")
 

@@ -17,7 +17,7 @@ from app.models import ImageClassifier
 from app.reporting.tables import percent
 from app.runs import Run
 from pipelines.records.prepared import PreparedData
-from pipelines.wording import counted, some
+from scaleproof.wording import counted, some
 
 FoldModel = Callable[[int], ImageClassifier]
 """From a fold's number to the model that was trained without it."""

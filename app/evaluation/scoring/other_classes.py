@@ -8,12 +8,12 @@ import pandas as pd
 
 from app.evaluation.scoring.classes import are_numbers, spelled_as_data
 from app.evaluation.scoring.detectors import on_windows
-from app.inference import labels
-from app.inference.classifier import Classifier
-from pipelines.progress import track
 from pipelines.sources import Source
 from pipelines.views.protocols import View
 from pipelines.views.rendering import originals
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier
+from scaleproof.progress import track
 
 
 def lacking_classes(model: Classifier, source: Source) -> list[str]:

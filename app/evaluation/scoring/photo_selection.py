@@ -20,7 +20,7 @@ from app.runs.earlier import bars_near_copies
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.splits.families import Seen
 from pipelines.views.protocols import PHOTOS
-from pipelines.wording import counted
+from scaleproof.wording import counted
 
 
 def choose_examples(

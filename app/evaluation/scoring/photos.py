@@ -9,11 +9,11 @@ import pandas as pd
 
 from app.evaluation.metrics.detection import CORNERS
 from app.evaluation.metrics.photos import PhotoScores
-from app.inference import labels
-from app.inference.classifier import Classifier, Outputs
-from app.inference.objects import with_objects
-from pipelines.progress import track
 from pipelines.sources.source import DECODERS, Source
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.inference.objects import with_objects
+from scaleproof.progress import track
 
 LEAST_PROBABILITY = 0.001
 """Fainter candidates would be most of the table, and add next to nothing to average precision."""

@@ -18,13 +18,13 @@ from app.evaluation.predictions import (
 from app.evaluation.results import Results
 from app.evaluation.scoring.columns import WINDOW_PIXELS, window_pixels
 from app.evaluation.scoring.selection import Images
-from app.inference.classifier import Classifier, Outputs, joined
 from app.inference.trained import from_model
 from app.models import ImageClassifier
-from pipelines.progress import track
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
 from pipelines.views.protocols import PROTOCOLS
+from scaleproof.inference.classifier import Classifier, Outputs, joined
+from scaleproof.progress import track
 
 VOTE = "vote"
 

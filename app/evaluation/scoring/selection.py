@@ -9,12 +9,12 @@ import pandas as pd
 
 from app.runs import Run
 from app.runs.earlier import bars_near_copies, may_split_near_copies
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.sources import Source
 from pipelines.splits.families import Seen, families_of, find_clusters
 from pipelines.views.scenes import why_left_out
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, some
 
 SEEN = "trained or validated on, or near copies or group mates of those"
 VALIDATION_NOTE = "The data has no test split, so its validation split is scored."

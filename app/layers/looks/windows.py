@@ -12,7 +12,7 @@ from keras import ops
 from keras.backend import is_float_dtype
 
 from app.layers.convolution import Tensor
-from pipelines.views.resampling import cubic_weights, resample
+from scaleproof.images.resampling import cubic_weights, resample
 
 _BLOCK = 16
 """The fewest output lines in a block. Each block reads only its own band of the image."""

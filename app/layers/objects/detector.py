@@ -6,12 +6,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from app.detection import Detection
 from app.layers.convolution import Tensor
 from app.layers.image_classifier import ImageClassifier, Outputs
 from app.layers.looks.windows import size_of
 from app.layers.objects.finder import ObjectFinder
 from pipelines.views.protocols import MARGIN
+from scaleproof.detection import Detection
 
 Cond = Callable[[Tensor, Callable[[], Outputs], Callable[[], Outputs]], Outputs]
 """As `keras.ops.cond`."""

@@ -11,7 +11,7 @@ from app.layers.composite import Composite
 from app.layers.convolution import Tensor
 from app.layers.looks.windows import size_of
 from app.layers.scan.pyramid import LEVELS, Pyramid
-from pipelines.views.resampling import cubic_weights, resample
+from scaleproof.images.resampling import cubic_weights, resample
 
 MOST_TOKENS = 1500
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from app.layers import arguments
-from pipelines.views.resampling import interpolation_matrix
+from scaleproof.images.resampling import interpolation_matrix
 
 
 def filter_transform(size: int, new_size: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from app.layers.base_conv import BaseConv, Filters
 from app.layers.convolution import Geometry, Tensor
 from app.layers.papers.pyramid import stack_axis
 from app.layers.papers.upscaling import GRADIENTS, enlarge, upscale
-from pipelines.views.resampling import METHODS
+from scaleproof.images.resampling import METHODS
 
 
 @keras.saving.register_keras_serializable(package="scaleproof")

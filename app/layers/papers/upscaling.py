@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from app.layers.convolution import Tensor
-from pipelines.views.resampling import interpolation_matrix
+from scaleproof.images.resampling import interpolation_matrix
 
 GRADIENTS = ("signed_max", "max", "exact")
 

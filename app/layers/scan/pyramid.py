@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from app.layers.convolution import Tensor
-from pipelines.views.resampling import cubic_weights, resample
+from scaleproof.images.resampling import cubic_weights, resample
 
 LEVELS = 8
 

@@ -10,7 +10,7 @@ from keras import ops
 from app.layers.composite import Composite, Configurable
 from app.layers.convolution import Tensor
 from app.layers.scan.pyramid import Pyramid
-from pipelines.views.resampling import interpolation_matrix, resample
+from scaleproof.images.resampling import interpolation_matrix, resample
 
 FLOOR = 0.1
 """Added to each class's evidence, which bounds the logit of a class that no window shows."""

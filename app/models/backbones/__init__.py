@@ -16,7 +16,7 @@ from app.models.backbones.pins import check_unchanged, source_of
 from app.models.backbones.scaling import takes_raw_pixels
 from app.models.loading import load_keras
 from app.recipes.networks import Pretrained
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 # Presets learned from photos and reduce them 32 times, which leaves nothing of a thumbnail.
 _SMALLEST_SIDE_FOR_PRESETS = 64

@@ -16,9 +16,9 @@ from app.models.backbones.scaling import Scaling, read_json, stated_scaling
 from app.models.loading import load_keras
 from app.recipes import hub
 from pipelines.atomic import atomic_file, write_text
-from pipelines.errors import UserError
 from pipelines.records.cache import locked
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from app.models.backbones.scaling import Scaling, stated_scaling
 from app.models.backbones.transformers import resized_positions
-from pipelines.errors import UserError
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 _TRANSFORMERS = ("ViTBackbone", "DeiTBackbone", "DINOV2Backbone", "DINOV3Backbone")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from app.recipes import hub
 from app.recipes.networks import Pretrained
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 def pinned(network: Pretrained) -> Pretrained:

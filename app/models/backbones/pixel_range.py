@@ -11,7 +11,7 @@ from scipy.stats import binomtest, wilcoxon
 from app.models.backbones import Backbone
 from app.recipes.networks import Pretrained
 from app.recipes.pixels import CAFFE, PixelScaling, usual_scalings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 _FOLDS, _LUCK = 5, 0.02
 _SAME_ANSWERS = 0.95

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from app.layers.earlier_formats import has_parts
-from pipelines.errors import UserError
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 Scaling = tuple[list[float], list[float]]
 """Scale and offset of each channel."""

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
-from pipelines.views.resampling import cubic_weights, interpolation_matrix
+from scaleproof.images.resampling import cubic_weights, interpolation_matrix
 
 Weights = dict[str, np.ndarray]
 

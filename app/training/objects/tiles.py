@@ -12,7 +12,7 @@ from PIL import Image
 
 from app.layers.objects.scanner import POINTS
 from app.layers.scan.cells import CELL_CENTRE, STRIDE
-from pipelines.images.flatten import as_image
+from scaleproof.images.flatten import as_image
 
 SIDE = 256
 CELLS = SIDE // STRIDE

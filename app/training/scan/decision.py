@@ -28,9 +28,9 @@ from app.training.scan.probe import Probe, probe
 from app.training.scan.readers import Readers, Trained
 from app.training.stored_features import StoredFeatures
 from pipelines.atomic import atomic_file
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.wording import first_line
 
 _SMALLEST_SIDE = 480
 """Of the median photo's longer sides. The first look shows enough of a smaller one."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 from app.recipes import Schedule
 from app.training.optimizers import AdamW
 from app.training.schedules import learning_rates
-from pipelines.progress import track
+from scaleproof.progress import track
 
 _LONGEST_GRADIENT = 10.0
 

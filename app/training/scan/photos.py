@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from pipelines.progress import track
 from pipelines.records.cache import cache_root, scratch_file, writing_to
 from pipelines.records.prepared import PreparedData
 from pipelines.sources.source import Source
-from pipelines.views.geometry import bounded
+from scaleproof.images.resizing import bounded
+from scaleproof.progress import track
 
 _AT_ONCE, _IN_FLIGHT = 2, 32
 _SAMPLES, _SAMPLE_SIDE = 32, 224

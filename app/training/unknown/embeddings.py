@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from app.inference.classifier import Classifier
 from app.inference.trained import from_model
 from app.layers.gradient_histograms import GradientHistograms
 from app.models import ImageClassifier
@@ -20,10 +19,11 @@ from app.training.building import build
 from app.training.devices import choose_execution, find_hardware
 from app.training.second_looks import BATCH
 from app.training.stored_features import StoredFeatures
-from pipelines.progress import track
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.views.protocols import PROTOCOLS, View
 from pipelines.views.rendering import labelled_batches, originals
+from scaleproof.inference.classifier import Classifier
+from scaleproof.progress import track
 
 _MOST_VIEWS = 300
 """Of one split, since each runs the whole model."""

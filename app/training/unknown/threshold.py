@@ -15,7 +15,7 @@ from app.training.unknown.embeddings import BackboneEmbeddings, Embedder
 from app.training.unknown.prototypes import Samples, bank_rows, fit_bank
 from pipelines.records.prepared import PreparedData
 from pipelines.splits.folds import folds_of
-from pipelines.wording import counted
+from scaleproof.wording import counted
 
 _MOST_VALIDATED, _FEWEST_FOR_SCALES, _FEWEST_IMAGES = 300, 20, 3
 _FEWEST_SCREENED, _SCREENED_FOR_EACH_LOST = 50, 4

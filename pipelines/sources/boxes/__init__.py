@@ -3,14 +3,14 @@
 import logging
 from pathlib import Path
 
-from pipelines.listing import files_below, is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes import coco, cvat, label_studio, voc, yolo, yolo_config
 from pipelines.sources.boxes.annotations import Annotations
 from pipelines.sources.boxes.tables import read_box_tables
 from pipelines.sources.boxes.unread import refuse_unread_boxes
 from pipelines.sources.flags import TABLE_FLAGS, refuse_flags
-from pipelines.wording import counted, some
+from scaleproof.listing import files_below, is_image
+from scaleproof.wording import counted, some
 
 _log = logging.getLogger(__name__)
 

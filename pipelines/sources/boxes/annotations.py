@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipelines.examples import Example
-from pipelines.listing import valid_utf8
 from pipelines.portable import relative_path
-
-Corners = tuple[float, float, float, float]
-"""Left, top, right and bottom."""
+from scaleproof.boxes import Corners
+from scaleproof.listing import valid_utf8
 
 
 class Box(NamedTuple):

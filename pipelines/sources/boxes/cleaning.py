@@ -10,7 +10,7 @@ from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes.annotations import Annotations, Box
 from pipelines.sources.boxes.splits import photo_splits
 from pipelines.splits.near_duplicates import components
-from pipelines.wording import counted, some
+from scaleproof.wording import counted, some
 
 _log = logging.getLogger(__name__)
 

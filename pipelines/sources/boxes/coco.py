@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import is_image
 from pipelines.rules import Rules
 from pipelines.settings import DataSettings
 from pipelines.sources.boxes.annotations import Annotations, Box, is_flag_set
 from pipelines.sources.boxes.shapes import Size, rotated
 from pipelines.sources.boxes.splits import split_of
 from pipelines.sources.locating import image_root, locate, split_named_in
+from scaleproof.errors import UserError
+from scaleproof.listing import is_image
 
 _DIGIT = re.compile(rb"\d")
 _log = logging.getLogger(__name__)

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from lxml import etree
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import images_in
 from pipelines.settings import DataSettings
-from pipelines.sources.boxes.annotations import Annotations, Box, Corners, is_flag_set
+from pipelines.sources.boxes.annotations import Annotations, Box, is_flag_set
 from pipelines.sources.boxes.shapes import Size, around, centred, rotated
 from pipelines.sources.boxes.splits import split_of
 from pipelines.sources.locating import image_root, locate
-from pipelines.wording import some
+from scaleproof.boxes import Corners
+from scaleproof.errors import UserError
+from scaleproof.listing import images_in
+from scaleproof.wording import some
 
 _SHAPES = ("box", "ellipse", "polygon", "mask")
 _log = logging.getLogger(__name__)

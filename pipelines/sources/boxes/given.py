@@ -1,76 +1,19 @@
-"""Boxes without labels, which a caller gives to have them classified."""
+"""Tables of boxes without labels, which a caller gives to have them classified."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from pipelines.cells import as_text
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import NONE, DataSettings
-from pipelines.sources.boxes.annotations import Corners
-from pipelines.sources.boxes.tables import are_shares, unlabelled_boxes
+from pipelines.sources.boxes.tables import unlabelled_boxes
 from pipelines.sources.locating import image_root, locate
 from pipelines.sources.tables.headings import checked_rows
 from pipelines.sources.tables.opening import read_rows
 from pipelines.sources.tables.rows import Row, Table
-
-_LEAST_INSIDE = 0.5
-"""Detectors let boxes overhang the edge. Less than this in the photo means wrong coordinates."""
-
-
-class MisplacedBoxError(UserError):
-    """A box that cannot be cut from its photo."""
-
-
-class GivenBox(NamedTuple):
-    photo: int
-    """Its photo's position among the photos."""
-    corners: Corners | None
-    """None for a table's row that has only a path."""
-    where: str
-    """What messages call it."""
-    in_shares: bool = False
-    stated_size: tuple[float, float] | None = None
-    name: str = ""
-    """The photo's path, as a table spells it."""
-
-    def in_pixels(self, shape: Sequence[int]) -> list[float]:
-        """Its corners in an upright photo of this `shape`, which they may overhang."""
-        height, width = shape[:2]
-        size, photo = np.array([width, height] * 2), self.name or "the photo"
-        corners = np.array(self.corners, float) * (size if self.in_shares else 1)
-        if self.stated_size and all(self.stated_size) and self.stated_size != (width, height):
-            stated = "{:g}x{:g}".format(*self.stated_size)
-            fault = f"is for a photo of {stated}, but {photo} is {width}x{height}"
-        elif not (np.isfinite(corners).all() and min(corners[2:] - corners[:2]) >= 1):
-            fault = "is not at least a pixel wide and high"
-        elif _area(corners.clip(0, size)) < _LEAST_INSIDE * _area(corners):
-            fault = f"lies outside {photo}, which is {width}x{height}"
-        else:
-            return corners.tolist()
-        span = "from ({:g}, {:g}) to ({:g}, {:g})".format(*corners)
-        raise MisplacedBoxError(
-            f"{self.where}: the box {span} {fault}. Give xmin, ymin, xmax and ymax in the "
-            "upright photo's pixels"
-        )
-
-
-def _area(corners: np.ndarray) -> float:
-    return float((corners[2:] - corners[:2]).clip(min=0).prod())
-
-
-def listed_boxes(by_photo: Sequence[Sequence[Corners]]) -> list[GivenBox]:
-    """From each photo's boxes, in pixels or else all in shares."""
-    in_shares = are_shares(corners for own in by_photo for corners in own)
-    return [
-        GivenBox(photo, corners, f"Box {at} of image {photo}", in_shares)
-        for photo, own in enumerate(by_photo)
-        for at, corners in enumerate(own)
-    ]
+from scaleproof.boxes import GivenBox
+from scaleproof.errors import UserError
 
 
 def tabled_boxes(source: Path | Table, path_column: str | None = None) -> list[GivenBox]:

@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.rules import Rules
-from pipelines.sources.boxes.annotations import Box, Corners
+from pipelines.sources.boxes.annotations import Box
 from pipelines.sources.boxes.shapes import around, centred, rotated
+from scaleproof.boxes import Corners
+from scaleproof.errors import UserError
 
 _REGIONS = re.compile(r'(?s)\[\s*\{(?=.*"(x|points)").*"(\w*labels|original_width)"')
 _TASKS = re.compile(rb'(?s)\s*\[\s*\{.*"((rectangle|polygon|ellipse)labels|original_width)"')

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from pipelines.sources.boxes.annotations import Corners
+from scaleproof.boxes import Corners
 
 Size = tuple[float, float]
 """Width and height."""

@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from pipelines.errors import UserError
 from pipelines.examples import NO_CLASS, Example
 from pipelines.settings import DataSettings
-from pipelines.sources.boxes.annotations import Annotations, Box, Corners
+from pipelines.sources.boxes.annotations import Annotations, Box
 from pipelines.sources.boxes.cleaning import cleaned
 from pipelines.sources.choosing import choose_classes, grouped
 from pipelines.sources.photos import MEND_OR_SKIP, source_from_files
 from pipelines.sources.source import Source
-from pipelines.wording import counted, itemized
+from scaleproof.boxes import Corners
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, itemized
 
 _BoxesByPhoto = dict[Path, list[tuple[int, Box]]]
 """Each box has its number among its photo's objects, whichever classes are chosen."""

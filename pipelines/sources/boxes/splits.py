@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from pipelines.listing import is_image, subfolders
 from pipelines.sources.boxes.annotations import Annotations
 from pipelines.sources.locating import split_named_in
 from pipelines.sources.own_splits import resolve_evaluation, split_mentioned, splits_in_paths
 from pipelines.sources.source import SPLITS
-from pipelines.wording import some
+from scaleproof.listing import is_image, subfolders
+from scaleproof.wording import some
 
 _LIST_FOLDER = re.compile(r"(image)?sets|splits?|lists?|annotations?|meta|data|cfg", re.IGNORECASE)
 _FILE_IN_LINE = re.compile(

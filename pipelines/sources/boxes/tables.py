@@ -2,21 +2,21 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import DataSettings
 from pipelines.sources.boxes import label_studio
-from pipelines.sources.boxes.annotations import Annotations, Box, Corners, is_flag_set
+from pipelines.sources.boxes.annotations import Annotations, Box, is_flag_set
 from pipelines.sources.columns import plain
 from pipelines.sources.locating import image_root, locate, split_named_in
 from pipelines.sources.tables.headings import checked_rows, example_in, read_csv, require_columns
 from pipelines.sources.tables.rows import Row, Table
-from pipelines.wording import counted, some
+from scaleproof.boxes import Corners, are_shares
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, some
 
 _LAYOUTS = {
     "corners": (
@@ -115,11 +115,6 @@ def unlabelled_boxes(table: Table, rows: list[Row]) -> list[Box | None]:
         boxes[id(row)] = Box(Example("", ""), Path(), corners, table.where(row), False, size)
     boxes = dict(zip(boxes, _with_units([*boxes.values()]), strict=True))
     return [boxes.get(id(row)) for row in rows]
-
-
-def are_shares(boxes: Iterable[Corners]) -> bool:
-    """If every coordinate is below 2, they are shares of the photo and not pixels."""
-    return all(max(corners) < 2 for corners in boxes)
 
 
 def _refuse_thousands_points(table: Table, rows: list[Row], columns: list[int]) -> None:

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from pipelines.errors import UserError
-from pipelines.listing import is_image
 from pipelines.sources.boxes.label_studio import holds_tasks
 from pipelines.sources.boxes.yolo_rows import ROW
 from pipelines.sources.flags import BY_FOLDER
+from scaleproof.errors import UserError
+from scaleproof.listing import is_image
 
 _SIGNATURES = {
     "LabelMe": (".json .xml", rb'"imagePath"|<pt>\s*<x>'),

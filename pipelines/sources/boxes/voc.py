@@ -8,12 +8,12 @@ from pathlib import Path, PurePosixPath
 from lxml import etree
 
 from pipelines.examples import Example
-from pipelines.listing import is_image
 from pipelines.rules import Rules
 from pipelines.sources.boxes.annotations import Annotations, Box, is_flag_set
 from pipelines.sources.boxes.shapes import centred, rotated
 from pipelines.sources.locating import split_named_in
 from pipelines.sources.source import SPLIT_WORDS
+from scaleproof.listing import is_image
 
 _KIND_OF_FILE = re.compile(r"annotations?|annots?|labels?|xmls?|(jpeg|png)?images?|imgs?|photos")
 MASKS = re.compile(r"(^|/)Segmentation(Class|Object)/")

@@ -4,9 +4,7 @@ import os
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import files_below, is_image
 from pipelines.rules import Rules
 from pipelines.sources.boxes import yolo_config, yolo_rows
 from pipelines.sources.boxes.annotations import Annotations, Box
@@ -15,6 +13,8 @@ from pipelines.sources.boxes.splits import outermost_split, split_of
 from pipelines.sources.boxes.yolo_config import NAME_LISTS, Config, listed_names
 from pipelines.sources.locating import split_named_in
 from pipelines.sources.tables.rows import read_text
+from scaleproof.errors import UserError
+from scaleproof.listing import files_below, is_image
 
 
 def find_configs(folder: Path, files: list[str], rules: Rules) -> list[Path]:

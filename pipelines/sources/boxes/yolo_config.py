@@ -10,15 +10,15 @@ from pathlib import Path, PurePosixPath
 import msgspec
 import yaml
 
-from pipelines.errors import UserError
-from pipelines.listing import files_below, is_image
 from pipelines.rules import Rules
 from pipelines.sources.boxes.splits import by_photo, split_of
 from pipelines.sources.boxes.yolo_rows import Names
 from pipelines.sources.locating import split_named_in
 from pipelines.sources.source import SPLIT_WORDS
 from pipelines.sources.tables.rows import read_text
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.listing import files_below, is_image
+from scaleproof.wording import some
 
 SUFFIXES = (".yaml", ".yml", ".data")
 NAME_LISTS = re.compile(r"classes\.txt|obj\.names|classes\.names|_darknet\.labels")

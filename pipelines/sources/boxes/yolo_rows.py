@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from pipelines.sources.boxes.annotations import Corners
 from pipelines.sources.boxes.shapes import around, centred
+from scaleproof.boxes import Corners
 
 Names = dict[int, str] | None
 """Each class id's name. Without any, the ids are the classes."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pipelines.errors import UserError
 from pipelines.sources.boxes.label_studio import flattened, holds_tasks
 from pipelines.sources.tables.rows import Row, Table, read_text
+from scaleproof.errors import UserError
 
 _HEAD_BYTES = 2**16
 

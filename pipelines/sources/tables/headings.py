@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.columns import plain
@@ -14,7 +13,8 @@ from pipelines.sources.own_splits import split_called
 from pipelines.sources.source import SPLIT_WORDS
 from pipelines.sources.tables.label_cells import ROBOFLOW_CLASSES, from_one_hot, single_label
 from pipelines.sources.tables.rows import Columns, Row, Table, read_table
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 HEADINGS = {
     "path": ("path", "filepath", "imagepath", "filename", "file", "imagefile", "image"),

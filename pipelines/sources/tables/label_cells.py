@@ -8,14 +8,14 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.settings import DataSettings
 from pipelines.sources.columns import booleans, not_booleans, plain
 from pipelines.sources.own_splits import is_split_flag
 from pipelines.sources.spellings import tidy
 from pipelines.sources.tables.rows import Row, Table
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.wording import counted, some
 
 ROBOFLOW_CLASSES = "_classes.csv"
 """Roboflow's table, with a `filename` column and one for each class."""

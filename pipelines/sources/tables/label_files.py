@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import files_below, is_image
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.columns import plain
 from pipelines.sources.flags import BY_FOLDER
@@ -18,6 +16,8 @@ from pipelines.sources.tables.formats import head_of, read_list
 from pipelines.sources.tables.headings import checked_rows, example_in
 from pipelines.sources.tables.opening import read_rows
 from pipelines.sources.tables.rows import Row, Table
+from scaleproof.errors import UserError
+from scaleproof.listing import files_below, is_image
 
 NAMED_FOR_LABELS = re.compile(r"label|annot|truth|class|^gt$|^project-\d+-at-", re.IGNORECASE)
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
 from pipelines.portable import relative_path
 from pipelines.settings import DataSettings
@@ -26,7 +25,8 @@ from pipelines.sources.tables.headings import (
 )
 from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.rows import Row, Table
-from pipelines.wording import some
+from scaleproof.errors import UserError
+from scaleproof.wording import some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet")
 _Part = tuple[Table, list[Row], str]

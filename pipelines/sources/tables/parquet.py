@@ -11,8 +11,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipelines.errors import UserError
-from pipelines.progress import track
 from pipelines.settings import DataSettings
 from pipelines.sources.choosing import source_from_chosen_files
 from pipelines.sources.columns import plain
@@ -23,7 +21,9 @@ from pipelines.sources.tables.formats import table_of
 from pipelines.sources.tables.headings import checked_rows, labelled_examples, require_columns
 from pipelines.sources.tables.label_cells import refuse_several_labels
 from pipelines.sources.tables.rows import Table
-from pipelines.wording import counted, first_line, some
+from scaleproof.errors import UserError
+from scaleproof.progress import track
+from scaleproof.wording import counted, first_line, some
 
 _ROWS_AT_ONCE = 64
 _log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pipelines.errors import UserError
-from pipelines.listing import is_image
+from scaleproof.errors import UserError
+from scaleproof.listing import is_image
 
 Columns = dict[str, int]
 """The position of each column that has a meaning, such as `path`."""

@@ -11,9 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipelines.errors import UserError
 from pipelines.examples import Example
-from pipelines.listing import is_image, valid_utf8
 from pipelines.portable import relative_path
 from pipelines.settings import NONE, DataSettings
 from pipelines.sources.boxes.annotations import Annotations
@@ -34,7 +32,9 @@ from pipelines.sources.tables.label_files import (
     are_class_names,
     class_folder,
 )
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.listing import is_image, valid_utf8
+from scaleproof.wording import counted, some
 
 Described = dict[str, list[Example]]
 """By each photo's path from the folder, its rows in all the tables."""

@@ -12,7 +12,7 @@ from app.evaluation.predictions import is_correct
 from app.evaluation.scoring import conventions
 from app.evaluation.settings import EvaluationSettings
 from app.inference.settings import ForeignSettings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("undrawn_plots")
 RGB = ("red", "green", "blue")

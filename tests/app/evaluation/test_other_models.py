@@ -18,7 +18,7 @@ from app.inference.settings import ForeignSettings
 from app.models import Task, build_model
 from app.models.loading import load_trained
 from app.recipes.networks import Convnet
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("undrawn_plots")
 RGB = ("red", "green", "blue")

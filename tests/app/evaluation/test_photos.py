@@ -19,8 +19,8 @@ from app.exporting.exporter import export_run
 from app.inference.trained import from_run
 from app.recipes import preset_for
 from app.runs import Manifest, Plan, Run
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from scaleproof.errors import UserError
 from tests import scenery
 from tests.squares import NAMES, SIDE, square_finder
 

@@ -12,7 +12,7 @@ from app.evaluation.scoring.selection import Images
 from app.evaluation.settings import EvaluationSettings
 from app.exporting.exporter import export_run
 from app.inference.trained import from_run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.scanning import COLOURS, FINDING, scanning_run
 
 

@@ -8,9 +8,9 @@ from scipy.special import softmax
 from app.evaluation.results import Results
 from app.evaluation.scoring.runner import Candidate, score
 from app.evaluation.scoring.selection import Images
-from app.inference.classifier import Classifier
 from app.recipes import PRESETS
 from app.runs import Run
+from scaleproof.inference.classifier import Classifier
 from tests.app.evaluation.grids import answers_of
 
 

@@ -11,13 +11,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from app import predict
 from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
-from app.inference import exports
-from app.inference.onnx_files import OnnxSession, load_onnx
-from app.inference.predictor import Predictor
 from app.models import Task, build_model
 from app.recipes.networks import MaxoutNet, Sfcnn, Sicnn
-from pipelines.errors import UserError
 from pipelines.views.geometry import fit_images
+from scaleproof.errors import UserError
+from scaleproof.inference import exports
+from scaleproof.inference.onnx_files import OnnxSession, load_onnx
+from scaleproof.inference.predictor import Predictor
 
 pytestmark = pytest.mark.slow
 

@@ -16,13 +16,13 @@ from app import export
 from app.exporting import exporter, graph
 from app.exporting.exporter import export_run
 from app.exporting.versions import check_target
-from app.inference import exports
-from app.inference.exports import find_export
-from app.inference.predictor import Predictor
 from app.recipes import preset
 from app.runs import ExportSettings, Run
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from scaleproof.errors import UserError
+from scaleproof.inference import exports
+from scaleproof.inference.exports import find_export
+from scaleproof.inference.predictor import Predictor
 
 
 @pytest.fixture

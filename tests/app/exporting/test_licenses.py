@@ -8,12 +8,12 @@ import pytest
 import tensorflow as tf
 
 from app.exporting.exporter import export_run
-from app.inference.onnx_files import OnnxSession
 from app.recipes import preset
 from app.recipes.licenses import notices
 from app.recipes.networks import Pretrained
 from app.recipes.presets import DEFAULT_BACKBONE
 from app.recipes.scan import SMALL_BACKBONE
+from scaleproof.inference.onnx_files import OnnxSession
 
 APACHE = "TERMS AND CONDITIONS FOR USE, REPRODUCTION, AND DISTRIBUTION"
 

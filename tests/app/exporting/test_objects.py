@@ -10,10 +10,10 @@ import scaleproof
 from app.exporting import exporter
 from app.exporting.candidates import is_decided_alike, unmatched_share
 from app.exporting.exporter import export_run
-from app.inference.exports import CARD_FILE
-from app.inference.onnx_files import load_onnx
-from app.inference.predictor import Predictor
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import CARD_FILE
+from scaleproof.inference.onnx_files import load_onnx
+from scaleproof.inference.predictor import Predictor
 from tests.squares import CANDIDATES, CORNERS, NAMES, photo, square_finder
 
 PHOTOS = np.stack([photo(), photo([])])

@@ -11,9 +11,7 @@ from PIL import Image
 
 from app import evaluate, export
 from app.inference.added_look import with_second_look
-from app.inference.exports import read_card
 from app.inference.loading import load_classifier
-from app.inference.predictor import Predictor
 from app.inference.settings import ForeignSettings
 from app.layers import FastConv
 from app.layers.backbones.transformer import PatchTokens
@@ -22,7 +20,9 @@ from app.layers.looks.attention_pooling import AttentionPooling, Tokens
 from app.models import ImageClassifier
 from app.recipes import PRESETS
 from app.runs import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import read_card
+from scaleproof.inference.predictor import Predictor
 from tests.app.striped_squares import edge_detector, scene
 
 pytestmark = pytest.mark.usefixtures("undrawn_plots")

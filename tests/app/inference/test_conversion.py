@@ -10,7 +10,7 @@ import pytest
 
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 def advice(path):

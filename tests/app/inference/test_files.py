@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from app import predict
-from app.inference.predictor import Predictor
+from scaleproof.inference.predictor import Predictor
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 from app.inference.loading import load_classifier
 from app.inference.settings import ForeignSettings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 1, 1, 3), np.uint8).repeat(6, 1).repeat(8, 2)
 MEANS = IMAGES.mean(axis=(1, 2))

@@ -13,13 +13,13 @@ from app.evaluation.scoring.runner import Candidate, score
 from app.evaluation.scoring.selection import Images
 from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
-from app.inference import labels
-from app.inference.onnx_files import load_onnx
-from app.inference.predictor import Predictor
 from app.models import ImageClassifier
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.inference import labels
+from scaleproof.inference.onnx_files import load_onnx
+from scaleproof.inference.predictor import Predictor
 
 PROBABILITIES = np.array([[0.2, 0.4, 0.4], [0.5, 0.2, 0.3]])
 

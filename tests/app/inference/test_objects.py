@@ -13,13 +13,13 @@ from PIL import ExifTags, Image
 import scaleproof
 from app import predict
 from app.exporting.exporter import export_run
-from app.inference import files, inputs
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.views import geometry
 from pipelines.views.protocols import View
 from pipelines.views.rendering import render
+from scaleproof.errors import UserError
+from scaleproof.inference import files, inputs
 from tests.squares import CORNERS, NAMES, photo, trained_on_boxes
 
 RED, GREEN = NAMES

@@ -8,9 +8,9 @@ import pytest
 from scipy.special import softmax
 
 from app.inference.loading import load_classifier
-from app.inference.onnx_files import load_onnx
 from app.inference.settings import ForeignSettings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.onnx_files import load_onnx
 
 PYTORCH = Path(__file__).with_name("pytorch")
 IMAGENET = ((0, 1), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from app.inference.session import ModelSession
+from scaleproof.inference.session import ModelSession
 
 NAMES = ["models [old]", *(["what?*", "back\\slash"] if os.name == "posix" else [])]
 

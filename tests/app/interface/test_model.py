@@ -16,10 +16,10 @@ from scipy.special import softmax
 import scaleproof
 from app import predict
 from app.exporting.exporter import export_run
-from app.inference.classifier import Classifier
-from app.interface.model import Model
 from app.runs import Run
 from scaleproof import UserError
+from scaleproof.inference.classifier import Classifier
+from scaleproof.interface.model import Model
 
 
 @pytest.fixture(scope="module")

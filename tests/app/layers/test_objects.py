@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from keras import ops
 
-from app.detection import Detection
 from app.layers.backbones.transformer import PatchTokens, TokenNormalization, TransformerBlock
 from app.layers.objects.boxes import merged, overlap
 from app.layers.objects.overview import Overview, sampled
 from app.layers.objects.scanner import MOST_OBJECTS
 from app.layers.scan.cells import EXCLUDED
+from scaleproof.detection import Detection
 from tests.app.layers.backend import assert_close, noise, randomize
 from tests.app.layers.cases import object_finder
 

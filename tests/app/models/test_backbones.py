@@ -11,13 +11,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
-from app.inference.exports import ModelCard
 from app.models import Task, build_model
 from app.models.backbones import load_backbone
 from app.models.loading import load_keras, load_trained
 from app.recipes import hub
 from app.recipes.networks import Pretrained
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import ModelCard
 from tests.app.models.publishers.checkpoints import answers, checkpoint, pixels
 from tests.parts import stacked_classifier
 

@@ -7,8 +7,8 @@ from app.models import Task, build_model
 from app.recipes import PRESETS, Schedule, preset
 from app.recipes.networks import Convnet
 from app.recipes.presets import DEFAULT_BACKBONE
-from pipelines.errors import UserError
 from pipelines.settings import Augmentation
+from scaleproof.errors import UserError
 
 SMALL = Convnet(widths=(4, 6, 8))
 

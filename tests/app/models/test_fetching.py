@@ -21,8 +21,8 @@ from app.models.backbones.pins import pinned
 from app.recipes import hub
 from app.recipes.licenses import notices
 from app.recipes.networks import Pretrained
-from pipelines.errors import UserError
 from pipelines.records.cache_folders import cache_folders
+from scaleproof.errors import UserError
 from tests.app.models.publishers.checkpoints import checkpoint
 
 NAME = "hf://someone/vit"

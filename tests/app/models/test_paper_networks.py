@@ -5,7 +5,7 @@ import pytest
 from app.layers import convolution_forms
 from app.models import Task, build_model, for_inference
 from app.recipes.networks import LeNet5, MaxoutNet, Sfcnn, Sicnn
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.app.layers.backend import assert_close, noise
 
 CNN = Sicnn(column_sizes=(5,), flip=False)

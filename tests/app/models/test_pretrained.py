@@ -8,12 +8,12 @@ import pytest
 from keras import layers
 
 from app import train
-from app.inference.predictor import Predictor
 from app.models import Task, build_model
 from app.recipes import preset
 from app.recipes.networks import Pretrained
 from app.runs import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.predictor import Predictor
 from tests.parts import stacked_classifier
 
 pytestmark = pytest.mark.usefixtures("undrawn_plots")

@@ -9,8 +9,8 @@ import pytest
 
 from app.recipes import PRESETS
 from app.runs import Manifest, Plan, Run, new_folder
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from scaleproof.errors import UserError
 
 
 def begun(folder, recipe="sfcnn", seed=0, finished=False):

@@ -11,7 +11,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from app import evaluate, predict
-from pipelines.images import decode
+from scaleproof.images import decode
 
 pytestmark = pytest.mark.slow
 BARE = """

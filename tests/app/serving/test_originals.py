@@ -11,9 +11,9 @@ from PIL import Image
 
 import scaleproof
 from app import predict
-from app.inference.session import ModelSession
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
+from scaleproof.inference.session import ModelSession
 from tests.boxed import boxed_run, square_photo
 
 pytestmark = pytest.mark.slow

@@ -18,11 +18,11 @@ from selenium.webdriver.support.select import Select
 
 from app.exporting.exporter import export_run
 from app.exporting.graph import with_label
-from app.inference.exports import CARD_FILE, ModelCard, read_card
-from app.inference.predictor import Predictor
 from app.serving.zoom import SCALES
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
+from scaleproof.inference.exports import CARD_FILE, ModelCard, read_card
+from scaleproof.inference.predictor import Predictor
 from tests import squares
 from tests.boxed import boxed_run
 from tests.scanning import COLOURS, scanning_run, scene

@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 import numpy as np
 import pytest
 
-from app.inference.predictor import Predictor
+from scaleproof.inference.predictor import Predictor
 
 PREDICT = "/v1/models/colours:predict"
 

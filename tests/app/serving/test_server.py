@@ -24,7 +24,7 @@ from app.exporting.exporter import export_run
 from app.serving.connections import reserve_open_files
 from app.serving.limits import BODY_BYTES, Allowance, RequestError
 from app.serving.settings import ServerSettings
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 pytestmark = pytest.mark.slow
 

@@ -17,8 +17,8 @@ from app.recipes.networks import Pretrained, trunk_of
 from app.runs import Manifest, Plan, Run
 from app.training import new_model
 from app.training.building import decided
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
+from scaleproof.errors import UserError
 from tests.app.models.publishers.checkpoints import checkpoint
 
 layers = keras.layers

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from app.inference.predictor import Predictor
 from app.models.loading import load_trained
 from app.training.calibration import scale_line, temperature
+from scaleproof.inference.predictor import Predictor
 
 
 @pytest.mark.parametrize("truth", [0.4, 1.0, 3.0])

@@ -7,7 +7,7 @@ from app import train
 from app.recipes.settings import Hints
 from app.training.cluster import read_tf_config
 from app.training.devices import Execution, choose_execution, describe_cpu, describe_gpu
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 NEW_CPU = "model name\t: New Chip\nflags\t: avx2 avx512f avx512_bf16\n"
 GAINS = Hints(bfloat16_on_cpu=True)

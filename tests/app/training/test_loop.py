@@ -17,8 +17,8 @@ from app.training import DivergedError, OutOfMemoryError, building, fit, new_mod
 from app.training.loop import COLUMNS
 from app.training.schedules import learning_rates
 from app.workflow import prepare_data
-from pipelines.errors import UserError
 from pipelines.settings import Augmentation, DataSettings
+from scaleproof.errors import UserError
 from tests.parts import stacked_classifier
 from tests.resuming import assert_resumes_exactly
 

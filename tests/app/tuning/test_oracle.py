@@ -12,7 +12,7 @@ from app.tuning.oracle import LEASE_SECONDS, NUMBER, SearchOracle, as_hyperparam
 from app.tuning.pool import Address
 from app.tuning.settings import SearchPlan, SearchSettings
 from app.tuning.trials import Search, SearchRecord
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 RECORD = SearchRecord(search=SearchSettings(trials=2), fingerprint="")
 

@@ -7,7 +7,7 @@ import pytest
 
 from app import tune
 from app.tuning.pool import HOST, NAME, PORT, Address, WorkerPool, assign_devices
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 
 @pytest.mark.parametrize(

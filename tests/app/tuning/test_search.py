@@ -18,9 +18,9 @@ from app.tuning.pool import Address
 from app.tuning.settings import SearchPlan, SearchSettings
 from app.tuning.trials import SearchRecord, Trial
 from app.tuning.worker import work
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 from tests.scenery import photo
 
 

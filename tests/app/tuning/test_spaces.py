@@ -6,7 +6,7 @@ from app.layers.papers.pyramid import stack_axis
 from app.models import Task, build_model
 from app.recipes import preset
 from app.tuning.settings import Narrowing
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 ONE_WAY = {"try_interpolation": ("bilinear",), "try_gradient": ("exact",)}
 

@@ -4,10 +4,10 @@ import tensorflow as tf
 from PIL import Image
 
 from pipelines.augment.transforms import augment_batch
-from pipelines.errors import UserError
 from pipelines.settings import Augmentation
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import PROTOCOLS
+from scaleproof.errors import UserError
 
 EVERYTHING = Augmentation(mirror=True, shift=0.125, zoom=(0.5, 1.5))
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from pipelines.errors import UserError
 from pipelines.records.batches import ordered_batches
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.errors import UserError
-from pipelines.images import decode
 from pipelines.records.batches import ordered_batches
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.views.geometry import fit_images
+from scaleproof.errors import UserError
+from scaleproof.images import decode
 
 
 def prepared(path, shape, headroom=1.0, **flags):

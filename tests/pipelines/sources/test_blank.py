@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 12, 12), np.uint8)
 DEEP = NOISE.astype(np.uint16)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.sources.spellings import group_name
+from scaleproof.errors import UserError
 
 
 @pytest.fixture(params=["folder", "table", "arrays"])

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source, photos
+from scaleproof.errors import UserError
 
 
 def opened(root, **flags):

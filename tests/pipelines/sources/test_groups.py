@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.splits.assignment import Splits
+from scaleproof.errors import UserError
 
 PAIRS = "1 1 2 2 3 3 4 4 5 5"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 TAGS = ["daisy", "roses", "tulips", "daisy roses", "roses daisy", "roses tulips"]
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 CLASSES = "cat/1.png cat/2.png dog/3.png dog/4.png"
 PARTS = "part1/1.png part1/2.png part2/3.png part2/4.png"

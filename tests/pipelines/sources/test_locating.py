@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 
 @pytest.fixture

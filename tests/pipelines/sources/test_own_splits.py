@@ -1,9 +1,9 @@
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.splits.assignment import Splits
+from scaleproof.errors import UserError
 
 LETTERS = {"train": "L", "validation": "V", "test": "T", "": "-"}
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 NAMES = {"names": ["roses", "daisy"], "_type": "ClassLabel"}
 

@@ -2,9 +2,9 @@ import unicodedata
 
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 CLEAN = """\
 path,label,split,group

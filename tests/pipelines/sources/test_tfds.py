@@ -15,9 +15,9 @@ import pytest
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.download.checksums import UrlInfo
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
+from scaleproof.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 6, 3), dtype=np.uint8)
 PIXELS = {image.tobytes() for image in IMAGES}

@@ -3,12 +3,12 @@
 import pandas as pd
 import pytest
 
-from pipelines.errors import UserError
 from pipelines.examples import NO_CLASS, Example
 from pipelines.settings import DataSettings
 from pipelines.sources import photos as photo_files
 from pipelines.sources.boxes.annotations import Annotations, Box
 from pipelines.sources.boxes.source import source_from_boxes
+from scaleproof.errors import UserError
 from tests.scenery import photo
 
 CAT, DOG, CROWD = (4, 2, 20, 10), (20, 10, 40, 20), (0, 0, 30, 20)

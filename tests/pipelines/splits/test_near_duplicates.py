@@ -5,12 +5,12 @@ import pytest
 from PIL import Image, ImageOps
 
 from benchmarks.near_duplicates import CHANGES, arrow, families, noise_frame, recompressed, track
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.splits import near_duplicates
 from pipelines.splits.assignment import Splits
 from pipelines.splits.signatures import as_array, hex_hashes, signatures_of
+from scaleproof.errors import UserError
 from tests.scenery import photo, save_classes
 
 RANDOM = np.random.default_rng

@@ -6,11 +6,11 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from pipelines.errors import UserError
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from pipelines.sources.source import SPLITS
+from scaleproof.errors import UserError
 from tests.scenery import photo
 
 

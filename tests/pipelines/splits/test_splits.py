@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.sources import Source, open_source
 from pipelines.splits.assignment import Splits
+from scaleproof.errors import UserError
 
 SPLITS = ("train", "validation", "test")
 

@@ -3,9 +3,10 @@ import pytest
 
 from pipelines.examples import Content, Example, as_table
 from pipelines.sources import Source
-from pipelines.views.geometry import MOST_SCANNED_PIXELS, bounded, fit_images, rescaled
+from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import PROTOCOLS
 from pipelines.views.rendering import originals, render
+from scaleproof.images.resizing import MOST_SCANNED_PIXELS, bounded, rescaled
 from tests.scenery import photo
 
 SHAPE = (20, 20, 3)

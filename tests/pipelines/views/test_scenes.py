@@ -8,13 +8,13 @@ import tensorflow as tf
 from PIL import Image
 
 from pipelines.augment.surroundings import photo_extents, scene_windows, surroundings
-from pipelines.errors import UserError
 from pipelines.examples import Content, Example, as_table
 from pipelines.records.batches import TrainingBatches, ordered_batches
 from pipelines.records.prepared import PreparedData
 from pipelines.settings import Augmentation, DataSettings
 from pipelines.sources import Source
 from pipelines.views import scenes
+from scaleproof.errors import UserError
 from tests.scenery import photo
 
 JITTER = Augmentation(mirror=True, zoom=(0.5, 1.5), unzoomed=0.2)

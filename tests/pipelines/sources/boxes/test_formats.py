@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.errors import UserError
 from pipelines.settings import DataSettings
 from pipelines.splits.assignment import Splits
+from scaleproof.errors import UserError
 
 # Photos are 40 wide and 20 high. a has a cat and a dog, and b has a dog.
 BOXES = [("a", "cat", (4, 2, 20, 10)), ("a", "dog", (20, 10, 40, 20)), ("b", "dog", (0, 5, 10, 15))]

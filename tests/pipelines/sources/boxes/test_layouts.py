@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.pipelines.sources.boxes.exports import (
     ROW,
     coco,

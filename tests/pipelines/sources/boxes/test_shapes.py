@@ -5,7 +5,7 @@ import json
 import pytest
 from PIL import Image
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 from tests.pipelines.sources.boxes.exports import (
     CAT,
     RECTANGLE,

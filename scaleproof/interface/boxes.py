@@ -10,20 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from app.inference.inputs import each_image
-from pipelines.errors import UserError
-from pipelines.sources.boxes.given import (
-    GivenBox,
-    listed_boxes,
-    photo_files,
-    photo_names,
-    tabled_boxes,
-)
+from pipelines.sources.boxes.given import photo_files, photo_names, tabled_boxes
 from pipelines.sources.columns import plain
 from pipelines.sources.locating import NoFilesError
 from pipelines.sources.tables.formats import table_of
 from pipelines.sources.tables.headings import EXPORTED_HEADINGS, HEADINGS
-from pipelines.wording import counted, some
+from scaleproof.boxes import GivenBox, listed_boxes
+from scaleproof.errors import UserError
+from scaleproof.inference.inputs import each_image
+from scaleproof.wording import counted, some
 
 _FRAME = Path("boxes")
 _PATH_HEADINGS = {*map(plain, HEADINGS["path"] + EXPORTED_HEADINGS["path"])} - {"id"}

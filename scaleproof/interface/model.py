@@ -14,17 +14,18 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from app.evaluation.scoring.classes import read_class_order
-from app.inference.classifier import Classifier, use_full_precision
-from app.inference.embeddings import embedder, embeddings
-from app.inference.files import CORNERS, Row, classify, find_objects
-from app.inference.given_boxes import classify_boxes
 from app.inference.loading import load_classifier
-from app.inference.objects import close_up_warning, require_detection
 from app.inference.settings import ForeignSettings
-from app.interface.boxes import with_photos
-from app.interface.process import borrowed, seeds_kept
-from app.keywords import converted
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier
+from scaleproof.inference.embeddings import embedder, embeddings
+from scaleproof.inference.files import CORNERS, Row, classify, find_objects
+from scaleproof.inference.given_boxes import classify_boxes
+from scaleproof.inference.objects import close_up_warning, require_detection
+from scaleproof.interface.boxes import with_photos
+from scaleproof.interface.process import borrowed, seeds_kept
+from scaleproof.interface.values import converted
+from scaleproof.tensorflow_setup import use_full_precision
 
 OneImage = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 

@@ -4,11 +4,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from app.inference.classifier import Classifier
-from app.inference.files import read_batches
 from app.inference.trained import from_run
-from pipelines.errors import UserError
-from pipelines.views.geometry import rescaled
+from scaleproof.errors import UserError
+from scaleproof.images.resizing import rescaled
+from scaleproof.inference.classifier import Classifier
+from scaleproof.inference.files import read_batches
 
 
 def embedder(model: Classifier) -> Classifier:

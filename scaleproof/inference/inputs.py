@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipelines.errors import UserError
-from pipelines.images import ImageData, UnreadableImageError, undamaged
-from pipelines.images.files import OpenedImage
-from pipelines.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
-from pipelines.listing import files_below, is_image
-from pipelines.wording import counted
+from scaleproof.errors import UserError
+from scaleproof.images import ImageData, UnreadableImageError, undamaged
+from scaleproof.images.files import OpenedImage
+from scaleproof.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
+from scaleproof.listing import files_below, is_image
+from scaleproof.wording import counted
 
 _CHANNELS = (1, 2, 3, 4)
 """Grey or colour, with or without alpha."""

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipelines.errors import UserError
-from pipelines.images.errors import MAX_PIXELS, ImageTooLargeError, UnreadableImageError
-from pipelines.images.files import IMAGE_SUFFIXES, ImageData, pixel_count
+from scaleproof.errors import UserError
+from scaleproof.images.errors import MAX_PIXELS, ImageTooLargeError, UnreadableImageError
+from scaleproof.images.files import IMAGE_SUFFIXES, ImageData, pixel_count
 
 __all__ = [
     "IMAGE_SUFFIXES",

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 from PIL import Image, ImageCms
 
-from pipelines.images.flatten import ToSrgb, is_grey
+from scaleproof.images.flatten import ToSrgb, is_grey
 
 _SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 _GREYS = Image.frombytes("L", (256, 1), bytes(range(256)))

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from app.inference.classifier import Classifier, Outputs
-from app.inference.copies import copied_classifier
-from app.inference.exports import CARD_FILE, CARD_KEY, RUN_FOLDER, parse_card, read_card
 from app.runs import Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.inference.copies import copied_classifier
+from scaleproof.inference.exports import CARD_FILE, CARD_KEY, RUN_FOLDER, parse_card, read_card
 
 _FATAL_ONLY = 4  # Errors come as exceptions too.
 

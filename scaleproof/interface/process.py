@@ -11,8 +11,9 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 from PIL import Image
 
-from app.console import load_tensorflow, notes_shown
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.notes import notes_shown
+from scaleproof.tensorflow_setup import load_tensorflow
 
 _VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
 _KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
@@ -75,7 +76,7 @@ def _set_up() -> Iterator[None]:
         import keras
         import tensorflow as tf
 
-        from pipelines.images import MAX_PIXELS
+        from scaleproof.images import MAX_PIXELS
 
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
         config, experimental = keras.config, tf.config.experimental

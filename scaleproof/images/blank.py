@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pipelines.errors import UserError
-from pipelines.images.files import ImageData
-from pipelines.wording import counted, some
+from scaleproof.errors import UserError
+from scaleproof.images.files import ImageData
+from scaleproof.wording import counted, some
 
 _DARK = 16
 """The level of 4,095 in a 16-bit file, which is white to a 12-bit sensor."""

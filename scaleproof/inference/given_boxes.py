@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from app.inference import labels
-from app.inference.classifier import Classifier, Outputs, joined
-from app.inference.files import CORNERS, Row, read_batches
-from pipelines.sources.boxes.given import GivenBox, MisplacedBoxError
 from pipelines.views.scenes import close_ups
-from pipelines.wording import counted
+from scaleproof.boxes import GivenBox, MisplacedBoxError
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier, Outputs, joined
+from scaleproof.inference.files import CORNERS, Row, read_batches
+from scaleproof.wording import counted
 
 _log = logging.getLogger(__name__)
 

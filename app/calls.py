@@ -9,14 +9,15 @@ from app import train as train_command
 from app.evaluation.settings import EvaluationSettings
 from app.flags import read_keywords
 from app.inference.settings import ForeignSettings
-from app.interface.process import borrowed, seeds_kept
-from app.keywords import converted, with_keywords
+from app.keywords import with_keywords
 from app.runs import Plan, Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.interface.process import borrowed, seeds_kept
+from scaleproof.interface.values import converted
 
 if TYPE_CHECKING:
     from app.evaluation.results import Results
-    from app.interface.model import Model
+    from scaleproof.interface.model import Model
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def load(model: object, keywords: Mapping[str, object]) -> "Model":
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run, an export or a model's file.")
     with borrowed(), seeds_kept():
-        from app.interface.model import Model
+        from scaleproof.interface.model import Model
 
         return Model.open(path, settings)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipelines.images import IMAGE_SUFFIXES
+from scaleproof.images import IMAGE_SUFFIXES
 
 _SYSTEM_NAMES = {
     *("__macosx", "thumbs.db", "desktop.ini", "@eadir"),

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from app.inference.classifier import Classifier, Forward
-from app.inference.exports import CARD_KEY, RUN_KEY, parse_card
 from app.runs import Manifest, Run
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Classifier, Forward
+from scaleproof.inference.exports import CARD_KEY, RUN_KEY, parse_card
 
 
 def packed(run: Run) -> str:

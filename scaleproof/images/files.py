@@ -14,10 +14,10 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
-from pipelines.images import damage
-from pipelines.images.errors import MAX_PIXELS, TOO_LARGE, ImageTooLargeError, UnreadableImageError
-from pipelines.images.flatten import as_image, flatten
-from pipelines.images.profiles import conversion
+from scaleproof.images import damage
+from scaleproof.images.errors import MAX_PIXELS, TOO_LARGE, ImageTooLargeError, UnreadableImageError
+from scaleproof.images.flatten import as_image, flatten
+from scaleproof.images.profiles import conversion
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -99,7 +99,7 @@ class ImageData:
         return image
 
     def _read_page(self, page: "TiffPage") -> Image.Image:
-        from pipelines.images.tiff import read_page
+        from scaleproof.images.tiff import read_page
 
         self.is_deep = page.bitspersample == 16 and page.sampleformat == 1
         try:
@@ -157,7 +157,7 @@ def _errors_named() -> Iterator[None]:
 def _unusual_tiff_page(data: bytes) -> "TiffPage | None":
     if not data.startswith(tuple(TiffImagePlugin.PREFIXES)):
         return None
-    from pipelines.images.tiff import unusual_page  # Only TIFF files pay for loading tifffile.
+    from scaleproof.images.tiff import unusual_page  # Only TIFF files pay for loading tifffile.
 
     return unusual_page(data)
 

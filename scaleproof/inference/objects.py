@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from app.inference import labels
-from app.inference.classifier import Classifier, Outputs
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier, Outputs
 
 CANDIDATES = ("candidate_boxes", "candidate_classes", "candidate_probabilities")
 OBJECTS = ("object_boxes", "object_labels", "object_probabilities")

@@ -1,6 +1,6 @@
 """Why a file gives no pixels."""
 
-from pipelines.errors import UserError
+from scaleproof.errors import UserError
 
 MAX_PIXELS = 200_000_000
 TOO_LARGE = f"it has more than {MAX_PIXELS // 1_000_000} megapixels; save a smaller copy"

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from app.detection import Detection
 from app.inference.settings import ForeignSettings
 from app.runs import Run
-from pipelines.images import decode
-from pipelines.settings import Fit, Shape
-from pipelines.views.geometry import bounded, fit_images, rescaled
+from pipelines.views.geometry import fit_images
+from scaleproof.detection import Detection
+from scaleproof.images import decode
+from scaleproof.images.resizing import bounded, rescaled
+from scaleproof.shapes import Fit, Shape
 
 Outputs = dict[str, np.ndarray]
 Forward = Callable[[np.ndarray], Outputs]
@@ -125,11 +126,6 @@ def joined(parts: Iterable[Outputs]) -> Outputs:
 def batch_size_for(shape: Shape) -> int:
     """A batch holds about as many pixels, and so needs as much memory, at any input size."""
     return int(np.clip(_PIXELS_PER_BATCH // (shape[0] * shape[1]), 1, 256))
-
-
-def use_full_precision() -> None:
-    """On recent GPUs TensorFlow would otherwise round float32 products to 10 bits."""
-    tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 @cache

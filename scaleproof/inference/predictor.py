@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Self
 
-from app.inference.classifier import Classifier
-from app.inference.exports import RUN_FOLDER, find_version, read_card
-from app.inference.session import ModelSession
 from app.runs import Run
+from scaleproof.inference.classifier import Classifier
+from scaleproof.inference.exports import RUN_FOLDER, find_version, read_card
+from scaleproof.inference.session import ModelSession
 
 
 class Predictor(Classifier):

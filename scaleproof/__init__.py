@@ -12,10 +12,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from scaleproof.errors import UserError
+
 
 def _import_own(package: str) -> None:
     """A script's folder comes first on the path, and many a script is called `app.py`."""
-    own = Path(__file__).with_name(package) / "__init__.py"
+    own = Path(__file__).parent.with_name(package) / "__init__.py"
     found = importlib.util.find_spec(package)
     if not (found and found.origin) or own.samefile(found.origin):
         return
@@ -30,14 +32,13 @@ def _import_own(package: str) -> None:
 _import_own("app")
 _import_own("pipelines")
 
-from app import __version__  # noqa: E402
-from pipelines.errors import UserError  # noqa: E402
 
 if TYPE_CHECKING:  # The functions import what they need, so that importing this module is quick.
+    from app.calls import TrainedRun
     from app.evaluation.results import Results
-    from app.interface.calls import TrainedRun
-    from app.interface.model import Model
+    from scaleproof.interface.model import Model
 
+__version__ = "0.8.0"
 __all__ = ["UserError", "__version__", "evaluate", "load", "train"]
 
 
@@ -57,7 +58,7 @@ def train(data: str | PathLike[str] | None = None, **flags: Any) -> TrainedRun |
         >>> run.history()["epoch"].tolist()
         [1, 2]
     """
-    from app.interface import calls
+    from app import calls
 
     return calls.train(data, flags)
 
@@ -78,7 +79,7 @@ def load(model: str | PathLike[str], **flags: Any) -> Model:
         >>> answers.columns.tolist(), len(answers)
         (['path', 'label', 'probability'], 2)
     """
-    from app.interface import calls
+    from app import calls
 
     return calls.load(model, flags)
 
@@ -98,6 +99,6 @@ def evaluate(*models: str | PathLike[str], **flags: Any) -> Results:
         >>> scales[["model", "protocol"]].drop_duplicates().values.tolist()
         [['first', 'seven-scales']]
     """
-    from app.interface import calls
+    from app import calls
 
     return calls.evaluate(models, flags)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import ExifTags, Image
 
-from pipelines.images.errors import UnreadableImageError
+from scaleproof.images.errors import UnreadableImageError
 
 BACKGROUND = "white"
 """What shows through transparent pixels, as on a page. Black would hide dark drawings."""

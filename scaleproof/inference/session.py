@@ -15,9 +15,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-from app.inference.classifier import Outputs, use_full_precision
-from pipelines.errors import UserError
-from pipelines.wording import first_line
+from scaleproof.errors import UserError
+from scaleproof.inference.classifier import Outputs
+from scaleproof.tensorflow_setup import use_full_precision
+from scaleproof.wording import first_line
 
 SIGNATURE = "serving_default"
 INPUT = "images"

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from app.inference import labels
-from app.inference.classifier import Classifier, Outputs
-from app.inference.inputs import each_image, opened
-from app.inference.objects import OBJECTS, with_objects
-from pipelines.images import UnreadableImageError, with_channels
-from pipelines.images.blank import Levels, check_visible
-from pipelines.progress import track
-from pipelines.wording import counted, some
+from scaleproof.images import UnreadableImageError, with_channels
+from scaleproof.images.blank import Levels, check_visible
+from scaleproof.inference import labels
+from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.inference.inputs import each_image, opened
+from scaleproof.inference.objects import OBJECTS, with_objects
+from scaleproof.progress import track
+from scaleproof.wording import counted, some
 
 Row = dict[str, Any]
 """An image's `index` and `path`, a `label`, its `probability`, and the model's further outputs."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.detection import Detection
 from app.runs import Run, is_run
-from pipelines.errors import UserError
-from pipelines.settings import Fit, Shape
+from scaleproof.detection import Detection
+from scaleproof.errors import UserError
+from scaleproof.shapes import Fit, Shape
 
 Format = Literal["saved_model", "onnx", "litert"]
 

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
-from pipelines.images.errors import MAX_PIXELS, TOO_LARGE, ImageTooLargeError, UnreadableImageError
-from pipelines.images.flatten import NO_RANGE, STRIP_PIXELS, to_levels
+from scaleproof.images.errors import MAX_PIXELS, TOO_LARGE, ImageTooLargeError, UnreadableImageError
+from scaleproof.images.flatten import NO_RANGE, STRIP_PIXELS, to_levels
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)

@@ -1,1 +1,0 @@
-"""The commands as Python calls. `scaleproof.py` gives them their public names."""

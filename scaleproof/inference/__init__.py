@@ -1,0 +1,1 @@
+"""The classifier, its adapters for exports, and what classifies files with it."""

@@ -1,0 +1,1 @@
+"""`Model`, and what every call from Python needs."""

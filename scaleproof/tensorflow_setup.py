@@ -1,0 +1,54 @@
+"""Importing and configuring TensorFlow. Importing this module does neither."""
+
+import importlib
+import logging
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def load_tensorflow() -> None:
+    """Import TensorFlow without its start-up noise. Call it after parsing: it takes seconds.
+
+    Setting `TF_CPP_MIN_LOG_LEVEL=0` brings the noise back, to debug a GPU that is not found.
+    """
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Otherwise the first operation, or the first session, reserves nearly all of every GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if platform.machine() == "x86_64":  # Without AVX-512, TensorFlow would leave oneDNN off.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        importlib.import_module("tensorflow")
+    else:
+        with _native_stderr_discarded():
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+    # TensorFlow has imported Keras, and with it the user's keras.json.
+    importlib.import_module("keras").config.set_image_data_format("channels_last")
+
+
+def use_full_precision() -> None:
+    """On recent GPUs TensorFlow would otherwise round float32 products to 10 bits."""
+    import tensorflow as tf
+
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+@contextmanager
+def _native_stderr_discarded() -> Iterator[None]:
+    """TensorFlow's C++ writes some lines before it reads any setting for its log level."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(original, 2)
+        os.close(original)
