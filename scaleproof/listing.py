@@ -1,10 +1,11 @@
 """The files in a folder, without the hidden ones and those that operating systems add."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from scaleproof.images import IMAGE_SUFFIXES
+from scaleproof.spool import sorted_on_disk
 
 _SYSTEM_NAMES = {
     *("__macosx", "thumbs.db", "desktop.ini", "@eadir"),
@@ -12,25 +13,39 @@ _SYSTEM_NAMES = {
 }
 
 
-def files_below(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Relative paths at any depth. Links are followed, unless they lead back up."""
+def files_below(
+    folder: Path,
+    on_error: Callable[[OSError], None] | None = None,
+    ancestors: tuple[Path, ...] = (),
+) -> Iterator[str]:
+    """Relative paths at any depth, in flat memory. Links are followed, unless they lead back up.
+
+    With `on_error`, a subfolder that cannot be listed is reported to it and left out.
+    """
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in ancestors):
         return
-    for entry in _listing(folder):
-        if entry.is_dir():
-            below = files_below(folder / entry.name, (*ancestors, real))
-            yield from (f"{entry.name}/{name}" for name in below)
-        elif entry.is_file() or entry.is_symlink():  # A broken link is reported as unreadable.
-            yield entry.name
+    try:
+        entries = _listing(folder)
+    except OSError as error:
+        if not (on_error and ancestors):
+            raise
+        on_error(error)
+        return
+    for name, is_folder in entries:
+        if is_folder:
+            below = files_below(folder / name, on_error, (*ancestors, real))
+            yield from (f"{name}/{rest}" for rest in below)
+        else:
+            yield name
 
 
 def subfolders(parent: Path) -> list[Path]:
-    return [parent / entry.name for entry in _listing(parent) if entry.is_dir()]
+    return [parent / name for name, is_folder in _listing(parent) if is_folder]
 
 
 def images_in(folder: Path) -> list[str]:
-    return [e.name for e in _listing(folder) if is_image(e.name) and not e.is_dir()]
+    return [name for name, is_folder in _listing(folder) if is_image(name) and not is_folder]
 
 
 def is_image(name: str) -> bool:
@@ -42,7 +57,12 @@ def valid_utf8(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _listing(folder: Path) -> list[os.DirEntry[str]]:
+def _listing(folder: Path) -> Iterator[tuple[str, bool]]:
+    """Each name in order, and whether it is a folder's. A broken link counts as a file."""
     with os.scandir(folder) as scan:
-        visible = [e for e in scan if e.name[0] != "." and e.name.lower() not in _SYSTEM_NAMES]
-    return sorted(visible, key=lambda entry: entry.name)
+        return sorted_on_disk(
+            (entry.name, entry.is_dir())
+            for entry in scan
+            if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_NAMES
+            if entry.is_file() or entry.is_dir() or entry.is_symlink()
+        )

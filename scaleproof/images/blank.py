@@ -1,8 +1,8 @@
 """Stops data that decodes blank or nearly black, and names the cause."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import compress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ _DARK = 16
 """The level of 4,095 in a 16-bit file, which is white to a 12-bit sensor."""
 _NEARLY_ALL = 0.9
 _NEARLY_WHITE = 240
+_NAMED = 3
 
 
 class Levels(NamedTuple):
@@ -33,55 +34,85 @@ class Levels(NamedTuple):
         return cls(low, high, image.is_deep, low >= _NEARLY_WHITE and image.is_partly_transparent)
 
 
-def check_visible(
-    levels: Sequence[Levels], names: Sequence[str], location: str, *, may_be_dark: bool = False
-) -> None:
-    """Raise an error if many images are blank or nearly black. A few such images are allowed.
+class LevelCounts:
+    """The number of images with each `Levels`, and the first names, in memory that is bounded."""
 
-    With `may_be_dark`, only those that transparency or 16-bit scaling made so are refused.
-    """
-    low, high, deep, hidden = np.array(levels).T
-    deep, hidden = deep.astype(bool), hidden.astype(bool)
-    many = min(max(len(levels) / 20, 5), len(levels) / 2)
+    def __init__(self) -> None:
+        self._counts: Counter[Levels] = Counter()
+        self._names: defaultdict[Levels, list[tuple[int, str]]] = defaultdict(list)
+        self._total = 0
 
-    def stop(chosen: np.ndarray, fault: str) -> UserError:
-        heading = f"{counted(int(chosen.sum()), 'image')} of {location}"
-        return UserError(f"In {heading} ({some(compress(names, chosen), 3)}), {fault}")
+    def add(self, name: str, levels: Levels) -> None:
+        if levels.low < levels.high > 4 * _DARK:  # No check tells these apart.
+            levels = levels._replace(low=0, high=255)
+        self._counts[levels] += 1
+        if self._counts[levels] <= _NAMED:
+            self._names[levels].append((self._total, name))
+        self._total += 1
 
-    if hidden.sum() > many:
-        raise stop(
-            hidden,
+    def among(self, is_chosen: Callable[[Levels], bool]) -> tuple[int, str]:
+        """How many images are chosen, and the first few of their names."""
+        chosen = [*filter(is_chosen, self._counts)]
+        count = sum(self._counts[levels] for levels in chosen)
+        first = sorted(chain.from_iterable(self._names[levels] for levels in chosen))[:_NAMED]
+        more = f" and {count - _NAMED:,} more" if count > _NAMED else ""
+        return count, some(name for _, name in first) + more
+
+    def check_visible(self, location: str, *, may_be_dark: bool = False) -> None:
+        """Raise an error if many images are blank or nearly black. A few such images are allowed.
+
+        With `may_be_dark`, only those that transparency or 16-bit scaling made so are refused.
+        """
+        many = min(max(self._total / 20, 5), self._total / 2)
+
+        def stop_at(least: float, chosen: Collection[Levels], fault: str) -> None:
+            count, names = self.among(set(chosen).__contains__)
+            if count and count >= least:
+                raise UserError(f"In {counted(count, 'image')} of {location} ({names}), {fault}")
+
+        stop_at(
+            int(many) + 1,
+            [each for each in self._counts if each.is_hidden],
             "nothing shows: transparency is shown as white, and what is drawn is white or "
             "transparent too. Save them on a dark background, without transparency.",
         )
-    if deep.sum() > many and (narrow := deep & _narrow(low, high, high[deep].max())).any():
-        peak = max(int(high[narrow].max()), 1)
-        bits = (peak * 256 - 1).bit_length()
-        if narrow.sum() >= _NEARLY_ALL * deep.sum():
-            raise stop(
+        deep = {each: count for each, count in self._counts.items() if each.is_deep}
+        if sum(deep.values()) > many and (narrow := _narrow(deep)):
+            bits = (max(1, *(each.high for each in narrow)) * 256 - 1).bit_length()
+            stop_at(
+                _NEARLY_ALL * sum(deep.values()),
                 narrow,
                 f"the 16-bit samples use only the range 0 to {2**bits - 1:,} ({bits} bits) of 0 to "
                 f"65,535, so they come out nearly black. Multiply them by {2 ** (16 - bits)}, or "
                 "save them with 8 bits.",
             )
-    if may_be_dark:
-        return
-    if (dark := high < _DARK).mean() >= _NEARLY_ALL:
-        raise stop(
-            dark,
-            f"the pixels use only the range 0 to {high[dark].max()} of 0 to 255, so they are "
-            "blank or nearly black. Save them scaled to the full range.",
-        )
-    for level, count in Counter(low[low == high].tolist()).most_common(1):
-        if count >= _NEARLY_ALL * len(levels):
-            raise stop(
-                (low == level) & (high == level),
+        if may_be_dark:
+            return
+        if dark := [each for each in self._counts if each.high < _DARK]:
+            stop_at(
+                _NEARLY_ALL * self._total,
+                dark,
+                f"the pixels use only the range 0 to {max(each.high for each in dark)} of 0 to "
+                "255, so they are blank or nearly black. Save them scaled to the full range.",
+            )
+        for level in {each.low for each in self._counts if each.low == each.high}:
+            stop_at(
+                _NEARLY_ALL * self._total,
+                [each for each in self._counts if each.low == each.high == level],
                 f"every pixel is {level}, so they are blank. Check how they were saved.",
             )
 
 
-def _narrow(low: np.ndarray, high: np.ndarray, brightest: int) -> np.ndarray:
-    """Mask of 12-bit images, which are dark, and of 13 or 14 bits: flat or at their limit."""
-    if brightest in (2 * _DARK, 4 * _DARK):
-        return high <= brightest
-    return (high <= _DARK) | ((high - low <= _DARK) & (brightest <= 4 * _DARK))
+def check_visible(levels: Iterable[Levels], names: Iterable[str], location: str) -> None:
+    counts = LevelCounts()
+    for name, own in zip(names, levels, strict=True):
+        counts.add(name, own)
+    counts.check_visible(location)
+
+
+def _narrow(deep: Collection[Levels]) -> list[Levels]:
+    """Those of 12 bits, which are dark, and of 13 or 14 bits: flat or at their limit."""
+    if (brightest := max(each.high for each in deep)) in (2 * _DARK, 4 * _DARK):
+        return [*deep]
+    is_dim = brightest <= 4 * _DARK
+    return [x for x in deep if x.high <= _DARK or (is_dim and x.high - x.low <= _DARK)]

@@ -8,7 +8,7 @@ from app.inference.trained import from_run
 from scaleproof.errors import UserError
 from scaleproof.images.resizing import rescaled
 from scaleproof.inference.classifier import Classifier
-from scaleproof.inference.files import read_batches
+from scaleproof.inference.stream import Reading, results
 
 
 def embedder(model: Classifier) -> Classifier:
@@ -23,7 +23,7 @@ def embedder(model: Classifier) -> Classifier:
     )
 
 
-def embeddings(model: Classifier, images: Any) -> np.ndarray:
+def embeddings(model: Classifier, images: Any, every: float) -> np.ndarray:
     """float32 (images, width), from an `embedder`."""
 
     def fitted(_: object, pixels: np.ndarray) -> np.ndarray:
@@ -34,9 +34,12 @@ def embeddings(model: Classifier, images: Any) -> np.ndarray:
         is_close_up = model.detection.is_close_up(max(pixels.shape[:2]), min(pixels.shape[:2]))
         return pixels if is_close_up else rescaled(pixels, side / max(pixels.shape[:2]))
 
-    batches = read_batches(model, images, fitted, _refuse)
-    parts = [model.outputs([pixels for _, pixels in batch])["embedding"] for batch in batches]
-    return np.concatenate(parts or [_blank_outputs(model)["embedding"][:0]])
+    def answer(batch: list[np.ndarray]) -> np.ndarray:
+        return model.outputs(batch)["embedding"]
+
+    read = results(model, images, fitted, answer, Reading(_refuse, every))
+    rows = [result.value for result in read if result.value is not None]
+    return np.stack(rows) if rows else _blank_outputs(model)["embedding"][:0]
 
 
 def _blank_outputs(model: Classifier) -> dict[str, np.ndarray]:

@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import pandas as pd
 from pipelines.views.scenes import close_ups
 from scaleproof.boxes import GivenBox, MisplacedBoxError
 from scaleproof.inference import labels
+from scaleproof.inference.batches import Result
 from scaleproof.inference.classifier import Classifier, Outputs, joined
-from scaleproof.inference.files import CORNERS, Row, read_batches
+from scaleproof.inference.files import CORNERS, Row
+from scaleproof.inference.stream import Reading, results
 from scaleproof.wording import counted
 
 _log = logging.getLogger(__name__)
@@ -42,13 +44,11 @@ def classify_boxes(
     images: Iterable[Any],
     boxes: Sequence[GivenBox],
     top_k: int,
-    fail: Callable[[str], None],
-    progress: bool = True,
-) -> Iterator[Row]:
-    """Yield `top_k` rows a box, in the boxes' order, decoding each of the `images` once.
+    reading: Reading,
+) -> Iterator[Result]:
+    """Yield each box's position and `top_k` rows, in order, decoding each of the `images` once.
 
-    A row's `index` is its box's position. `fail` is told of each photo that cannot be read and
-    each box that is not in its photo, and may raise.
+    `reading.fail` is also told of each box that is not in its photo.
     """
     by_photo = defaultdict(list)
     for at, box in enumerate(boxes):
@@ -76,25 +76,25 @@ def classify_boxes(
                 answers[at] = [{"label": name, "probability": p} | rest for name, p in ranking]
         return answers
 
-    waiting: dict[int, list[Row]] = {}
+    waiting: dict[int, Result] = {}
     done, doubtful = 0, 0
 
-    def release(photo: float) -> Iterator[Row]:
+    def release(photo: float) -> Iterator[Result]:
         """Photos come in order, so a box of an earlier one has its answer or will get none."""
         nonlocal done
         while done < len(boxes) and boxes[done].photo <= photo:
-            yield from waiting.pop(done, ())
+            if done in waiting:
+                yield waiting.pop(done)
             done += 1
 
-    for image, own in chain.from_iterable(read_batches(model, images, answer, fail, progress)):
-        for at, rows in own.items():
+    for photo in results(model, images, answer, list, replace(reading, every=None)):
+        for at, rows in (photo.value or {}).items():
             if isinstance(rows, str):
-                fail(rows)
+                reading.fail(rows)
                 continue
-            start = {"index": at, "path": boxes[at].name or image["path"]}
-            waiting[at] = [start | row for row in rows]
+            waiting[at] = Result(at, path=boxes[at].name or photo.path, value=rows)
             doubtful += rows[0].get("is_known") is False
-        yield from release(image["index"])
+        yield from release(photo.position)
     yield from release(np.inf)
     if doubtful:
         _log.info(

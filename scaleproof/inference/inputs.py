@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ from scaleproof.images import ImageData, UnreadableImageError, undamaged
 from scaleproof.images.files import OpenedImage
 from scaleproof.images.ranges import FROM_16_BITS, factor_to_8_bits, in_8_bits
 from scaleproof.listing import files_below, is_image
+from scaleproof.videos import frame_path, is_video, video_reader, without_time
 from scaleproof.wording import counted
 
+Stamp = tuple[int, int]
+"""A file's size, and the second of its last change."""
+_MOST_SUFFIXES = 100
 _CHANNELS = (1, 2, 3, 4)
 """Grey or colour, with or without alpha."""
 
@@ -23,7 +28,10 @@ _CHANNELS = (1, 2, 3, 4)
 def each_image(
     images: Any, channels: int, others: Counter[str], fail: Callable[[str], None]
 ) -> Iterator[Any]:
-    """The images that an argument holds. `others` counts a folder's other files by suffix."""
+    """The images and videos that an argument holds. `others` counts the other files by suffix.
+
+    A file is a `str`, since Python 3.12 never frees the parts of a `Path`.
+    """
     if hasattr(images, "__array__") and not isinstance(images, Image.Image):
         array = np.asarray(images)
         if array.dtype.kind in "buif" and array.ndim > 1:
@@ -35,19 +43,18 @@ def each_image(
             yield image
         # `Path` raises on a name such as `~draft`, and on a very long one.
         elif not os.path.isdir(path := Path(os.path.expanduser(image))):  # noqa: PTH111, PTH112
-            yield path
+            yield str(path)
         else:
-            try:
-                yield from _in_folder(path, others)
-            except (OSError, UserError) as error:
-                fail(f"Cannot classify {path}: {error}")
+            yield from _in_folder(path, others, fail)
 
 
 def opened(image: Any) -> ImageData:
     """One item of `each_image`. Its `pixels()` share no memory with `image`."""
     if isinstance(image, ImageData):
         return image
-    if isinstance(image, Path | bytes):
+    if isinstance(image, str):
+        return _from_file(image)
+    if isinstance(image, bytes):
         return undamaged(image)
     if isinstance(image, Image.Image):
         return OpenedImage(image)
@@ -57,12 +64,50 @@ def opened(image: Any) -> ImageData:
     raise UnreadableImageError(f"it is a {kind}; give a path, a PIL image or an array")
 
 
-def _in_folder(folder: Path, others: Counter[str]) -> list[Path]:
-    names = list(files_below(folder))
-    others.update(Path(name).suffix.lower() for name in names if not is_image(name))
-    if images := [folder / name for name in names if is_image(name)]:
-        return images
-    raise UserError(f"the folder holds no images among its {counted(len(names), 'file')}")
+def stamp_of(path: str) -> Stamp | None:
+    """None if there is no such file."""
+    with suppress(OSError, ValueError):
+        facts = os.stat(without_time(path)[0])  # noqa: PTH116
+        return facts.st_size, int(facts.st_mtime)
+    return None
+
+
+def _from_file(path: str) -> ImageData:
+    video, time = without_time(path)
+    if time:
+        return _from_array(video_reader().frame_at(video, float(time.removeprefix("#t="))))
+    if is_video(path):
+        raise UnreadableImageError(
+            f"it is a video; give boxes for one of its frames, such as {frame_path(path, 12)}"
+        )
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            return undamaged(file.read())
+    except OSError as error:
+        raise UnreadableImageError(error.strerror) from error
+
+
+def _in_folder(folder: Path, others: Counter[str], fail: Callable[[str], None]) -> Iterator[str]:
+    def report(error: OSError) -> None:
+        fail(f"Cannot classify {error.filename}: {error.strerror}")
+
+    start = os.path.join(folder, "") if folder.parts else ""  # noqa: PTH118
+    files = found = 0
+    try:
+        for name in files_below(folder, report):
+            files += 1
+            if is_image(name) or is_video(start + name):
+                found += 1
+                yield start + name
+            else:
+                suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122
+                others[suffix if suffix in others or len(others) < _MOST_SUFFIXES else "other"] += 1
+    except OSError as error:
+        fail(f"Cannot classify {folder}: {error}")
+        return
+    if not found:
+        among = counted(files, "file")
+        fail(f"Cannot classify {folder}: the folder holds no images or videos among its {among}")
 
 
 def _in_array(array: np.ndarray, channels: int) -> Iterator[np.ndarray | ImageData]:

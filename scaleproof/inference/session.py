@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
+from scaleproof.cluster.files import by_content, files_in
 from scaleproof.errors import UserError
 from scaleproof.inference.classifier import Outputs
 from scaleproof.tensorflow_setup import use_full_precision
@@ -31,6 +33,7 @@ class ModelSession:
 
     def __init__(self, folder: Path) -> None:
         use_full_precision()
+        self._folder = folder.resolve()
         config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True})
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         # Left open, its callable is released after TensorFlow's modules at exit, with a traceback.
@@ -55,6 +58,10 @@ class ModelSession:
                 fetch=[self.signature.outputs[name].name for name in self._outputs],
             )
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = [self._folder / "saved_model.pb", *files_in(self._folder / "variables")]
+        return by_content(ModelSession, self._folder, files)
 
     def run(self, images: np.ndarray) -> Outputs:
         """Every output, by name, for uint8 images (n, height, width, channels)."""

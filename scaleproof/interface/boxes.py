@@ -18,6 +18,7 @@ from pipelines.sources.tables.headings import EXPORTED_HEADINGS, HEADINGS
 from scaleproof.boxes import GivenBox, listed_boxes
 from scaleproof.errors import UserError
 from scaleproof.inference.inputs import each_image
+from scaleproof.videos import without_time
 from scaleproof.wording import counted, some
 
 _FRAME = Path("boxes")
@@ -101,17 +102,17 @@ def _by_path(
         except NoFilesError as error:
             raise UserError(str(error).replace("with --image-root", "as images")) from None
     by_end = defaultdict(set)
-    for file in (image.absolute() for image in listed() if isinstance(image, Path)):
+    for file in (Path(image).absolute() for image in listed() if isinstance(image, str)):
         for start in range(len(file.parts)):
             by_end[Path(*file.parts[start:])].add(file)
     files: list[Path] = []
-    for name in photo_names(given):
+    for name, time in map(without_time, photo_names(given)):
         places = ((table.parent / name).absolute(), Path(name).absolute(), Path(name))
         found = next((by_end[place] for place in places if place in by_end), set())
         if len(found) != 1:
             fault = f"could be any of {some(sorted(found))}" if found else "is not among the images"
             raise UserError(f"{name!r} in {table} {fault}. Give each row the path of one of them.")
-        files += found
+        files += (Path(f"{file}{time}") for file in found)
     return files, given
 
 

@@ -14,6 +14,7 @@ from pipelines.sources.tables.opening import read_rows
 from pipelines.sources.tables.rows import Row, Table
 from scaleproof.boxes import GivenBox
 from scaleproof.errors import UserError
+from scaleproof.videos import without_time
 
 
 def tabled_boxes(source: Path | Table, path_column: str | None = None) -> list[GivenBox]:
@@ -53,7 +54,8 @@ def photo_files(boxes: Sequence[GivenBox], table: Path, root: str | None = None)
 
     Failing that they start from the working folder, as those that `predict` prints do.
     """
-    names = photo_names(boxes)
+    parts = [*map(without_time, photo_names(boxes))]
+    names = [*dict.fromkeys(name for name, _ in parts)]
     folder = image_root(table.parent, DataSettings(image_root=root))
     if not any(os.path.isfile(folder / name) for name in names):  # noqa: PTH113
         here = (Path(name).resolve() for name in names if os.path.isfile(name))  # noqa: PTH113
@@ -62,4 +64,5 @@ def photo_files(boxes: Sequence[GivenBox], table: Path, root: str | None = None)
     files = locate(table, folder, [Example(name, "") for name in names])
     if folders := [file for file in files if os.path.isdir(file)]:  # noqa: PTH112
         raise UserError(f"{table} names the folder {folders[0]}. Give each box its photo's file.")
-    return files
+    located = dict(zip(names, files, strict=True))
+    return [Path(f"{located[name]}{time}") for name, time in parts]

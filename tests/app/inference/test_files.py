@@ -86,11 +86,13 @@ def test_a_picture_lost_to_the_way_it_was_saved_fails(
 
 
 def test_files_that_are_not_images_are_counted(colours, photos, capsys):
-    for name in ("a.MP4", "b.mp4", "c.CR2"):
+    for name in ("a.PDF", "b.pdf", "c.CR2"):
         Path("photos", name).write_text("a stub")
     status, out, err = run(capsys, colours.folder, "photos")
     assert (status, len(out.splitlines())) == (0, 131)
-    assert "Passed over 4 files in no supported image format (2 .mp4, 1 .txt, 1 .cr2)." in err
+    assert (
+        "Passed over 4 files in no supported image or video format (2 .pdf, 1 .txt, 1 .cr2)." in err
+    )
     assert run(capsys, colours.folder, photos[0])[2] == ""
 
 

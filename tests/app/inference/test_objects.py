@@ -19,7 +19,7 @@ from pipelines.views import geometry
 from pipelines.views.protocols import View
 from pipelines.views.rendering import render
 from scaleproof.errors import UserError
-from scaleproof.inference import files, inputs
+from scaleproof.inference import batches, files, inputs
 from tests.squares import CORNERS, NAMES, photo, trained_on_boxes
 
 RED, GREEN = NAMES
@@ -98,7 +98,7 @@ def test_given_boxes_keep_the_tables_order_and_decode_each_photo_once(run, monke
     lines = [f"{name}.png,{','.join(map(str, CORNERS[at]))}\n" for name, at in rows]
     Path("photos/boxes.csv").write_text(HEADER + "".join(lines))
     decoded = []
-    monkeypatch.setattr(files, "opened", lambda file: decoded.append(file) or inputs.opened(file))
+    monkeypatch.setattr(batches, "opened", lambda x: decoded.append(x) or inputs.opened(x))
     status, out, err = run("--boxes", "photos/boxes.csv")
     table = pd.read_csv(io.StringIO(out))
     assert (status, len(decoded)) == (0, 3)

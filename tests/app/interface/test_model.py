@@ -166,14 +166,14 @@ def test_blank_images_are_named(model, picture, capsys):
 
 
 def test_files_that_are_not_images_are_counted(model, picture, tmp_path, capsys):
-    for name in ("a.MP4", "README", ".DS_Store"):
+    for name in ("a.PDF", "README", ".DS_Store"):
         (tmp_path / name).write_text("a stub")
-    with pytest.raises(UserError, match="no images among its 2 files"):
+    with pytest.raises(UserError, match="no images or videos among its 2 files"):
         model.predict(tmp_path)
     Image.fromarray(picture(0)).save(tmp_path / "a.png")
     assert len(model.predict(tmp_path)) == 1
     err = capsys.readouterr().err
-    assert "2 files in no supported image format (1 with no suffix, 1 .mp4)" in err
+    assert "2 files in no supported image or video format (1 with no suffix, 1 .pdf)" in err
 
 
 def test_further_outputs_become_columns():

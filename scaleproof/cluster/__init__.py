@@ -1,0 +1,57 @@
+"""Ordered maps over chunks of work: in this process or, inside `on_cluster`, on Ray.
+
+The function is pickled once, with the models that it refers to, and each worker unpickles it
+once. That is a worker's set-up. A chunk may run twice, so the function must have no side effects.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from importlib.util import find_spec
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
+
+from scaleproof.errors import UserError
+
+if TYPE_CHECKING:
+    from scaleproof.cluster.ray_tasks import RayCluster
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_cluster: ContextVar["RayCluster | None"] = ContextVar("cluster", default=None)
+
+
+def ordered_map(function: Callable[[Item], Result], chunks: Iterable[Item]) -> Iterator[Result]:
+    """As `map`. On a cluster each chunk is a task, and only a few are taken ahead."""
+    return ordered_stream(partial(map, function), chunks, lambda each: ([one] for one in each))
+
+
+def ordered_stream(
+    transform: Callable[[Iterable[Item]], Iterator[Result]],
+    items: Iterable[Item],
+    split: Callable[[Iterable[Item]], Iterable[Sequence[Item]]],
+) -> Iterator[Result]:
+    """`transform(items)`, for work that reads ahead. A cluster transforms each chunk of `split`."""
+    if cluster := _cluster.get():
+        return chain.from_iterable(cluster.map(transform, split(items)))
+    return transform(items)
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Run this thread's maps on the Ray cluster at `address`. None leaves them in this process."""
+    if address is None:
+        yield
+        return
+    if not find_spec("ray"):
+        raise UserError("--cluster needs Ray. Install it with `pip install 'scaleproof[ray]'`.")
+    from scaleproof.cluster.ray_tasks import connected
+
+    with connected(address) as cluster:
+        token = _cluster.set(cluster)
+        try:
+            yield
+        finally:
+            _cluster.reset(token)
