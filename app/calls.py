@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,7 @@ from scaleproof.interface.values import converted
 
 if TYPE_CHECKING:
     from app.evaluation.results import Results
+    from scaleproof.inference.classifier import Classifier
     from scaleproof.interface.model import Model
 
 _log = logging.getLogger(__name__)
@@ -38,7 +41,7 @@ def train(data: object, keywords: Mapping[str, object]) -> TrainedRun | None:
     given = {**keywords} if data is None else {"data": data, **keywords}
     flags = read_keywords(train_command.Flags, Plan(), Run, given)
     train_command.check(flags)
-    with borrowed(), seeds_kept():
+    with borrowed(tensorflow=True), seeds_kept():
         from app import workflow
 
         options = {"resume": flags.resume, "tensorboard": flags.tensorboard}
@@ -49,20 +52,52 @@ def train(data: object, keywords: Mapping[str, object]) -> TrainedRun | None:
     return TrainedRun(outcome.run.folder.absolute())
 
 
-def load(model: object, keywords: Mapping[str, object]) -> "Model":
-    path, settings = converted("model", model, Path), with_keywords(ForeignSettings(), keywords)
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a run, an export or a model's file.")
-    with borrowed(), seeds_kept():
+def load(path: Path, keywords: Mapping[str, object]) -> "Model":
+    settings = with_keywords(ForeignSettings(), keywords)
+    with borrowed(tensorflow=True), seeds_kept():
         from scaleproof.interface.model import Model
 
-        return Model.open(path, settings)
+        classifier = _described(path, settings)
+        run = classifier.run
+        has_network = run and run.model_path.is_file() and not classifier.detection
+        return Model(classifier, partial(_embedder, run) if run and has_network else None)
+
+
+def _described(path: Path, settings: ForeignSettings) -> "Classifier":
+    """The model, which the keywords must describe if and only if it was not trained here."""
+    from app.evaluation.scoring.classes import read_class_order
+    from app.inference.loading import load_classifier
+
+    classifier = load_classifier(path, settings)
+    if not classifier.foreign and settings != ForeignSettings():
+        raise UserError(
+            f"{path} knows its own pixels, size, fit and classes. Leave out the keywords: "
+            "they describe models that were not trained here."
+        )
+    if not classifier.knows_pixels:
+        raise UserError(
+            f"{path} does not say which pixels it takes. Give pixel_range, such as (0, 1) or "
+            "(0, 255), with any pixel_mean and pixel_std. `evaluate` finds them from your data."
+        )
+    if settings.class_order:
+        names = tuple(read_class_order(settings.class_order))
+        if len(names) != (outputs := len(classifier.class_names)):
+            raise UserError(f"class_order must name each of the {outputs:,} outputs of {path}.")
+        classifier = replace(classifier, class_names=names)
+    return classifier
+
+
+def _embedder(run: Run) -> "Classifier":
+    from app.inference.trained import from_run
+
+    with seeds_kept():
+        return from_run(run, method=lambda own, x: {"embedding": own.look(x)["embedding"]})
 
 
 def evaluate(models: Sequence[object], keywords: Mapping[str, object]) -> "Results":
     paths = tuple(converted("a model", model, Path) for model in models)
     settings = with_keywords(EvaluationSettings(models=paths), keywords)
-    with borrowed(), seeds_kept():
+    with borrowed(tensorflow=True), seeds_kept():
         from app.evaluation import evaluator
         from app.evaluation.report.page import REPORT
 

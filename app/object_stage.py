@@ -33,7 +33,8 @@ from app.training.scan.photos import random_squares
 from app.training.variables import copy_values
 from pipelines.atomic import atomic_file
 from pipelines.records.prepared import PreparedData
-from pipelines.views.protocols import MARGIN, PROTOCOLS
+from pipelines.views.protocols import PROTOCOLS
+from scaleproof.boxes import MARGIN
 from scaleproof.errors import UserError
 from scaleproof.wording import first_line
 

@@ -5,21 +5,19 @@ from collections.abc import Sequence
 from app.console import command, parse
 from app.predicting.settings import PredictionSettings
 from scaleproof.cluster import on_cluster
-from scaleproof.inference.exports import find_version
-from scaleproof.tensorflow_setup import load_tensorflow
+from scaleproof.inference.exports import find_version, is_onnx_file
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(PredictionSettings, argv, prog="scaleproof predict")
-    is_onnx = flags.model.is_file() and flags.model.suffix.lower() == ".onnx"
+    is_onnx = is_onnx_file(flags.model)
     path = flags.model if is_onnx else find_version(flags.model)
-    load_tensorflow()
     from app.predicting.writing import write_rows
     from scaleproof.inference.onnx_files import load_onnx
-    from scaleproof.inference.predictor import Predictor
+    from scaleproof.inference.predictor import open_version
 
-    model = load_onnx(path) if is_onnx else Predictor(path)
+    model = load_onnx(path) if is_onnx else open_version(path)
     with on_cluster(flags.cluster):
         write_rows(model, path, flags)
 

@@ -6,32 +6,11 @@ The commands' flags are keywords here: `--batch-size 32` is `batch_size=32`, `--
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scaleproof.errors import UserError
-
-
-def _import_own(package: str) -> None:
-    """A script's folder comes first on the path, and many a script is called `app.py`."""
-    own = Path(__file__).parent.with_name(package) / "__init__.py"
-    found = importlib.util.find_spec(package)
-    if not (found and found.origin) or own.samefile(found.origin):
-        return
-    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or own)
-    if package in sys.modules or script.resolve() != Path(found.origin).resolve():
-        raise ImportError(f"{found.origin} hides scaleproof's own package `{package}`. Rename it.")
-    spec: Any = importlib.util.spec_from_file_location(package, own)
-    sys.modules[package] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[package])
-
-
-_import_own("app")
-_import_own("pipelines")
-
+from scaleproof.packages import imported
 
 if TYPE_CHECKING:  # The functions import what they need, so that importing this module is quick.
     from app.calls import TrainedRun
@@ -58,16 +37,15 @@ def train(data: str | PathLike[str] | None = None, **flags: Any) -> TrainedRun |
         >>> run.history()["epoch"].tolist()
         [1, 2]
     """
-    from app import calls
-
-    return calls.train(data, flags)
+    return imported("app.calls").train(data, flags)
 
 
 def load(model: str | PathLike[str], **flags: Any) -> Model:
     """Load a model to `predict` with or, if it was trained on boxes, to find `objects`.
 
     Args:
-        model: A run, an export, or any file that `scaleproof evaluate` takes, such as ONNX.
+        model: A run, an export, or any file that `scaleproof evaluate` takes. An export that has
+            a `model.onnx` needs no TensorFlow.
         **flags: For a model from elsewhere, those of `evaluate` that describe it, such as
             `pixel_range` and `class_order`.
 
@@ -79,9 +57,9 @@ def load(model: str | PathLike[str], **flags: Any) -> Model:
         >>> answers.columns.tolist(), len(answers)
         (['path', 'label', 'probability'], 2)
     """
-    from app import calls
+    from scaleproof.interface.loading import load_model
 
-    return calls.load(model, flags)
+    return load_model(model, flags)
 
 
 def evaluate(*models: str | PathLike[str], **flags: Any) -> Results:
@@ -99,6 +77,4 @@ def evaluate(*models: str | PathLike[str], **flags: Any) -> Results:
         >>> scales[["model", "protocol"]].drop_duplicates().values.tolist()
         [['first', 'seven-scales']]
     """
-    from app import calls
-
-    return calls.evaluate(models, flags)
+    return imported("app.calls").evaluate(models, flags)

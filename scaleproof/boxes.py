@@ -9,6 +9,8 @@ from scaleproof.errors import UserError
 
 Corners = tuple[float, float, float, float]
 """Left, top, right and bottom."""
+MARGIN = 1.1
+"""The side of a window at scale 100, divided by its box's longer side."""
 _LEAST_INSIDE = 0.5
 """Detectors let boxes overhang the edge. Less than this in the photo means wrong coordinates."""
 
@@ -67,3 +69,13 @@ def listed_boxes(by_photo: Sequence[Sequence[Corners]]) -> list[GivenBox]:
 def are_shares(boxes: Iterable[Corners]) -> bool:
     """If every coordinate is below 2, they are shares of the photo and not pixels."""
     return all(max(corners) < 2 for corners in boxes)
+
+
+def close_up_windows(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """A square (n, 4) around each box, moved or cut to lie in a photo of that width and height."""
+    longer = (boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True)
+    sides = np.maximum(np.rint(MARGIN * longer), 1)
+    corners = np.rint((boxes[:, :2] + boxes[:, 2:] - sides) / 2)
+    sides = np.minimum(sides, sizes)
+    corners = np.clip(corners, 0, sizes - sides)
+    return np.hstack([corners, corners + sides]).astype(int)

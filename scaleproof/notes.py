@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.text import Text
 
+from scaleproof.packages import PACKAGES
 from scaleproof.progress import stderr
 
-_PACKAGES = ("app", "pipelines", "scaleproof")
 # Class and file names may hold control characters, which a terminal would interpret.
 _VISIBLE_CONTROLS = {
     code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
@@ -32,16 +32,23 @@ class _NoteHandler(logging.Handler):
 
 @contextmanager
 def notes_shown() -> Iterator[None]:
-    handler = _NoteHandler()
-    # Under `python -m app.NAME`, a command's own logger is called `__main__`.
-    loggers = [logging.getLogger(name) for name in (*_PACKAGES, "__main__")]
-    before = [(logger.level, logger.propagate, logger.handlers) for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.INFO)
-        logger.propagate, logger.handlers = False, [handler]
+    """For a command, which owns every logger in its process."""
+    with ExitStack() as shown:
+        # Under `python -m app.NAME`, a command's own logger is called `__main__`.
+        for name in ("scaleproof", *PACKAGES, "__main__"):
+            shown.enter_context(logger_shown(name))
+        yield
+
+
+@contextmanager
+def logger_shown(name: str) -> Iterator[None]:
+    """Show what this logger and those below it say, from INFO up."""
+    logger = logging.getLogger(name)
+    level, propagate, handlers = logger.level, logger.propagate, logger.handlers
+    logger.setLevel(logging.INFO)
+    logger.propagate, logger.handlers = False, [_NoteHandler()]
     try:
         yield
     finally:
-        for logger, (level, propagate, handlers) in zip(loggers, before, strict=True):
-            logger.setLevel(level)
-            logger.propagate, logger.handlers = propagate, handlers
+        logger.setLevel(level)
+        logger.propagate, logger.handlers = propagate, handlers

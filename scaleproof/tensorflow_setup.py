@@ -7,6 +7,13 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+"""NVIDIA's driver, that of Windows under WSL, and AMD's."""
+_PLUGINS = "tensorflow-plugins"
+"""The folder in which TensorFlow looks for other devices, such as Apple's."""
 
 
 def load_tensorflow() -> None:
@@ -30,6 +37,24 @@ def load_tensorflow() -> None:
         logging.getLogger("absl").setLevel(logging.ERROR)
     # TensorFlow has imported Keras, and with it the user's keras.json.
     importlib.import_module("keras").config.set_image_data_format("channels_last")
+
+
+def may_see_gpu() -> bool:
+    """Whether TensorFlow and a GPU's driver or plug-in are installed. It imports nothing."""
+    has_driver = any(map(os.path.exists, _GPU_DEVICES))
+    has_driver &= os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    return bool((has_driver or find_spec(_PLUGINS)) and find_spec("tensorflow"))
+
+
+def sees_gpu() -> bool:
+    return may_see_gpu() and bool(loaded_tensorflow().config.get_visible_devices("GPU"))
+
+
+def loaded_tensorflow() -> Any:
+    """The module. Only a first import gets the settings of `load_tensorflow`."""
+    if "tensorflow" not in sys.modules:
+        load_tensorflow()
+    return importlib.import_module("tensorflow")
 
 
 def use_full_precision() -> None:

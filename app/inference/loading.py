@@ -16,13 +16,14 @@ from app.inference.foreign_graphs import (
 from app.inference.settings import ForeignSettings
 from app.inference.trained import from_run
 from app.runs import Run, is_run
+from app.runs.exports import copied_run
 from app.runs.run import run_holding
 from scaleproof.errors import UserError
 from scaleproof.inference import exports
 from scaleproof.inference.classifier import Classifier
 from scaleproof.inference.copies import copied_classifier
 from scaleproof.inference.onnx_files import open_onnx, own_classifier
-from scaleproof.inference.predictor import Predictor
+from scaleproof.inference.predictor import open_version
 from scaleproof.inference.session import ModelSession
 from scaleproof.tensorflow_setup import use_full_precision
 
@@ -38,12 +39,12 @@ def load_classifier(path: Path, settings: ForeignSettings) -> Classifier:
     if real.name == "saved_model.pb":
         path = real.parent
     if exports.is_export(path):
-        return _with_whole_run(Predictor.open(path))
+        return _with_run(open_version(exports.find_version(path)))
     name, suffix = path.name, path.suffix.lower() if path.is_file() else None
     if suffix == ".onnx":
         session = open_onnx(path)
         if ours := own_classifier(path, session):
-            return _with_whole_run(ours)
+            return _with_run(ours)
         graph = onnx_graph(path, session)
     # Up to TensorFlow 2.12, a .keras file was HDF5.
     elif suffix == ".keras" and (zipfile.is_zipfile(path) or not h5py.is_hdf5(path)):
@@ -55,15 +56,13 @@ def load_classifier(path: Path, settings: ForeignSettings) -> Classifier:
             stored = loaded.scaleproof_metadata().items()
             metadata = {key: text.numpy().decode() for key, text in stored}
             file = folder / "saved_model.pb"
-            return copied_classifier(name, file, metadata, ModelSession(folder).run)
+            return _with_run(copied_classifier(name, file, metadata, ModelSession(folder).run))
         graph = saved_model_graph(folder, loaded)
     else:
         raise UserError(why_unreadable(path))
     return foreign_classifier(name, path, graph, settings)
 
 
-def _with_whole_run(model: Classifier) -> Classifier:
-    """Refuse an export that has lost the record of the images that it must not be scored on."""
-    if model.run and not model.run.exists():
-        Run.open(model.run.folder)
+def _with_run(model: Classifier) -> Classifier:
+    model.run = copied_run(model.run_copy) if model.run_copy else None
     return model

@@ -19,7 +19,7 @@ from app.layers.papers.pooled_columns import PooledClassifier
 from app.models import pooled, pretrained
 from app.models.task import Task
 from app.recipes.networks import Convnet, Network, PooledColumns, Pretrained, Robust, trunk_of
-from pipelines.views.protocols import MARGIN
+from scaleproof.boxes import MARGIN
 from scaleproof.errors import UserError
 
 __all__ = ["ImageClassifier", "Task", "build_model", "for_inference"]
@@ -31,7 +31,7 @@ def build_model(network: Network, task: Task) -> ImageClassifier:
     Layers draw their seeds as they are made, so the order here decides the first weights.
     """
     trunk, pixels = trunk_of(network), keras.Input(task.input_shape, name="images")
-    module = importlib.import_module(f"app.models.{trunk.architecture}")
+    module = importlib.import_module(f"{__name__}.{trunk.architecture}")
     width: int | None
     try:
         if isinstance(trunk, Pretrained):

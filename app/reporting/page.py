@@ -10,13 +10,14 @@ from app.reporting import tables
 from app.reporting.style import DPI
 from pipelines.atomic import write_text
 from scaleproof import __version__
+from scaleproof.packages import name_of
 from scaleproof.wording import counted
 
 
 def write_page(path: Path, template: str, package: str, **context: object) -> None:
     """Render a template from `package`'s `templates` folder, escaping every value."""
     environment = Environment(
-        loader=ChoiceLoader([PackageLoader(package), PackageLoader("app.reporting")]),
+        loader=ChoiceLoader([PackageLoader(name_of(each)) for each in (package, "app.reporting")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -18,6 +18,7 @@ from pipelines.atomic import write_text
 from pipelines.portable import relative_path
 from scaleproof import __version__
 from scaleproof.errors import UserError
+from scaleproof.inference.run_copies import MANIFEST_FILE
 from scaleproof.shapes import Shape
 from scaleproof.wording import first_line
 
@@ -62,7 +63,7 @@ def is_run(folder: Path) -> bool:
 
 class Run(Folder[Manifest]):
     noun, command = "run", "train"
-    manifest_file, manifest_type = "recipe.json", Manifest
+    manifest_file, manifest_type = MANIFEST_FILE, Manifest
     written_first = ("seen.txt", "seen-hashes.json")
 
     def __init__(self, folder: Path) -> None:

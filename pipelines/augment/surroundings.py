@@ -14,8 +14,8 @@ from keras import ops
 
 from pipelines.examples import Batch
 from pipelines.settings import Augmentation
-from pipelines.views.protocols import MARGIN
 from pipelines.views.scenes import boxes_of, longer_sides
+from scaleproof.boxes import MARGIN
 from scaleproof.images.resampling import cubic_weights, resample
 
 ENLARGEMENT = 3

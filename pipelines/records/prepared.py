@@ -30,9 +30,10 @@ from pipelines.splits.folds import folds_of
 from pipelines.splits.photos import PhotoSplits
 from pipelines.thumbnails import sampled, thumbnails
 from pipelines.views.geometry import fit_images
-from pipelines.views.protocols import CONTROL, MARGIN, PHOTOS, PROTOCOLS, View
+from pipelines.views.protocols import CONTROL, PHOTOS, PROTOCOLS, View
 from pipelines.views.rendering import labelled_batches, originals, prefetched, render
 from pipelines.views.scenes import longer_sides, why_left_out
+from scaleproof.boxes import MARGIN
 from scaleproof.errors import UserError
 from scaleproof.progress import track
 from scaleproof.shapes import Shape

@@ -8,8 +8,6 @@ best of a few shifts and flips; those between unrelated images exceed 90.
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pipelines.splits.signatures import FLIPS, HASHED, hashes, moved_hashes
 
@@ -29,6 +27,10 @@ _TREES, _LEAF, _PER_TREE, _ALL_PAIRS_UP_TO = 12, 512, 2, 4096
 
 def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Number the connected components of a graph with these edges."""
+    # The light runtime imports this module to read tables of boxes, and has no SciPy.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     edges = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(edges, directed=False)[1]
 

@@ -1,12 +1,11 @@
-"""The one resize: fit to the input size, rescale, crop and fill.
+"""`scaleproof.images.geometry` as TensorFlow operations, for records, scoring and exports."""
 
-Records and exports both run these TensorFlow operations, so a file gives the same pixels in both.
-Where a margin is odd, its extra pixel is at the bottom or on the right.
-"""
+from types import SimpleNamespace
 
 import tensorflow as tf
 
 from pipelines.views.protocols import View
+from scaleproof.images import geometry
 from scaleproof.shapes import Fit
 
 
@@ -18,32 +17,8 @@ def fit_images(images: tf.Tensor, size: tuple[int, int], fit: Fit) -> tf.Tensor:
 def view_images(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> tf.Tensor:
     """Show uint8 (n, H, W, c) at (n, *size, c), resampling the original pixels only once."""
     images = tf.convert_to_tensor(images, tf.uint8)
-    batch, channels = images.shape[0], images.shape[3]
-    original = tf.cast(tf.shape(images)[1:3], tf.float64)
-    target = tf.constant(size, tf.float64)
-    choose = {"crop": tf.reduce_max, "pad": tf.reduce_min, "stretch": tf.identity}[fit]
-    factor = choose(target / original) / view.keep
-
-    # Cropping first keeps the work bounded, however long and thin the image is.
-    images = _crop(images, _pixels(target / factor))
-    content = tf.minimum(tf.round(original * factor), target)
-    images = _resize(images, _pixels(content * view.zoom))
-    if view.zoom > 1:
-        images = _crop(images, tf.constant(size))
-    if view.zoom < 1 and view.fill in ("mirror", "smear"):
-        # Add a padded image's black bars first, so that they are mirrored or smeared too.
-        images = _pad(images, _pixels(target * view.zoom), "CONSTANT")
-        if view.fill == "mirror":
-            images = _pad(images, tf.constant(size), "SYMMETRIC")
-        else:
-            images = _smear(images, size)
-    elif view.zoom < 1 or fit == "pad":
-        images = _pad(images, tf.constant(size), "CONSTANT")
-    return tf.ensure_shape(images, (batch, *size, channels))
-
-
-def _pixels(size: tf.Tensor) -> tf.Tensor:
-    return tf.maximum(tf.cast(tf.round(size), tf.int32), 1)
+    shown = geometry.view_images(images, size, fit, view.keep, view.zoom, view.fill, _TENSORFLOW)
+    return tf.ensure_shape(shown, (images.shape[0], *size, images.shape[3]))
 
 
 def _resize(images: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
@@ -55,22 +30,16 @@ def _resize(images: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.reduce_all(tf.shape(images)[1:3] == size), lambda: images, resample)
 
 
-def _crop(images: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    start = tf.maximum(tf.shape(images)[1:3] - size, 0) // 2
-    stop = start + size
-    return images[:, start[0] : stop[0], start[1] : stop[1]]
-
-
-def _smear(images: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """Repeat the edge pixels outwards, for which `tf.pad` has no mode."""
-    for axis, length in enumerate(size, start=1):
-        own = tf.shape(images)[axis]
-        nearest = tf.clip_by_value(tf.range(length) - (length - own) // 2, 0, own - 1)
-        images = tf.gather(images, nearest, axis=axis)
-    return images
-
-
-def _pad(images: tf.Tensor, size: tf.Tensor, mode: str) -> tf.Tensor:
-    margin = size - tf.shape(images)[1:3]
-    before, after = margin // 2, margin - margin // 2
-    return tf.pad(images, [[0, 0], [before[0], after[0]], [before[1], after[1]], [0, 0]], mode)
+_TENSORFLOW = SimpleNamespace(
+    shape=tf.shape,
+    cast=tf.cast,
+    round=tf.round,
+    max=tf.reduce_max,
+    min=tf.reduce_min,
+    maximum=tf.maximum,
+    minimum=tf.minimum,
+    arange=tf.range,
+    take=tf.gather,
+    pad=tf.pad,
+    resize=_resize,
+)

@@ -19,9 +19,6 @@ Fill = Literal[
     "black", "mirror", "clutter", "smear", "scene", "painted-out", "surroundings", "none"
 ]
 
-MARGIN = 1.1
-"""The side of a window at scale 100, divided by its box's longer side."""
-
 
 @dataclass(frozen=True)
 class View:

@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pipelines.views.fitting import after_fit
-from pipelines.views.protocols import MARGIN, PROTOCOLS, View
+from pipelines.views.protocols import PROTOCOLS, View
+from scaleproof.boxes import MARGIN, close_up_windows
 from scaleproof.shapes import Fit, Shape
 
 _MOST_COVERED = 0.1
@@ -46,10 +47,7 @@ def windows(rows: pd.DataFrame, zoom: float) -> np.ndarray:
 
 def close_ups(rows: pd.DataFrame) -> np.ndarray:
     """The windows at scale 100, moved or cut to lie in their photos. Every object has one."""
-    squares, photos = windows(rows, 1), _sizes(rows)
-    sides = np.minimum(squares[:, 2:] - squares[:, :2], photos)
-    corners = np.clip(squares[:, :2], 0, photos - sides)
-    return np.hstack([corners, corners + sides])
+    return close_up_windows(boxes_of(rows), _sizes(rows))
 
 
 def windows_of(rows: pd.DataFrame, view: View) -> np.ndarray:

@@ -4,21 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
-from app.inference.settings import ForeignSettings
-from app.runs import Run
-from pipelines.views.geometry import fit_images
 from scaleproof.detection import Detection
 from scaleproof.images import decode
+from scaleproof.images.geometry import view_images
 from scaleproof.images.resizing import bounded, rescaled
+from scaleproof.inference.run_copies import RunCopy
 from scaleproof.shapes import Fit, Shape
+
+if TYPE_CHECKING:
+    from app.inference.settings import ForeignSettings
+    from app.runs import Run
 
 Outputs = dict[str, np.ndarray]
 Forward = Callable[[np.ndarray], Outputs]
@@ -37,9 +39,9 @@ class Classifier:
     input_shape: Shape
     fit: Fit = "crop"
     parameters: int | None = None
-    run: Run | None = None
-    """The run that trained it, or the copy of that run's records in an export."""
-    foreign: ForeignSettings | None = None
+    run: "Run | None" = None
+    """The run that trained it. For an export, `load_classifier` opens `run_copy` as this."""
+    foreign: "ForeignSettings | None" = None
     """How it is fed and read, if it was not trained here."""
     knows_classes: bool = True
     """If not, `class_names` are the numbers of its outputs."""
@@ -51,10 +53,13 @@ class Classifier:
     """Set if it finds every object in a photo. Then its outputs include the candidates."""
     knows_pixels: bool = True
     """If not, neither a flag nor its file says how its pixels are scaled."""
-    fed_with: Callable[[ForeignSettings], Forward] | None = None
+    fed_with: Callable[["ForeignSettings"], Forward] | None = None
     """`forward` under other pixel settings, if those may still be chosen."""
     lost_run: str | None = None
     """For a copy of our own model with no record of its images: its run's id, or "" if unknown."""
+    run_copy: RunCopy | None = None
+    """What an export keeps of its run."""
+    uses_tensorflow: bool = True
 
     @cached_property
     def batch_size(self) -> int:
@@ -101,7 +106,7 @@ class Classifier:
             return bounded(pixels, self.scans)
         if pixels.shape == self.input_shape:
             return pixels
-        return _fitter(self.input_shape, self.fit)(pixels[None]).numpy()[0]
+        return view_images(pixels[None], self.input_shape[:2], self.fit)[0]
 
     def close_up(self, pixels: np.ndarray) -> np.ndarray:
         """`fitted` for one object's window, which must not be taken for a whole photo."""
@@ -126,11 +131,3 @@ def joined(parts: Iterable[Outputs]) -> Outputs:
 def batch_size_for(shape: Shape) -> int:
     """A batch holds about as many pixels, and so needs as much memory, at any input size."""
     return int(np.clip(_PIXELS_PER_BATCH // (shape[0] * shape[1]), 1, 256))
-
-
-@cache
-def _fitter(shape: Shape, fit: Fit) -> Any:
-    """One graph for every size of image, so that new sizes cost neither time nor memory."""
-    height, width, channels = shape
-    function = tf.function(lambda images: fit_images(images, (height, width), fit), autograph=False)
-    return function.get_concrete_function(tf.TensorSpec((1, None, None, channels), tf.uint8))

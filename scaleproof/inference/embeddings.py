@@ -1,22 +1,22 @@
 """Embeddings of files, folders and Python's images, for `Model.embed`."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from app.inference.trained import from_run
 from scaleproof.errors import UserError
 from scaleproof.images.resizing import rescaled
 from scaleproof.inference.classifier import Classifier
 from scaleproof.inference.stream import Reading, results
 
 
-def embedder(model: Classifier) -> Classifier:
+def embedder(model: Classifier, from_network: Callable[[], Classifier] | None = None) -> Classifier:
     """The model if it has the output `embedding`. Without it, a run's own network gives one."""
     if "embedding" in _blank_outputs(model):
         return model
-    if model.run and not model.detection and model.run.model_path.is_file():
-        return from_run(model.run, method=lambda own, x: {"embedding": own.look(x)["embedding"]})
+    if from_network:
+        return from_network()
     raise UserError(
         f"{model.name} has no output `embedding`, which only plain, jitter and robust have, since "
         "version 0.8. Load the folder of any run in its place."

@@ -2,20 +2,25 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.runs import Run, is_run
 from scaleproof.detection import Detection
 from scaleproof.errors import UserError
+from scaleproof.inference.run_copies import MANIFEST_FILE
+from scaleproof.packages import imported
 from scaleproof.shapes import Fit, Shape
+
+if TYPE_CHECKING:
+    from app.runs import Run
 
 Format = Literal["saved_model", "onnx", "litert"]
 
 FORMAT_VERSION = 3
 """A card has it only with `detection`, since an earlier release would name a class for an empty
 photo. Other cards keep version 2, which earlier releases read."""
+SAVED_MODEL_FILE, ONNX_FILE = "saved_model.pb", "model.onnx"
 CARD_FILE = "assets.extra/model.json"
 RUN_FOLDER = "assets.extra/run"
 """Opens as a `Run`, with the settings and the hashes of the images that the model has seen."""
@@ -108,14 +113,22 @@ def is_export(path: Path) -> bool:
     return any((folder / CARD_FILE).is_file() for folder in (path, *versions(path).values()))
 
 
+def is_onnx_file(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() == ".onnx"
+
+
+def is_run(path: Path) -> bool:
+    return (path / MANIFEST_FILE).is_file()
+
+
 def find_version(path: Path) -> Path:
     """The version that `path` means: itself, a model's latest, or a run's export."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Give an export's folder, one version, or a run.")
-    if (path / "saved_model.pb").is_file() or (path / CARD_FILE).is_file():
+    if (path / SAVED_MODEL_FILE).is_file() or (path / CARD_FILE).is_file():
         return path
     if is_run(path):
-        return _export_of(Run.open(path))
+        return imported("app.runs.exports").export_of(path)
     if found := versions(path):
         return found[max(found)]
     inside = [str(path / name) for name in models(path)] if path.is_dir() else []
@@ -123,17 +136,7 @@ def find_version(path: Path) -> Path:
     raise UserError(f"{path} is not an export's folder, a version or a run. {advice}")
 
 
-def _export_of(run: Run) -> Path:
-    version = run.export_path()
-    if version is None or read_card(version).run_id != run.manifest().run_id:
-        raise UserError(
-            f"The run {run.folder} has no export, or its export was moved or replaced. "
-            f"Write one with `scaleproof export {run.folder}`."
-        )
-    return version
-
-
-def find_export(run: Run, root: Path) -> Path | None:
+def find_export(run: "Run", root: Path) -> Path | None:
     """A version under `root` that was made from `run`, whether or not the run recorded it."""
     run_id = run.manifest().run_id
     for found in models(root).values() if root.is_dir() else ():

@@ -7,10 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pipelines.views.scenes import close_ups
-from scaleproof.boxes import GivenBox, MisplacedBoxError
+from scaleproof.boxes import GivenBox, MisplacedBoxError, close_up_windows
 from scaleproof.inference import labels
 from scaleproof.inference.batches import Result
 from scaleproof.inference.classifier import Classifier, Outputs, joined
@@ -29,7 +27,7 @@ def read_boxes(model: Classifier, pixels: np.ndarray, boxes: np.ndarray) -> Outp
     """
     height, width, _ = pixels.shape
     inside = np.clip(boxes, 0, (width, height, width, height))
-    windows = close_ups(pd.DataFrame({"box": list(inside), "width": width, "height": height}))
+    windows = close_up_windows(inside, np.array([width, height]))
 
     def read(some: np.ndarray) -> Outputs:
         outputs = model.outputs([model.close_up(pixels[y0:y1, x0:x1]) for x0, y0, x1, y1 in some])

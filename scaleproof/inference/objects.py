@@ -81,6 +81,8 @@ def close_up_warning(model: Classifier) -> str | None:
 
 
 def _has_boxes(model: Classifier) -> bool:
-    with suppress(UserError, OSError):  # An export answers without its run's records.
+    if model.run_copy:
+        return model.run_copy.has_boxes()
+    with suppress(UserError, OSError):
         return bool(model.run and model.run.manifest().has_boxes)
     return False

@@ -1,15 +1,23 @@
-"""ONNX files in ONNX Runtime, and our own as a classifier. None of this needs Keras."""
+"""ONNX files in ONNX Runtime, and our own as a classifier. None of this needs TensorFlow."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
-from app.runs import Run
 from scaleproof.errors import UserError
 from scaleproof.inference.classifier import Classifier, Outputs
 from scaleproof.inference.copies import copied_classifier
-from scaleproof.inference.exports import CARD_FILE, CARD_KEY, RUN_FOLDER, parse_card, read_card
+from scaleproof.inference.exports import (
+    CARD_FILE,
+    CARD_KEY,
+    RUN_FOLDER,
+    ModelCard,
+    parse_card,
+    read_card,
+)
+from scaleproof.inference.run_copies import RunCopy
 
 _FATAL_ONLY = 4  # Errors come as exceptions too.
 
@@ -62,13 +70,21 @@ def load_onnx(path: Path) -> Classifier:
 
 def own_classifier(path: Path, session: OnnxSession) -> Classifier | None:
     """None for a file from elsewhere."""
-    version, text = path.resolve().parent, session.metadata.get(CARD_KEY)
-    if (version / CARD_FILE).is_file():
-        card, inputs = read_card(version), [(each.name, each.type) for each in session.inputs]
-        # Files from before version 0.5 carry no card.
-        is_earlier = not text and inputs == [("images", "tensor(uint8)")]
-        if is_earlier or (text and parse_card(text, path).run_id == card.run_id):
-            name, run = "/".join([*version.parts[-2:], path.name]), Run(version / RUN_FOLDER)
-            facts = (card.class_names, card.input_shape, card.fit)
-            return Classifier(name, session.run, *facts, run=run, **card.abilities())
-    return copied_classifier(path.name, path, session.metadata, session.run) if text else None
+    version = path.resolve().parent
+    if (version / CARD_FILE).is_file() and is_of_version(path, session, card := read_card(version)):
+        name, copy = "/".join([*version.parts[-2:], path.name]), RunCopy(version / RUN_FOLDER)
+        facts = (card.class_names, card.input_shape, card.fit)
+        model = Classifier(name, session.run, *facts, run_copy=copy, **card.abilities())
+    elif session.metadata.get(CARD_KEY):
+        model = copied_classifier(path.name, path, session.metadata, session.run)
+    else:
+        return None
+    return replace(model, uses_tensorflow=False)
+
+
+def is_of_version(path: Path, session: OnnxSession, card: ModelCard) -> bool:
+    """Whether the file was exported from the same run as the version that has this card."""
+    if text := session.metadata.get(CARD_KEY):
+        return parse_card(text, path).run_id == card.run_id
+    # Files from before version 0.5 carry no card.
+    return [(each.name, each.type) for each in session.inputs] == [("images", "tensor(uint8)")]

@@ -1,7 +1,7 @@
 """A SavedModel in TensorFlow's session loader, which is how TensorFlow Serving runs one.
 
 Unlike `tf.saved_model.load`, it gives each model a graph of its own, so that a server gets the
-memory back when it drops a version.
+memory back when it drops a version. Importing this module does not import TensorFlow.
 """
 
 import shutil
@@ -13,13 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from scaleproof.cluster.files import by_content, files_in
 from scaleproof.errors import UserError
 from scaleproof.inference.classifier import Outputs
-from scaleproof.tensorflow_setup import use_full_precision
+from scaleproof.tensorflow_setup import loaded_tensorflow, use_full_precision
 from scaleproof.wording import first_line
 
 SIGNATURE = "serving_default"
@@ -32,6 +30,9 @@ class ModelSession:
     """Runs `serving_default`. Threads may share one."""
 
     def __init__(self, folder: Path) -> None:
+        tf = loaded_tensorflow()
+        from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
         use_full_precision()
         self._folder = folder.resolve()
         config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True})
@@ -49,13 +50,13 @@ class ModelSession:
         self.signature.CopyFrom(meta_graph.signature_def[SIGNATURE])
         if list(self.signature.inputs) != [INPUT] or "probabilities" not in self.signature.outputs:
             raise UserError(f"{folder} has no `{SIGNATURE}` from `{INPUT}` to `probabilities`.")
-        self._outputs = sorted(self.signature.outputs)
+        self.outputs = sorted(self.signature.outputs)
         # `Session.run` and `make_callable` sort out their arguments on every call, which is a
         # fifth of a small one.
         self._call = self._session._make_callable_from_options(
             CallableOptions(
                 feed=[self.signature.inputs[INPUT].name],
-                fetch=[self.signature.outputs[name].name for name in self._outputs],
+                fetch=[self.signature.outputs[name].name for name in self.outputs],
             )
         )
 
@@ -67,7 +68,7 @@ class ModelSession:
         """Every output, by name, for uint8 images (n, height, width, channels)."""
         if images.dtype != np.uint8:  # A session would cast pixels from 0 to 1 to black.
             raise TypeError(f"Images must be uint8, not {images.dtype}.")
-        return dict(zip(self._outputs, self._call(images), strict=True))
+        return dict(zip(self.outputs, self._call(images), strict=True))
 
 
 @contextmanager

@@ -1,21 +1,18 @@
 """A classifier that takes Python's images and answers with a DataFrame."""
 
+from __future__ import annotations
+
 import logging
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from app.evaluation.scoring.classes import read_class_order
-from app.inference.loading import load_classifier
-from app.inference.settings import ForeignSettings
 from scaleproof.errors import UserError
 from scaleproof.inference.batches import Result
 from scaleproof.inference.classifier import Classifier
@@ -25,10 +22,13 @@ from scaleproof.inference.given_boxes import classify_boxes
 from scaleproof.inference.objects import close_up_warning, require_detection
 from scaleproof.inference.stream import Reading
 from scaleproof.interface.boxes import with_photos
-from scaleproof.interface.process import borrowed, seeds_kept
+from scaleproof.interface.process import borrowed
 from scaleproof.interface.values import converted
 from scaleproof.tensorflow_setup import use_full_precision
 from scaleproof.videos import checked_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 OneImage = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -43,31 +43,13 @@ class Model:
         input_shape: The height, width and channels at which it looks at an image.
     """
 
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+    def __init__(
+        self, classifier: Classifier, embedder: Callable[[], Classifier] | None = None
+    ) -> None:
+        self._classifier, self._network_embedder = classifier, embedder
         self.class_names = classifier.class_names
         self.input_shape = classifier.input_shape
         self._warning = close_up_warning(classifier)
-
-    @classmethod
-    def open(cls, path: Path, settings: ForeignSettings) -> Self:
-        classifier = load_classifier(path, settings)
-        if not classifier.foreign and settings != ForeignSettings():
-            raise UserError(
-                f"{path} knows its own pixels, size, fit and classes. Leave out the keywords: "
-                "they describe models that were not trained here."
-            )
-        if not classifier.knows_pixels:
-            raise UserError(
-                f"{path} does not say which pixels it takes. Give pixel_range, such as (0, 1) or "
-                "(0, 255), with any pixel_mean and pixel_std. `evaluate` finds them from your data."
-            )
-        if settings.class_order:
-            names = tuple(read_class_order(settings.class_order))
-            if len(names) != (outputs := len(classifier.class_names)):
-                raise UserError(f"class_order must name each of the {outputs:,} outputs of {path}.")
-            classifier = replace(classifier, class_names=names)
-        return cls(classifier)
 
     def __repr__(self) -> str:
         size = "x".join(map(str, self.input_shape))
@@ -114,7 +96,7 @@ class Model:
         if boxes is not None:
             if min_probability is not None:
                 raise UserError("Every given box is classified, so leave out min_probability.")
-            with borrowed():
+            with self._borrowed("pipelines"):
                 photos, given = with_photos(images, boxes, model.input_shape[-1])
                 return _table(classify_boxes(model, photos, given, top_k, reading), CORNERS)
         if images is None:
@@ -122,7 +104,7 @@ class Model:
         if min_probability is not None:
             require_detection(model, "min_probability")
         least = _probability(min_probability)
-        with borrowed():
+        with self._borrowed():
             if warning := self._warning:
                 self._warning = None
                 _log.warning("%s", warning)
@@ -153,7 +135,7 @@ class Model:
         """
         require_detection(self._classifier, "`objects`")
         reading = Reading(partial(_fail, skip_unreadable), _step(every))
-        with borrowed():
+        with self._borrowed():
             rows = find_objects(self._classifier, images, reading, _probability(min_probability))
             return _table(rows, CORNERS)
 
@@ -170,18 +152,24 @@ class Model:
         Raises:
             UserError: If an image cannot be read, since the rows would not match the images.
         """
-        with borrowed():
-            use_full_precision()
+        with self._borrowed():
             return embeddings(self._embedder, images, _step(every))
 
     @cached_property
     def _embedder(self) -> Classifier:
-        with seeds_kept():
-            return embedder(self._classifier)
+        return embedder(self._classifier, self._network_embedder)
+
+    @contextmanager
+    def _borrowed(self, *packages: str) -> Iterator[None]:
+        with borrowed(*packages, tensorflow=self._classifier.uses_tensorflow):
+            if self._classifier.uses_tensorflow:
+                use_full_precision()
+            yield
 
 
 def _table(answers: Iterable[Result], corners: Sequence[str] = ()) -> pd.DataFrame:
-    use_full_precision()
+    import pandas as pd  # `load` and `embed` do without it
+
     rows = list(indexed_rows(answers))
     table = pd.DataFrame(rows, [row.pop("index") for row in rows])
     columns = dict.fromkeys(["path", "label", "probability", *corners, *table])

@@ -5,49 +5,58 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy as np
 from PIL import Image
 
 from scaleproof.errors import UserError
-from scaleproof.notes import notes_shown
+from scaleproof.notes import logger_shown
+from scaleproof.packages import PACKAGES, name_of
 from scaleproof.tensorflow_setup import load_tensorflow
 
 _VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
 _KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
 
 _lock = threading.Lock()
-_shared = ExitStack()
-_borrowers = 0
+_borrowers: Counter[Hashable] = Counter()
+_undo: dict[Hashable, ExitStack] = {}
 
 
 @contextmanager
-def borrowed() -> Iterator[None]:
-    """Show notes, and set up the libraries as a command would find them.
+def borrowed(*packages: str, tensorflow: bool = False) -> Iterator[None]:
+    """Show notes, also those of these `packages`, and set up the libraries as a command would."""
+    with ExitStack() as held:
+        for name in ("scaleproof", *map(name_of, PACKAGES if tensorflow else packages)):
+            held.enter_context(_shared(logger_shown, name))
+        held.enter_context(_shared(_pillow_set_up))
+        if tensorflow:
+            held.enter_context(_shared(_tensorflow_set_up))
+            import keras
 
-    Threads may overlap: the first to come changes the settings, and the last restores them.
-    """
-    global _borrowers
+            held.callback(keras.config.set_dtype_policy, keras.config.dtype_policy())
+            keras.config.set_dtype_policy("float32")  # Keras keeps one for each thread.
+        yield
+
+
+@contextmanager
+def _shared(setting: Callable[..., AbstractContextManager[None]], *args: str) -> Iterator[None]:
+    """Threads may overlap: the first to come changes the setting, and the last restores it."""
+    key = (setting, args)
     with _lock:
-        if not _borrowers:
-            _shared.enter_context(_set_up())
-        _borrowers += 1
+        if not _borrowers[key]:
+            _undo[key] = ExitStack()
+            _undo[key].enter_context(setting(*args))
+        _borrowers[key] += 1
     try:
-        import keras
-
-        policy = keras.config.dtype_policy()  # Keras keeps one for each thread
-        keras.config.set_dtype_policy("float32")
-        try:
-            yield
-        finally:
-            keras.config.set_dtype_policy(policy)
+        yield
     finally:
         with _lock:
-            _borrowers -= 1
-            if not _borrowers:
-                _shared.close()
+            _borrowers[key] -= 1
+            if not _borrowers[key]:
+                _undo.pop(key).close()
 
 
 @contextmanager
@@ -68,17 +77,24 @@ def seeds_kept() -> Iterator[None]:
 
 
 @contextmanager
-def _set_up() -> Iterator[None]:
+def _pillow_set_up() -> Iterator[None]:
+    before = Image.MAX_IMAGE_PIXELS
+    try:
+        from scaleproof.images import MAX_PIXELS
+
+        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
+
+
+@contextmanager
+def _tensorflow_set_up() -> Iterator[None]:
     with ExitStack() as undo:
-        undo.enter_context(notes_shown())
-        undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
         _import_tensorflow(undo)
         import keras
         import tensorflow as tf
 
-        from scaleproof.images import MAX_PIXELS
-
-        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
         config, experimental = keras.config, tf.config.experimental
         undo.callback(config.set_image_data_format, config.image_data_format())
         config.set_image_data_format("channels_last")

@@ -6,8 +6,8 @@ import sys
 import pandas as pd
 import pytest
 
-from app.__main__ import COMMANDS, main
 from app.console import command, print_table
+from scaleproof.__main__ import COMMANDS, main
 from scaleproof.errors import UserError
 from scaleproof.tensorflow_setup import load_tensorflow
 
@@ -57,7 +57,7 @@ def test_an_unknown_command_lists_the_real_ones(capsys):
 def test_help_for_every_command_loads_nothing_heavy():
     script = """
 import contextlib, sys
-from app.__main__ import COMMANDS, main
+from scaleproof.__main__ import COMMANDS, main
 for name in COMMANDS:
     with contextlib.suppress(SystemExit):
         main([name, "--help"])

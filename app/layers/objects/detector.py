@@ -10,7 +10,7 @@ from app.layers.convolution import Tensor
 from app.layers.image_classifier import ImageClassifier, Outputs
 from app.layers.looks.windows import size_of
 from app.layers.objects.finder import ObjectFinder
-from pipelines.views.protocols import MARGIN
+from scaleproof.boxes import MARGIN
 from scaleproof.detection import Detection
 
 Cond = Callable[[Tensor, Callable[[], Outputs], Callable[[], Outputs]], Outputs]

@@ -13,6 +13,7 @@ from app.exporting.converters import CONVERTERS
 from app.exporting.exporter import export_run
 from app.models import Task, build_model
 from app.recipes.networks import MaxoutNet, Sfcnn, Sicnn
+from app.runs.exports import copied_run
 from pipelines.views.geometry import fit_images
 from scaleproof.errors import UserError
 from scaleproof.inference import exports
@@ -93,7 +94,7 @@ def test_the_onnx_file_alone_takes_any_size_and_names_the_class(fit, make_run, p
     shutil.copy(version / "model.onnx", tmp_path)
     alone, saved_model = load_onnx(tmp_path / "model.onnx"), Predictor(version)
     assert (alone.class_names, alone.fit) == (saved_model.class_names, fit)
-    assert alone.run.seen() == run.seen()
+    assert copied_run(alone.run_copy).seen() == run.seen()
     session = OnnxSession(tmp_path / "model.onnx")
     assert tuple(json.loads(session.metadata["class_names"])) == alone.class_names
     assert session.outputs == ["probabilities", "label"]

@@ -15,10 +15,10 @@ from app import predict
 from app.exporting.exporter import export_run
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
-from pipelines.views import geometry
 from pipelines.views.protocols import View
 from pipelines.views.rendering import render
 from scaleproof.errors import UserError
+from scaleproof.images import resizing
 from scaleproof.inference import batches, files, inputs
 from tests.squares import CORNERS, NAMES, photo, trained_on_boxes
 
@@ -88,7 +88,7 @@ def test_the_command_takes_min_probability(run):
 
 
 def test_corners_are_those_of_a_photo_that_was_reduced(model, monkeypatch):
-    monkeypatch.setattr(geometry, "MOST_SCANNED_PIXELS", 120 * 200)
+    monkeypatch.setattr(resizing, "MOST_SCANNED_PIXELS", 120 * 200)
     found = model.objects(photo().repeat(3, 0).repeat(3, 1))
     np.testing.assert_allclose(found[XYXY], 3 * np.array(CORNERS[:3]), atol=0.01)
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from pipelines.views.geometry import fit_images, view_images
 from pipelines.views.protocols import PROTOCOLS, ProtocolName, View
+from scaleproof.images import geometry
 
 
 def noise(height, width):
@@ -113,3 +114,17 @@ def test_white_stays_white_and_centred_at_any_size(original, size, view, fit):
         for axis in (0, 1):
             lit = np.flatnonzero(shown.any(axis=1 - axis))
             assert abs((size[axis] - 1 - lit[-1]) - lit[0]) <= 1
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop", "pad"])
+@pytest.mark.parametrize("shape", [(24, 30, 3), (101, 47, 3), (9, 200, 1), (1, 1, 3), (48, 60, 1)])
+def test_arrays_get_tensorflows_pixels_but_for_rounding(fit, shape):
+    images = np.random.default_rng(0).integers(0, 256, (2, *shape), dtype=np.uint8)
+    smaller = [View(zoom=0.6, fill=fill) for fill in ("black", "mirror", "smear")]
+    for view in (View(), View(keep=0.75), View(zoom=1.4), *smaller):
+        own = geometry.view_images(images, (24, 30), fit, view.keep, view.zoom, view.fill)
+        expected = view_images(images, (24, 30), fit, view).numpy()
+        assert (own.shape, own.dtype) == (expected.shape, expected.dtype)
+        differences = np.abs(own.astype(int) - expected)
+        assert differences.max() <= 1
+        assert differences.mean() < 0.01
