@@ -13,6 +13,7 @@ from app.flags import read_keywords
 from app.inference.settings import ForeignSettings
 from app.keywords import with_keywords
 from app.runs import Plan, Run
+from scaleproof.cluster import on_cluster
 from scaleproof.errors import UserError
 from scaleproof.interface.process import borrowed, seeds_kept
 from scaleproof.interface.values import converted
@@ -41,7 +42,7 @@ def train(data: object, keywords: Mapping[str, object]) -> TrainedRun | None:
     given = {**keywords} if data is None else {"data": data, **keywords}
     flags = read_keywords(train_command.Flags, Plan(), Run, given)
     train_command.check(flags)
-    with borrowed(tensorflow=True), seeds_kept():
+    with borrowed(tensorflow=True), seeds_kept(), on_cluster(flags.cluster):
         from app import workflow
 
         options = {"resume": flags.resume, "tensorboard": flags.tensorboard}
@@ -97,7 +98,7 @@ def _embedder(run: Run) -> "Classifier":
 def evaluate(models: Sequence[object], keywords: Mapping[str, object]) -> "Results":
     paths = tuple(converted("a model", model, Path) for model in models)
     settings = with_keywords(EvaluationSettings(models=paths), keywords)
-    with borrowed(tensorflow=True), seeds_kept():
+    with borrowed(tensorflow=True), seeds_kept(), on_cluster(settings.cluster):
         from app.evaluation import evaluator
         from app.evaluation.report.page import REPORT
 

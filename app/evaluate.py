@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from app.console import command, parse, print_results
 from app.evaluation.settings import EvaluationSettings
+from scaleproof.cluster import on_cluster
 from scaleproof.tensorflow_setup import load_tensorflow
 
 
@@ -15,7 +16,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from app.evaluation.report.display import for_display
     from app.evaluation.report.page import REPORT
 
-    folder, results = evaluate(settings)
+    with on_cluster(settings.cluster):
+        folder, results = evaluate(settings)
     print_results(results.headlines, for_display(results), {"Report": folder / REPORT})
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import FlagCreatePairsOff
+from tyro.conf import FlagCreatePairsOff, arg
 
 from app.console import command, print_results
 from app.flags import BackboneFlag, RecipeFlag, fetch_backbone, read_flags
 from app.recipes import DEFAULT_RECIPE
 from app.runs import Plan, Run, is_run
 from app.runs.first_stage import first_stage
+from scaleproof.cluster import on_cluster
 from scaleproof.tensorflow_setup import load_tensorflow
 
 
@@ -37,6 +39,8 @@ class Flags:
     allow_no_key: FlagCreatePairsOff[bool] = False
     """Train with the workers in TF_CONFIG, though each then listens on every network interface
     without authentication."""
+    cluster: Annotated[str | None, arg(metavar="ADDRESS")] = None
+    """Compute a frozen backbone's features, and score the run, on this Ray cluster."""
 
 
 @command
@@ -53,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from app.workflow import train
 
     options = {"resume": flags.resume, "tensorboard": flags.tensorboard}
-    outcome = train(flags.plan, flags.out, allow_no_key=flags.allow_no_key, **options)
+    with on_cluster(flags.cluster):
+        outcome = train(flags.plan, flags.out, allow_no_key=flags.allow_no_key, **options)
     if outcome is not None:
         run = outcome.run
         tables = stored_photos_for_display(run.folder)

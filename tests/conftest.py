@@ -52,18 +52,18 @@ def private_environment(shared_folder):
         yield
 
 
+def save_undrawn(figure, file, format=None, **options):
+    Image.new("L", (1, 1)).save(file, format)
+
+
 @pytest.fixture(scope="module")
 def undrawn_plots():
     """For tests that look at no plot: figures are set up, but saved as one pixel.
 
     Their layout and rendering take longer than a tiny training.
     """
-
-    def save(figure, file, format=None, **options):
-        Image.new("L", (1, 1)).save(file, format)
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.savefig", save)
+        patch.setattr("matplotlib.figure.Figure.savefig", save_undrawn)
         yield
 
 

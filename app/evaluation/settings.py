@@ -46,6 +46,8 @@ class EvaluationSettings(Checked, ReadingSettings):
     """List broken images and go on without them."""
     assume_unseen: FlagCreatePairsOff[bool] = False
     """Score a copy of an earlier release's model, which does not record its training images."""
+    cluster: Annotated[str | None, arg(metavar="ADDRESS")] = None
+    """Run the models on this Ray cluster."""
     foreign: ForeignSettings = field(default_factory=ForeignSettings)
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 import keras
 import numpy as np
@@ -19,6 +19,7 @@ from app.layers.earlier_formats import has_parts, with_parts
 from app.models.backbones.scaling import is_ours, takes_raw_pixels
 from app.models.loading import is_from_keras_2, load_keras
 from app.runs.run import stamp_of
+from scaleproof.cluster.files import by_content, files_in
 from scaleproof.detection import Detection
 from scaleproof.errors import UserError
 from scaleproof.inference.classifier import Forward, Outputs
@@ -49,6 +50,13 @@ class Graph:
     """It has the names that scaleproof gives, so a run trained it."""
     has_record: bool = False
     """The file lists the images that it has seen."""
+    path: Path | None = None
+    """Of a .keras file or a SavedModel. `call` traces on demand, so a pickle holds the files."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if not (path := self.path):
+            return super().__reduce_ex__(protocol)
+        return by_content(_reopened, path, files_in(path) if path.is_dir() else [path])
 
     @property
     def implied_range(self) -> tuple[float, float] | None:
@@ -67,6 +75,7 @@ def keras_graph(path: Path) -> Graph:
     stated = {"class_order": tuple(task["class_names"]), "fit": task["fit"]} if task else {}
     known = partial(
         Graph,
+        path=path.absolute(),
         stated=stated,
         scales_pixels=has_record or takes_raw_pixels(model),
         is_ours=has_record or is_ours(model),
@@ -113,7 +122,12 @@ def saved_model_graph(folder: Path, loaded: Any) -> Graph:
     # Reached through `loaded`, which owns the weights and so must stay alive.
     call = _traced(lambda images: loaded.signatures[name](**{key: images}), spec)
     outputs = set(loaded.signatures[name].structured_outputs)
-    return Graph(call, spec, is_ours=_has_our_names(key, spec, outputs, "label" in outputs))
+    is_ours = _has_our_names(key, spec, outputs, "label" in outputs)
+    return Graph(call, spec, is_ours=is_ours, path=folder.resolve())
+
+
+def _reopened(path: Path) -> Graph:
+    return saved_model_graph(path, open_saved_model(path)) if path.is_dir() else keras_graph(path)
 
 
 def onnx_graph(path: Path, session: OnnxSession) -> Graph:

@@ -4,6 +4,7 @@ The function is pickled once, with the models that it refers to, and each worker
 once. That is a worker's set-up. A chunk may run twice, so the function must have no side effects.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+THREADS_VARIABLE = "SCALEPROOF_WORKER_THREADS"
 
 _cluster: ContextVar["RayCluster | None"] = ContextVar("cluster", default=None)
 
@@ -37,6 +39,11 @@ def ordered_stream(
     if cluster := _cluster.get():
         return chain.from_iterable(cluster.map(transform, split(items)))
     return transform(items)
+
+
+def worker_threads() -> int:
+    """In a cluster's worker, the CPUs that it has reserved. Elsewhere 0, which stands for all."""
+    return int(os.environ.get(THREADS_VARIABLE, 0))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import ray
 from ray import cloudpickle
 
+from scaleproof.cluster import THREADS_VARIABLE
 from scaleproof.errors import UserError
 from scaleproof.tensorflow_setup import load_tensorflow
 from scaleproof.wording import counted, first_line
@@ -136,7 +137,7 @@ def _task() -> Callable[..., bytes | str]:
 def worker_function(key: str, pickled: list[ray.ObjectRef], cpus: int, tensorflow: bool) -> Any:
     if key not in _unpickled:
         _unpickled.clear()
-        os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), str(cpus))
+        os.environ |= dict.fromkeys((THREADS_VARIABLE, "TF_NUM_INTRAOP_THREADS"), str(cpus))
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The task has reserved no GPU.
         if tensorflow:
             load_tensorflow()

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
+from scaleproof.cluster import worker_threads
+from scaleproof.cluster.files import by_content
 from scaleproof.errors import UserError
 from scaleproof.inference.classifier import Classifier, Outputs
 from scaleproof.inference.copies import copied_classifier
@@ -28,6 +31,8 @@ class OnnxSession:
     def __init__(self, model: Path | bytes) -> None:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
+        self._model = model.absolute() if isinstance(model, Path) else model
+        options.intra_op_num_threads = worker_threads()
         options.log_severity_level = _FATAL_ONLY
         # Idle threads would otherwise spin while TensorFlow reads the next batch.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -36,6 +41,12 @@ class OnnxSession:
         self.outputs = [output.name for output in self._session.get_outputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.producer: str = self._session.get_modelmeta().producer_name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(model := self._model, bytes):
+            return OnnxSession, (model,)
+        weights = (x for x in model.parent.glob("*data") if x.name.startswith(model.stem))
+        return by_content(open_onnx, model, [model, *filter(Path.is_file, weights)])
 
     def run(self, images: np.ndarray) -> Outputs:
         outputs = self._session.run(self.outputs, {self.inputs[0].name: images})

@@ -11,6 +11,7 @@ from app.evaluation.scoring.detectors import on_windows
 from pipelines.sources import Source
 from pipelines.views.protocols import View
 from pipelines.views.rendering import originals
+from scaleproof.cluster import ordered_map
 from scaleproof.inference import labels
 from scaleproof.inference.classifier import Classifier
 from scaleproof.progress import track
@@ -35,9 +36,10 @@ def answer_other_classes(
     model, given = on_windows(model) if source.has_boxes else model, []
     views = originals(source, examples, chosen, model.input_shape, model.fit, [View()], model.scans)
     images = (model.fitted(image) for (image,) in views)
+    batches = iter(lambda: list(islice(images, model.batch_size)), []) if chosen.any() else ()
     with track("Scoring other classes", chosen.sum()) as advance:
-        while chosen.any() and (batch := list(islice(images, model.batch_size))):
-            given += labels.ranked(model.outputs(batch), model.class_names)[0][:, 0].tolist()
-            advance(len(batch))
+        for outputs in ordered_map(model.outputs, batches):
+            given += labels.ranked(outputs, model.class_names)[0][:, 0].tolist()
+            advance(len(outputs["probabilities"]))
     facts = {"source": examples["source"].to_numpy()[chosen], "class": classes[chosen]}
     return pd.DataFrame({"model": name, **facts, "label": given})

@@ -10,6 +10,7 @@ import pandas as pd
 from app.evaluation.metrics.detection import CORNERS
 from app.evaluation.metrics.photos import PhotoScores
 from pipelines.sources.source import DECODERS, Source
+from scaleproof.cluster import ordered_map
 from scaleproof.inference import labels
 from scaleproof.inference.classifier import Classifier, Outputs
 from scaleproof.inference.objects import with_objects
@@ -34,17 +35,21 @@ def answer_photos(
     `min_probability` replaces the model's threshold, which also decides if a photo is `unknown`.
     """
     least = min(LEAST_PROBABILITY, threshold_of(model, min_probability) or 0)
+
+    def answer(batch: tuple[pd.DataFrame, list[np.ndarray]]) -> tuple[list[str], pd.DataFrame]:
+        rows, images = batch
+        outputs = model.outputs(images)
+        given = with_objects(model, outputs, [each.shape for each in images], min_probability)
+        names, chosen = labels.choose(given, model.class_names)
+        return [names[at] for at in chosen], _candidates(rows, outputs, least)
+
     named: list[str] = []
     tables = [_candidates(photos.iloc[:0], {}, least)]
     with track("Scoring photos", len(photos)) as advance:
-        for rows, images in _batches(model, source, photos):
-            outputs = model.outputs(images)
-            given = with_objects(model, outputs, [each.shape for each in images], min_probability)
-            names, chosen = labels.choose(given, model.class_names)
-            named += [names[at] for at in chosen]
-            if model.detection:
-                tables.append(_candidates(rows, outputs, least))
-            advance(len(rows))
+        for names, candidates in ordered_map(answer, _batches(model, source, photos)):
+            named += names
+            tables += [candidates] if model.detection else []
+            advance(len(names))
     return PhotoAnswers(pd.Series(named, photos.index), pd.concat(tables, ignore_index=True))
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -23,6 +24,7 @@ from app.models import ImageClassifier
 from pipelines.records.prepared import PreparedData
 from pipelines.records.shards import reading_records
 from pipelines.views.protocols import PROTOCOLS
+from scaleproof.cluster import ordered_map
 from scaleproof.inference.classifier import Classifier, Outputs, joined
 from scaleproof.progress import track
 
@@ -120,20 +122,13 @@ def _predict(
         each.data.shown(*shown, original=each.model.reads_originals, scans=each.model.scans)
         for each in candidates
     ]
-    seconds, answers, class_names = [0.0] * len(candidates), [], candidates[0].class_names
+    seconds, answers, class_names = np.zeros(len(candidates)), [], candidates[0].class_names
+    answer = partial(_answers, [each.model for each in candidates], len(names) > len(candidates))
     with track(f"Scoring {protocol}", len(scales) * len(examples)) as advance:
-        for batches in zip(*streams, strict=True):
-            outputs = []
-            for index, (candidate, batch) in enumerate(zip(candidates, batches, strict=True)):
-                started = time.perf_counter()
-                outputs.append(_by_scale(candidate.model, batch))
-                seconds[index] += time.perf_counter() - started
-            if len(names) > len(candidates):
-                outputs.append({"probabilities": np.mean([o["probabilities"] for o in outputs], 0)})
-            for each in outputs:  # Accuracy is that of the likeliest class, known or not.
-                each["predicted"] = each["probabilities"].argmax(-1)
-            answers.append([_without_probabilities(each) for each in outputs])
-            advance(len(scales) * len(batches[0][0]))
+        for outputs, spent in ordered_map(answer, zip(*streams, strict=True)):
+            answers.append(outputs)
+            seconds += spent
+            advance(outputs[0]["predicted"].size)
     tables = []
     for name, parts in zip(names, zip(*answers, strict=True), strict=True):
         own = joined(parts)
@@ -147,6 +142,22 @@ def _predict(
                 table[IS_KNOWN] = own[IS_KNOWN][:, at]
             tables.append(table.set_axis(examples.index))
     return pd.concat(tables), [*seconds, sum(seconds)][: len(names)]
+
+
+def _answers(
+    models: Sequence[Classifier], vote: bool, batches: Sequence[Sequence[Sequence[np.ndarray]]]
+) -> tuple[list[Outputs], list[float]]:
+    """Each model's answers for its batch, then those of any vote, and the seconds in each model."""
+    outputs, seconds = [], []
+    for model, batch in zip(models, batches, strict=True):
+        started = time.perf_counter()
+        outputs.append(_by_scale(model, batch))
+        seconds.append(time.perf_counter() - started)
+    if vote:
+        outputs.append({"probabilities": np.mean([o["probabilities"] for o in outputs], 0)})
+    for each in outputs:  # Accuracy is that of the likeliest class, known or not.
+        each["predicted"] = each["probabilities"].argmax(-1)
+    return [_without_probabilities(each) for each in outputs], seconds
 
 
 def _by_scale(model: Classifier, batch: Sequence[Sequence[np.ndarray]]) -> Outputs:

@@ -5,7 +5,6 @@ that is off by a factor.
 """
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +18,7 @@ from app.runs import Run
 from app.train import parse_flags
 from app.training import fit, new_model
 from app.workflow import prepare_data
+from tests.namespaces import isolated
 
 pytestmark = pytest.mark.slow
 TWO_VIRTUAL_DEVICES = """
@@ -38,9 +38,6 @@ for number, flags in enumerate(json.loads(sys.argv[1])):
     fit(model, plan.recipe, data, precision="float32")
     np.savez(f"{number}.npz", *model.get_weights())
 """
-# The private process namespace ends the workers along with their launcher.
-ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
-ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +90,8 @@ def test_two_mirrored_devices_match_one(mirrored, one_device):
 
 
 def test_two_workers_resume_after_a_kill_and_match_one_device(flags, one_device, tmp_path):
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
-        pytest.skip("workers listen on every interface: needs `unshare`, `ip` and namespaces")
     launcher = Path(__file__).with_name("two_workers.py")
-    result = run([*ISOLATED, sys.executable, launcher, *flags], tmp_path)
+    result = run([*isolated(), sys.executable, launcher, *flags], tmp_path)
     bereaved, chief, other = json.loads(result.stdout)
     assert bereaved["status"] == 2
     assert "Start all workers again with --resume" in bereaved["output"]

@@ -1,0 +1,76 @@
+"""`--cluster` gives one machine's results, on a real Ray cluster in which a worker is killed."""
+
+import importlib
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from tests.app.inference.test_files import run
+from tests.app.striped_squares import edge_detector, scene
+from tests.clips import write_clip
+from tests.namespaces import isolated
+
+pytest.importorskip("ray")
+TRAIN = "--backbone backbone.keras --fine-tune 0 --image-size 32 --batch-size 8 --epochs 1"
+TRAIN += " --precision float32 --no-near-duplicates --no-mirror --no-scan --no-export --views 2"
+
+
+@pytest.mark.slow
+def test_results_equal_one_machines(colours, colour_model, tmp_path, monkeypatch, undrawn_plots):
+    launcher = [
+        *isolated("--mount-proc"),
+        sys.executable,
+        Path(__file__).with_name("on_two_nodes.py"),
+    ]
+    (alone := tmp_path / "alone").mkdir()
+    monkeypatch.chdir(alone)
+    for seed in range(48):
+        (folder := Path("photos", "ab"[seed % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scene(seed)[0]).save(folder / f"{seed}.png")
+    shutil.copy("photos/a/0.png", "last.png")
+    write_clip("clip.mp4", 150)
+    edge_detector().save("backbone.keras")
+    colour_model((0, 1)).save("foreign.keras")
+    commands = [
+        f"predict {colours.export_path()} photos clip.mp4 last.png --every 0.04 --out rows.csv",
+        f"train --data photos --out run --protocol unscaled {TRAIN}",
+        "evaluate run foreign.keras --vote --pixel-range 0 255 --class-order a b --out scores",
+    ]
+    commands = [command.split() for command in commands]
+    shutil.copytree(alone, spread := tmp_path / "spread")
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(spread / "cache"))
+    with subprocess.Popen([*launcher, json.dumps(commands)], cwd=spread) as cluster:
+        try:
+            monkeypatch.setenv("SCALEPROOF_CACHE", str(alone / "cache"))
+            for command, *flags in commands:
+                importlib.import_module(f"app.{command}").main(flags)
+            assert cluster.wait(600) == 0
+        finally:
+            cluster.kill()
+
+    predicting, training, scoring = json.loads((spread / "maps.json").read_text())
+    assert (predicting, scoring) == (1, 1)
+    assert training >= 1
+    assert len(pd.read_csv(spread / "rows.csv")) == 48 + 150 + 1
+    for table in ("rows.csv", "run/predictions.csv", "scores/predictions.csv"):
+        expected, found = (pd.read_csv(each / table) for each in (alone, spread))
+        pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("address", ["local", "", "nowhere:port"])
+def test_no_cluster_is_started_for_a_wrong_address(colours, capsys, address):
+    status, out, err = run(capsys, colours.folder, "a.png", "--cluster", address)
+    assert (status, out) == (2, "")
+    assert "Cannot join the Ray cluster" in err
+
+
+def test_ray_and_pyav_are_imported_only_when_needed():
+    modules = "import sys, app.predict, app.predicting.writing; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", modules], capture_output=True, check=True).stdout
+    assert not {b"ray", b"av"} & set(loaded.split())
