@@ -33,6 +33,8 @@ class ModelSession:
         tf = loaded_tensorflow()
         from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
+        from scaleproof.inference.frozen_weights import load_saved_model
+
         use_full_precision()
         self._folder = folder.resolve()
         config = tf.compat.v1.ConfigProto(gpu_options={"allow_growth": True})
@@ -40,8 +42,8 @@ class ModelSession:
         # Left open, its callable is released after TensorFlow's modules at exit, with a traceback.
         weakref.finalize(self, self._session.close)
         try:
-            with self._session.graph.as_default(), _literal(folder) as path:
-                meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], path)
+            with _literal(folder) as path:
+                meta_graph = load_saved_model(self._session, Path(path))
         # Damage surfaces as whatever the protobuf, graph or checkpoint reader happens to raise.
         except Exception as error:
             reason = first_line(error)
