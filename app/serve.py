@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from app.console import command, parse
 from app.serving.settings import ServerSettings
 from scaleproof.inference.exports import check_root
-from scaleproof.tensorflow_setup import load_tensorflow
 
 
 @command
@@ -15,7 +14,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     settings = parse(ServerSettings, argv, prog="scaleproof serve")
     check_root(settings.folder)
     with settings.listen() as listener:
-        load_tensorflow()
         from app.serving.server import serve
 
         # uvicorn passes SIGTERM on once the open requests are finished. That is a clean end.

@@ -36,6 +36,10 @@ def filled(text: str, results: Path) -> str:
     tables |= scene_tables(results) | {"backbones": backbone_table(results)}
     tables |= simple_tables(results)
     tables |= one_size_tables.tables(results)
+    return with_tables(text, tables)
+
+
+def with_tables(text: str, tables: dict[str, pd.DataFrame]) -> str:
     return _PLACE.sub(lambda place: f"{place[1]}{_markdown(tables[place[2]])}\n{place[3]}", text)
 
 

@@ -1,184 +1,205 @@
-"""Throughput, latency and memory of `scaleproof serve`, with batching on and off, on loopback.
+"""Latency, throughput, fairness and memory of `scaleproof serve`, in both runtimes, on loopback.
 
-    python -m benchmarks.serving saved_models
+    python -m benchmarks.serving saved_models/flowers flowers/
 
 The clients share the machine with the server, so they do as little as they can: each sends
-ready-made bytes on one kept-alive connection, and checks the status and the label of the answer.
+ready-made bytes, and checks that the answer's status is 200.
 """
 
 import asyncio
-import base64
 import io
-import json
+import itertools
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from http.client import HTTPConnection
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
+from tempfile import TemporaryDirectory
 
 import numpy as np
-import tyro
+import pandas as pd
 import uvloop
 from PIL import Image
+from tyro.conf import Positional
+from urllib3 import encode_multipart_formdata
+
+from app.console import command, parse, print_table
+from benchmarks.results_page import with_tables
+from pipelines.atomic import write_text
+from scaleproof.errors import UserError
+from scaleproof.inference.exports import ONNX_FILE, find_version
+from scaleproof.listing import files_below, is_image
 
 HOST = "127.0.0.1"
-Sample = tuple[bytes, bytes]
-"""A whole HTTP request, and the bytes that its answer must hold."""
+PREDICT = "/v1/models/model:predict"
+LEFT_OUT = {"ONNX Runtime": "", "TensorFlow": ONNX_FILE}
+"""For each runtime, the file without which a version runs in it."""
+_PHOTOS, _EXPORTS = 200, 8
+
+Figures = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Measure the server on the first model in a folder of exports."""
+    """Measure the server on one export, and rewrite the manual's table."""
 
-    folder: tyro.conf.Positional[Path] = Path("saved_models")
+    export: Positional[Path]
+    """A model's folder or one version, with a model.onnx."""
+    photos: Positional[Path]
+    """A folder of photos to send."""
     clients: int = 32
-    rounds: int = 5
-    """The two servers take turns this many times, and the median round is reported."""
-    round_requests: int = 2_000
-    soak_requests: int = 20_000
-    seconds: float = 150
-    """Give up after this long."""
+    seconds: float = 3
+    """The length of each measurement."""
+    page: Path = Path("docs/serving.md")
 
 
-@dataclass
-class Load:
-    latencies: list[float] = field(default_factory=list)
-    errors: int = 0
-    seconds: float = 0
+def upload(path: str, files: list[bytes]) -> bytes:
+    """A whole HTTP request."""
+    body, kind = encode_multipart_formdata([("image", ("photo", file)) for file in files])
+    head = f"POST {path} HTTP/1.1\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+    return head.encode() + body
 
-    @property
-    def rate(self) -> float:
-        return len(self.latencies) / self.seconds
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+
+    async def send(self, request: bytes) -> bytes:
+        reader, writer = await asyncio.open_connection(HOST, self.port)
+        try:
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+        finally:
+            writer.close()
+        if not head.startswith(b"HTTP/1.1 200"):
+            raise UserError(f"The server refused a request: {body.decode()}")
+        return body
+
+    async def metric(self, sample: str) -> float:
+        text = (await self.send(b"GET /metrics HTTP/1.1\r\n\r\n")).decode()
+        return float(re.search(rf"^{re.escape(sample)} (\S+)", text, re.MULTILINE)[1])
+
+    async def megabytes(self) -> str:
+        return f"{await self.metric('process_resident_memory_bytes') / 2**20:,.0f}"
+
+    async def latencies(self, requests: Iterator[bytes], seconds: float) -> list[float]:
+        """One client, which sends each request when the last one is answered."""
+        times = [time.perf_counter()]
+        while times[-1] - times[0] < seconds:
+            await self.send(next(requests))
+            times.append(time.perf_counter())
+        return np.diff(times).tolist()
+
+    async def waits(self, requests: list[bytes], seconds: float, behind: bytes = b"") -> str:
+        """Median and longest milliseconds, while two other clients keep sending `behind`."""
+        others = [
+            asyncio.create_task(self.latencies(itertools.repeat(behind), np.inf))
+            for _ in range(2 if behind else 0)
+        ]
+        await asyncio.sleep(0.2)
+        waits = await self.latencies(itertools.cycle(requests), seconds)
+        for other in others:
+            if not other.cancel():
+                other.result()  # It failed.
+        return f"{1000 * statistics.median(waits):,.0f} ({1000 * max(waits):,.0f})"
+
+    async def throughput(self, requests: list[bytes], flags: Flags) -> str:
+        async def totals() -> np.ndarray:
+            names = (f'scaleproof_batch_images_{end}{{model="model"}}' for end in ("sum", "count"))
+            return np.array([await self.metric(name) for name in names])
+
+        before, started, shared = await totals(), time.perf_counter(), itertools.cycle(requests)
+        await asyncio.gather(*(self.latencies(shared, flags.seconds) for _ in range(flags.clients)))
+        seconds = time.perf_counter() - started
+        images, batches = await totals() - before
+        return f"{images / seconds:,.1f} ({images / batches:.1f})"
 
 
 @contextmanager
-def server(folder: Path, *flags: str) -> Iterator[int]:
-    """Yield the port of a server that is ready."""
-    command = [sys.executable, "-m", "app.serve", str(folder), "--port", "0", *flags]
+def serving(root: Path, *flags: str) -> Iterator[Server]:
+    arguments = [sys.executable, "-m", "app.serve", str(root), "--port", "0", *flags]
     environment = os.environ | {"SCALEPROOF_API_KEY": ""}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
             notes = ""
             while not (ready := re.search(r"Ready at .*:(\d+)/", notes)):
                 notes += (line := process.stderr.readline())
                 if not line:
-                    sys.exit(notes)
-            yield int(ready[1])
+                    raise UserError(notes)
+            yield Server(int(ready[1]))
         finally:
-            process.terminate()
+            process.kill()
 
 
-def fetch(port: int, path: str, body: bytes | None = None) -> bytes:
-    connection = HTTPConnection(HOST, port, timeout=30)
-    connection.request("POST" if body else "GET", path, body)
-    return connection.getresponse().read()
+async def measure(flags: Flags, root: Path, left_out: str, photos: list[bytes]) -> Figures:
+    async def publish(server: Server | None, name: str, number: int) -> None:
+        source, ignore = find_version(flags.export).resolve(), shutil.ignore_patterns(left_out)
+        draft = shutil.copytree(source, root / ".draft", ignore=ignore, copy_function=os.symlink)
+        (root / name).mkdir(exist_ok=True)
+        draft.rename(root / name / str(number))
+        async with asyncio.timeout(60):
+            while server and f'"name":"{name}","version":{number},'.encode() not in (
+                await server.send(b"GET /models HTTP/1.1\r\n\r\n")
+            ):
+                await asyncio.sleep(0.05)
 
-
-def metric(port: int, name: str) -> float:
-    values = re.findall(rf"^{name}(?:{{.*}})? (\S+)", fetch(port, "/metrics").decode(), re.M)
-    return sum(map(float, values))
-
-
-def samples(port: int, model: dict, as_files: bool) -> list[Sample]:
-    """Single random images at the model's input size, with the label that each gets alone."""
-    path = f"/v1/models/{quote(model['name'])}:predict"
-    random = np.random.default_rng(0)
-    made = []
-    for brightest in range(4, 257, 4):
-        pixels = random.integers(0, brightest, model["input_shape"], dtype=np.uint8)
-        Image.fromarray(pixels.squeeze()).save(png := io.BytesIO(), "PNG")
-        instance = (
-            {"b64": base64.b64encode(png.getvalue()).decode()} if as_files else pixels.tolist()
-        )
-        body = json.dumps({"instances": [instance]}).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n\r\n"
-        label = re.search(rb'"label":".*?",', fetch(port, path, body))[0]
-        made.append((head.encode() + body, label))
-    return made
-
-
-async def load(port: int, requests: list[Sample], count: int, clients: int) -> Load:
-    result = Load()
-    tickets = iter(range(count))
-
-    async def client() -> None:
-        reader, writer = await asyncio.open_connection(HOST, port)
-        for ticket in tickets:
-            request, label = requests[ticket % len(requests)]
-            sent = time.perf_counter()
-            writer.write(request)
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
-            result.latencies.append(time.perf_counter() - sent)
-            result.errors += not (head.startswith(b"HTTP/1.1 200") and label in body)
-        writer.close()
-
+    by_size = defaultdict(list)
+    for photo in photos:
+        by_size[Image.open(io.BytesIO(photo)).size].append(upload(PREDICT, [photo]))
+    mixed, alike = [upload(PREDICT, [photo]) for photo in photos], max(by_size.values(), key=len)
+    fifty = upload(PREDICT, list(itertools.islice(itertools.cycle(photos), 50)))
+    page, seconds = upload("/models/other/zoom", photos[:1]), flags.seconds
+    rate = f"Photos a second from {flags.clients} clients"
+    figures = {}
+    await publish(None, "model", 1)
+    with serving(root, "--no-batching") as server:
+        unbatched = await server.throughput(alike, flags)
     started = time.perf_counter()
-    await asyncio.gather(*(client() for _ in range(clients)))
-    result.seconds = time.perf_counter() - started
-    return result
+    with serving(root) as server:
+        await server.send(mixed[0])
+        figures["From start to first answer, s"] = f"{time.perf_counter() - started:.1f}"
+        figures["One photo, ms: median (longest)"] = await server.waits(mixed, seconds / 2)
+        figures["... behind two requests of 50"] = await server.waits(mixed, seconds, fifty)
+        rates = {
+            f"{rate} (mean batch)": await server.throughput(mixed, flags),
+            "... all of one size": await server.throughput(alike, flags),
+            "... all of one size, with `--no-batching`": unbatched,
+        }
+        memory = {"Resident MB after that, with one version": await server.megabytes()}
+        for number in range(2, 2 + _EXPORTS):
+            await publish(server, "model", number)
+            await server.send(mixed[0])
+        await asyncio.sleep(1)  # The last version's memory is returned after the switch.
+        memory[f"... after {_EXPORTS} more exports"] = await server.megabytes()
+        await publish(server, "other", 1)
+        behind_pages = await server.waits(mixed, seconds, page)
+        figures["... behind two page requests to another model"] = behind_pages
+    return figures | rates | memory
 
 
-def report(title: str, loads: list[Load]) -> float:
-    rates = [each.rate for each in loads]
-    p50, p99 = 1000 * np.percentile(np.concatenate([each.latencies for each in loads]), (50, 99))
-    print(
-        f"{title:<24}{statistics.median(rates):>6,.0f} requests/s "
-        f"({min(rates):,.0f} to {max(rates):,.0f}), p50 {p50:.1f} ms, p99 {p99:.1f} ms, "
-        f"{sum(each.errors for each in loads)} errors"
-    )
-    return statistics.median(rates)
-
-
-async def compare(flags: Flags, batching: int, plain: int, model: dict, as_files: bool) -> None:
-    requests = samples(batching, model, as_files)
-    loads: dict[int, list[Load]] = {batching: [], plain: []}
-    for _ in range(1 + flags.rounds):  # The first round warms up.
-        for port, rounds in loads.items():
-            rounds.append(await load(port, requests, flags.round_requests, flags.clients))
-    kind = "PNG files" if as_files else "pixels"
-    on = report(f"{kind}, batching on", loads[batching][1:])
-    off = report(f"{kind}, batching off", loads[plain][1:])
-    print(f"{kind}: batching gives {on / off:.2f} times the throughput\n")
-
-
-async def soak(flags: Flags, port: int, model: dict) -> None:
-    requests = samples(port, model, as_files=False)
-    loads, megabytes = [], [metric(port, "process_resident_memory_bytes") / 2**20]
-    for _ in range(5):
-        loads.append(await load(port, requests, flags.soak_requests // 5, flags.clients))
-        megabytes.append(metric(port, "process_resident_memory_bytes") / 2**20)
-    report(f"{flags.soak_requests:,} more, pixels", loads)
-    print("Resident MB, before and after each fifth:", ", ".join(f"{m:.1f}" for m in megabytes))
-
-
-async def measure(flags: Flags, batching: int, plain: int) -> None:
-    models = json.loads(fetch(batching, "/models"))["models"]
-    if not models:
-        sys.exit(f"{flags.folder} holds no models. Run `scaleproof train` first.")
-    model = models[0]
-    print(f"{model['name']}, input {model['input_shape']}, {flags.clients} clients\n")
-    async with asyncio.timeout(flags.seconds):
-        await compare(flags, batching, plain, model, as_files=False)
-        await soak(flags, batching, model)
-        print()
-        await compare(flags, batching, plain, model, as_files=True)
-
-
+@command
 def main() -> None:
-    flags = tyro.cli(Flags)
-    with server(flags.folder) as batching, server(flags.folder, "--no-batching") as plain:
-        try:
-            uvloop.run(measure(flags, batching, plain))
-        except TimeoutError:
-            sys.exit(f"Stopped after {flags.seconds:g} s. Raise --seconds, or send fewer requests.")
+    flags = parse(Flags, None, prog="python -m benchmarks.serving")
+    if not (find_version(flags.export) / ONNX_FILE).is_file():
+        raise UserError(f"{flags.export} has no {ONNX_FILE}. Export it with --format onnx.")
+    names = np.random.default_rng(0).permutation([*filter(is_image, files_below(flags.photos))])
+    if not (photos := [(flags.photos / name).read_bytes() for name in names[:_PHOTOS]]):
+        raise UserError(f"{flags.photos} holds no photos.")
+    columns = {}
+    for runtime, left_out in LEFT_OUT.items():
+        with TemporaryDirectory() as root:
+            columns[runtime] = uvloop.run(measure(flags, Path(root), left_out, photos))
+    table = pd.DataFrame(columns).reset_index(names="")
+    print_table(table, f"{flags.export}, with photos from {flags.photos}")
+    write_text(flags.page, with_tables(flags.page.read_text(encoding="utf-8"), {"serving": table}))
 
 
 if __name__ == "__main__":

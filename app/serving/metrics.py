@@ -24,9 +24,13 @@ BATCH_IMAGES = Histogram(
 )
 QUEUED_IMAGES = Gauge("scaleproof_queued_images", "Images in open requests.", registry=REGISTRY)
 QUEUED_BYTES = Gauge("scaleproof_queued_bytes", "Bytes in open requests.", registry=REGISTRY)
+SCHEDULED_REQUESTS = Gauge(
+    "scaleproof_scheduled_requests", "Requests that are taking turns.", registry=REGISTRY
+)
 LATEST_VERSION = Gauge(
     "scaleproof_model_version", "The version that answers by default.", ["model"], registry=REGISTRY
 )
+LOADED_VERSIONS = Gauge("scaleproof_loaded_versions", "Versions in memory.", registry=REGISTRY)
 LOAD_FAILURES = Counter(
     "scaleproof_load_failures", "Versions that did not load.", ["model"], registry=REGISTRY
 )

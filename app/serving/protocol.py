@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from google.protobuf.json_format import MessageToDict
 
 from app.serving import objects
 from app.serving.limits import RequestError
-from app.serving.repository import Loaded, Version
+from app.serving.loaded import Loaded
+from app.serving.repository import Versions
 from scaleproof.inference.classifier import Outputs
-from scaleproof.inference.session import SIGNATURE
+from scaleproof.inference.session import INPUT, SIGNATURE
 
 _PATH = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
     r"(?P<action>|/metadata|:predict|:classify|:regress)"
 )
+_TYPES = {"float32": "FLOAT", "float64": "DOUBLE", "object": "STRING"}
+"""Where TensorFlow's name is not NumPy's."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +49,21 @@ def check_signature(name: str) -> None:
 
 
 def check_embedding(loaded: Loaded, has_boxes: bool) -> None:
-    if "embedding" not in loaded.predictor.session.signature.outputs:
+    if "embedding" not in loaded.outputs:
         raise RequestError("This model has no output 'embedding'. Leave that field out.")
     if has_boxes:
         raise RequestError("An 'embedding' is of a whole image. Send crops in place of 'boxes'.")
 
 
-def status(wanted: Target, versions: dict[int, Version]) -> dict[str, Any]:
+def status(wanted: Target, versions: Versions) -> dict[str, Any]:
     """`GetModelStatusResponse`, in which protobuf writes a 64-bit number as a string."""
     states = [
         {
             "version": str(number),
-            "state": "AVAILABLE" if version.loaded else "END",
+            "state": "AVAILABLE" if version.is_available else "END",
             "status": {
-                "error_code": "OK" if version.loaded else "UNKNOWN",
-                "error_message": "" if version.loaded else version.error,
+                "error_code": "OK" if version.is_available else "UNKNOWN",
+                "error_message": "" if version.is_available else version.error,
             },
         }
         for number, version in versions.items()
@@ -75,14 +77,25 @@ def status(wanted: Target, versions: dict[int, Version]) -> dict[str, Any]:
 
 def metadata(name: str, loaded: Loaded) -> dict[str, Any]:
     """`GetModelMetadataResponse`. The key `signature_def` comes twice there too."""
-    signature = MessageToDict(
-        loaded.predictor.session.signature,
-        preserving_proto_field_name=True,
-        always_print_fields_with_no_presence=True,
-    )
+    channels = loaded.predictor.input_shape[-1]
+    signature = {
+        "inputs": {INPUT: _tensor_info(INPUT, np.dtype(np.uint8), (-1, -1, channels))},
+        "outputs": {key: _tensor_info(key, *facts) for key, facts in loaded.outputs.items()},
+        "method_name": "tensorflow/serving/predict",
+        "defaults": {},
+    }
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(loaded.number)},
         "metadata": {"signature_def": {"signature_def": {SIGNATURE: signature}}},
+    }
+
+
+def _tensor_info(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> dict[str, Any]:
+    dims = [{"size": str(size), "name": ""} for size in (-1, *shape)]
+    return {
+        "name": f"{name}:0",
+        "dtype": f"DT_{_TYPES.get(dtype.name, dtype.name.upper())}",
+        "tensor_shape": {"dim": dims, "unknown_rank": False},
     }
 
 

@@ -1,23 +1,27 @@
 """The models being served, kept in step with their folder."""
 
+import asyncio
+import ctypes
+import gc
 import logging
+import platform
+import time
+import weakref
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event, Thread
 
-import numpy as np
-
 from app.serving import metrics
-from app.serving.batcher import Batcher
 from app.serving.limits import RequestError
-from scaleproof.errors import UserError
+from app.serving.loaded import Loaded
 from scaleproof.inference import exports
-from scaleproof.inference.classifier import Forward, Outputs
-from scaleproof.inference.predictor import Predictor
-from scaleproof.inference.session import LARGE_BATCH
 
+IDLE_SECONDS = 60
+OLDER_LOADED = 2
+"""Of a model's older versions, at most this many stay loaded, and only while they are in use."""
 _POLL_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
@@ -25,42 +29,53 @@ Stamp = list[tuple[int, int, int]]
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """A version that is warm. A request keeps the one it started with, whatever is reloaded."""
-
-    number: int
-    predictor: Predictor
-    forward: Forward
-    """The predictor's, with its batches counted."""
-    batcher: Batcher
-
-
-@dataclass(frozen=True)
 class Version:
-    """What came of the last attempt to load a version's folder."""
+    """A version's folder, and what came of any attempt to load it."""
 
+    name: str
+    number: int
+    folder: Path
     stamp: Stamp
-    loaded: Loaded | None
-    error: str = ""
+    loaded: Loaded | None = None
+    error: str | None = None
+
+    @property
+    def is_available(self) -> bool:
+        return bool(self.loaded) or self.error is None
+
+
+Versions = dict[int, Version]
+"""Newest first."""
 
 
 class Repository:
-    """Holds each model's newest versions. Names are only looked up, never joined to a path."""
+    """Keeps each model's newest versions loaded, and loads an older one when it is asked for.
 
-    def __init__(self, root: Path, keep: int, batching: bool) -> None:
+    Names are only looked up, never joined to a path.
+    """
+
+    def __init__(self, root: Path, keep: int) -> None:
         self._root = root
         self._keep = keep
-        self._batching = batching
-        self.models: dict[str, dict[int, Version]] = {}
-        """Newest version first. A refresh replaces it whole, so readers need no lock."""
+        self._loader = ThreadPoolExecutor(1, "load")
+        self._has_garbage = Event()
+        self.models: dict[str, Versions] = {}
+        """Only the loader's thread changes it, by replacing it whole, so readers need no lock."""
 
-    def find(self, name: str, number: int | None = None) -> Loaded:
+    def find(self, name: str, number: int | None = None) -> Version:
         """That version, or the newest that works."""
         for version in self.models.get(name, {}).values():
-            if version.loaded and number in (None, version.loaded.number):
-                return version.loaded
-        wanted = f"Latest({name})" if number is None else f"Specific({name}, {number})"
-        raise RequestError(f"Servable not found for request: {wanted}", 404)
+            if version.is_available and number in (None, version.number):
+                return version
+        raise _not_found(name, number)
+
+    async def load(self, name: str, number: int | None = None) -> Loaded:
+        """The same in memory."""
+        if not (loaded := self.find(name, number).loaded):
+            return await asyncio.wrap_future(self._loader.submit(self._load_older, name, number))
+        if number is not None:
+            loaded.asked_at = time.monotonic()
+        return loaded
 
     def latest(self) -> dict[str, Loaded]:
         """The newest version that works, for each model that has one."""
@@ -71,18 +86,11 @@ class Repository:
         }
 
     def refresh(self) -> None:
-        """Load what is new or changed, and drop what is gone."""
-        before = self.latest()
-        on_disk = exports.models(self._root)
-        self.models = {name: self._refreshed(name, found) for name, found in on_disk.items()}
-        after = self.latest()
-        for name in before.keys() - after.keys():
-            metrics.LATEST_VERSION.remove(name)
-            _log.info("No longer serving %s.", name)
-        for name, loaded in after.items():
-            if loaded is not before.get(name):
-                metrics.LATEST_VERSION.labels(name).set(loaded.number)
-                _log.info("Serving %s, version %d.", name, loaded.number)
+        """Load what is new or changed, drop what is gone or idle, and give back its memory."""
+        self._loader.submit(self._refresh).result()
+        if self._has_garbage.is_set():
+            self._has_garbage.clear()
+            _release_memory()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -103,53 +111,95 @@ class Repository:
             stop.set()
             thread.join()
 
-    def _refreshed(self, name: str, folders: dict[int, Path]) -> dict[int, Version]:
+    def _refresh(self) -> None:
+        before = self.latest()
+        on_disk = exports.models(self._root)
+        self._publish({name: self._refreshed(name, found) for name, found in on_disk.items()})
+        after = self.latest()
+        for name in before.keys() - after.keys():
+            metrics.LATEST_VERSION.remove(name)
+            _log.info("No longer serving %s.", name)
+        for name, loaded in after.items():
+            if loaded is not before.get(name):
+                metrics.LATEST_VERSION.labels(name).set(loaded.number)
+                _log.info("Serving %s, version %d.", name, loaded.number)
+
+    def _refreshed(self, name: str, folders: dict[int, Path]) -> Versions:
         known = self.models.get(name, {})
-        versions: dict[int, Version] = {}
+        versions: Versions = {}
         working = 0
         for number, folder in reversed(folders.items()):
-            if working == self._keep:
-                break
-            versions[number] = self._version(name, number, folder, known.get(number))
-            working += versions[number].loaded is not None
+            old, found = known.get(number), Version(name, number, folder, _stamp(folder))
+            version = old if old and old.stamp == found.stamp else found
+            if working < self._keep and version.is_available and not version.loaded:
+                version = self._loaded(version)
+                if old and not version.loaded:  # It is being overwritten.
+                    version = replace(version, loaded=old.loaded)
+            versions[number] = version
+            working += bool(version.loaded)
         if not working:  # The old version outlives its folder until a new one works.
             versions |= {number: old for number, old in known.items() if old.loaded}
         return dict(sorted(versions.items(), reverse=True))
 
-    def _version(self, name: str, number: int, folder: Path, old: Version | None) -> Version:
-        stamp = _stamp(folder)
-        if old and old.stamp == stamp:
-            return old
+    def _load_older(self, name: str, number: int | None) -> Loaded:
+        version = self.find(name, number)
+        if not version.loaded:  # Another request may have had it loaded by now.
+            version = self._loaded(version)
+        if version.loaded:
+            version.loaded.asked_at = time.monotonic()
+        self._publish(self.models | {name: self.models[name] | {version.number: version}})
+        if not version.loaded:
+            raise _not_found(name, number)
+        return version.loaded
+
+    def _loaded(self, version: Version) -> Version:
         try:
-            return Version(stamp, self._load(name, number, folder))
+            loaded = Loaded(version.name, version.number, version.folder)
         except Exception as error:  # No folder, however odd, may stop the others being served.
-            metrics.LOAD_FAILURES.labels(name).inc()
-            _log.warning("Version %d of %s did not load. %s", number, name, error)
-            return Version(stamp, old.loaded if old else None, str(error))
+            metrics.LOAD_FAILURES.labels(version.name).inc()
+            _log.warning("Version %d of %s did not load. %s", version.number, version.name, error)
+            return replace(version, error=str(error))
+        finally:
+            self._has_garbage.set()
+        weakref.finalize(loaded, self._has_garbage.set)
+        return replace(version, loaded=loaded)
 
-    def _load(self, name: str, number: int, folder: Path) -> Loaded:
-        predictor = Predictor(folder)
-        height, width, channels = predictor.input_shape
-        image = predictor.fitted(np.full((height + 1, width, channels), 128, np.uint8))
-        for count in (1, min(LARGE_BATCH, predictor.batch_size)):
-            warm = predictor.probabilities(np.array([image] * count))
-            if warm.shape != (count, len(predictor.class_names)) or not np.isfinite(warm).all():
-                raise UserError(f"{folder} does not give one finite probability for each class.")
-        batch_images = metrics.BATCH_IMAGES.labels(name)
+    def _publish(self, models: dict[str, Versions]) -> None:
+        self.models = {name: self._without_idle(versions) for name, versions in models.items()}
+        metrics.LOADED_VERSIONS.set(
+            sum(bool(each.loaded) for own in self.models.values() for each in own.values())
+        )
 
-        def run(images: np.ndarray) -> Outputs:
-            batch_images.observe(len(images))
-            return predictor.forward(images)
+    def _without_idle(self, versions: Versions) -> Versions:
+        older = [version.loaded for version in versions.values() if version.loaded][self._keep :]
+        older.sort(key=lambda loaded: loaded.asked_at, reverse=True)
+        return versions | {
+            loaded.number: replace(versions[loaded.number], loaded=None)
+            for rank, loaded in enumerate(older)
+            if rank >= OLDER_LOADED or time.monotonic() - loaded.asked_at > IDLE_SECONDS
+        }
 
-        return Loaded(number, predictor, run, Batcher(run, predictor.batch_size, self._batching))
+
+def _not_found(name: str, number: int | None) -> RequestError:
+    wanted = f"Latest({name})" if number is None else f"Specific({name}, {number})"
+    return RequestError(f"Servable not found for request: {wanted}", 404)
 
 
 def _stamp(folder: Path) -> Stamp:
     """Changes while a version is being copied in, so a half-copied one is tried again."""
-    files = [folder / "saved_model.pb", folder / exports.CARD_FILE, *folder.glob("variables/*")]
+    names = (exports.SAVED_MODEL_FILE, exports.ONNX_FILE, exports.CARD_FILE)
     stamp = []
-    for file in sorted(files):
+    for file in sorted([*(folder / name for name in names), *folder.glob("variables/*")]):
         with suppress(OSError):
             status = file.stat()
             stamp.append((status.st_ino, status.st_size, status.st_ctime_ns))
     return stamp
+
+
+def _release_memory() -> None:
+    """Return to the system what loading or dropping a version has left."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()  # Otherwise each full collection walks the libraries' objects while requests wait.
+    if platform.libc_ver()[0] == "glibc":  # It keeps freed memory for the thread that freed it.
+        ctypes.CDLL(None).malloc_trim(0)

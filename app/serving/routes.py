@@ -9,12 +9,14 @@ from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from app.serving import metrics, objects, protocol, zoom
+from app.serving import answers, metrics, protocol, zoom
 from app.serving.access import RefuseOtherSites, RequireKey
 from app.serving.admission import Admission
 from app.serving.limits import BODY_BYTES, RequestError
-from app.serving.repository import Loaded, Repository
+from app.serving.loaded import Loaded
+from app.serving.repository import Repository
 from app.serving.responses import error_response, json_response
+from app.serving.scheduler import Scheduler
 from app.serving.settings import ServerSettings
 
 _PAGE_POLICY = (
@@ -26,6 +28,7 @@ _PAGE_POLICY = (
 def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its pages of documentation would load outside scripts.
     admission = Admission(settings.queue_size)
+    scheduler = Scheduler(settings.batching)
     page = (files("app.serving") / "page.html").read_text(encoding="utf-8")
     page = page.replace("{{ BODY_BYTES }}", str(BODY_BYTES))
 
@@ -33,12 +36,13 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
         wanted = protocol.target(request.method, request.scope["path"])
         if not wanted.action:
             return json_response(protocol.status(wanted, repository.models.get(wanted.name, {})))
-        loaded = repository.find(wanted.name, wanted.version)
         if wanted.action == "/metadata":
+            loaded = await repository.load(wanted.name, wanted.version)
             return json_response(protocol.metadata(wanted.name, loaded))
+        repository.find(wanted.name, wanted.version)  # before the body is read
         started, status = time.perf_counter(), 500
         try:
-            response = await predict(request, loaded)
+            response = await predict(request, wanted)
             status = response.status_code
             return response
         except RequestError as error:
@@ -48,23 +52,10 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
             metrics.REQUESTS.labels(wanted.name, status).inc()
             metrics.SECONDS.labels(wanted.name).observe(time.perf_counter() - started)
 
-    async def predict(request: Request, loaded: Loaded) -> Response:
+    async def predict(request: Request, wanted: protocol.Target) -> Response:
         async with admission.admit(request) as payload:
-            protocol.check_signature(payload.signature_name)
-            model, images, least = loaded.predictor, payload.instances, payload.min_probability
-            if least is not None and not model.detection:
-                raise RequestError(
-                    "'min_probability' needs a model that finds objects, and this one gives one "
-                    "label an image. Leave it out, or train on boxes."
-                )
-            if payload.embedding:
-                protocol.check_embedding(loaded, has_boxes=payload.boxes is not None)
-            if payload.boxes is None:
-                outputs = await admission.outputs(images, loaded, least)
-                columns = protocol.columns_of(outputs, payload.embedding)
-            else:
-                answers = await admission.given_objects(images, payload.boxes, model)
-                columns = objects.as_columns(answers)
+            loaded = await repository.load(wanted.name, wanted.version)
+            columns = await answers.columns(admission, scheduler, loaded, payload)
             return json_response(protocol.predictions(columns, payload.columnar))
 
     # A plain route, and the first: it skips FastAPI's work on parameters, which it does not use.
@@ -95,8 +86,13 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
 
     @app.post("/models/{name}/zoom")
     async def zoom_through(name: str, request: Request) -> Response:
-        loaded = repository.find(name)
-        sweep = await zoom.sweep(request, admission, loaded)
+        loaded = await repository.load(name)
+        async with admission.admit(request, copies=len(zoom.SCALES)) as payload:
+            if len(payload.instances) != 1:
+                raise RequestError("Send one image at a time.")
+            [photo] = await admission.photos(payload, loaded.predictor.input_shape[-1])
+            async with admission.holding(photo):
+                sweep = await zoom.sweep(scheduler, loaded, photo)
         return json_response({"model": _description(name, loaded)} | sweep)
 
     @app.exception_handler(RequestError)

@@ -1,6 +1,5 @@
 """Running the application on uvicorn."""
 
-import gc
 import logging
 import socket
 
@@ -20,7 +19,7 @@ _log = logging.getLogger(__name__)
 def serve(settings: ServerSettings, listener: socket.socket) -> None:
     """Warm the models, then answer until SIGTERM or Ctrl-C, and finish the open requests."""
     Connection.capacity = reserve_open_files()
-    repository = Repository(settings.folder, settings.keep_versions, settings.batching)
+    repository = Repository(settings.folder, settings.keep_versions)
     config = uvicorn.Config(
         create_app(repository, settings),
         http=Connection,
@@ -31,8 +30,6 @@ def serve(settings: ServerSettings, listener: socket.socket) -> None:
         log_level="warning",
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    # Otherwise each full collection walks TensorFlow's modules while requests wait.
-    gc.freeze()
     repository.refresh()
     if repository.models and not repository.latest():
         raise UserError(

@@ -38,8 +38,8 @@ class ServerSettings(Checked):
     """Run concurrent requests as one batch."""
     queue_size: Annotated[int, AT_LEAST_1] = 2048
     """Images that open requests may hold together. Past it, requests get 503."""
-    keep_versions: Annotated[int, AT_LEAST_1] = 8
-    """How many of each model's newest versions stay loaded."""
+    keep_versions: Annotated[int, AT_LEAST_1] = 1
+    """How many of each model's newest versions stay loaded. Older ones load when asked for."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

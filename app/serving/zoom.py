@@ -1,32 +1,26 @@
 """What the page shows: one photo at many scales, each cut as the test protocols cut theirs."""
 
-import asyncio
 import base64
 import io
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
-from starlette.requests import Request
 
-from app.serving.admission import SCAN_COST, Admission
-from app.serving.limits import RequestError
+from app.serving.loaded import Loaded
 from app.serving.objects import unpadded
-from app.serving.repository import Loaded
+from app.serving.photos import Photo
+from app.serving.scheduler import Scheduler, Step
 from pipelines.views.enlarging import enlarged, shrunk
 from pipelines.views.fitting import after_fit, canvas
-from pipelines.views.geometry import fit_images, view_images
-from pipelines.views.protocols import View
 from scaleproof.images.flatten import as_image
+from scaleproof.images.geometry import view_images
 from scaleproof.images.resizing import rescaled
 from scaleproof.inference import labels
-from scaleproof.inference.classifier import Classifier, Forward, Outputs, joined
+from scaleproof.inference.classifier import Classifier, Outputs, joined
 from scaleproof.inference.objects import with_objects
-from scaleproof.shapes import Fit, Shape
 
 SCALES = range(40, 201, 10)
 RESOLUTIONS = range(25, 151, 25)
@@ -34,105 +28,75 @@ RESOLUTIONS = range(25, 151, 25)
 _MOST_ENLARGED_PIXELS = 2**23
 _SIDE_ON_PAGE, _SEARCHED_ON_PAGE, _WINDOW_ON_PAGE = 480, 1400, 320
 
-Sweep = tuple[dict[str, Any], Outputs]
-"""What the page shows, and the model's outputs, at each scale."""
+Shown = tuple[dict[str, Any], Outputs]
+"""At one scale: an item for each of the page's lists, and the model's outputs."""
 
 
-async def sweep(request: Request, admission: Admission, loaded: Loaded) -> dict[str, Any]:
+async def sweep(scheduler: Scheduler, loaded: Loaded, photo: Photo) -> dict[str, Any]:
     """At each scale, the label, the probabilities, the picture that the model saw, and any box."""
-    predictor, channels = loaded.predictor, loaded.predictor.input_shape[-1]
+    model = loaded.predictor
 
-    def at_every_scale(pixels: np.ndarray) -> np.ndarray:
-        return _zoomer(predictor.input_shape, predictor.fit)(pixels[None]).numpy()
+    def decoded() -> np.ndarray:
+        return model.fitted(photo.decoded()) if model.reads_originals else photo.decoded()
 
-    async with admission.admit(request, copies=len(SCALES)) as payload:
-        if len(payload.instances) != 1:
-            raise RequestError("Send one image at a time.")
-        if predictor.reads_originals:
-            # After the body, the only message that can come is the client's disconnection.
-            gone = asyncio.ensure_future(request.receive())
-            answer = partial(
-                _at_resolutions if predictor.scans else _with_original_pixels,
-                predictor,
-                partial(_unless_cancelled, loaded.forward, gone.done),
-            )
-            cost = 4 * SCAN_COST if predictor.scans else 1
-            try:
-                [(shown, outputs)] = await admission.convert(
-                    payload.instances, channels, answer, cost
-                )
-            finally:
-                gone.cancel()
-        else:
-            [views] = await admission.convert(payload.instances, channels, at_every_scale)
-            outputs = await loaded.batcher.run(views)
-            shown = {"views": [_data_url(as_image(v), "png", compress_level=1) for v in views]}
-    names, chosen = labels.choose(outputs, predictor.class_names)
+    [pixels] = await scheduler.run(loaded, [Step(photo.pixel_count, decoded)])
+    steps = _at_resolutions(model, pixels) if model.scans else _at_scales(model, pixels)
+    shown, parts = zip(*await scheduler.run(loaded, list(steps.values())), strict=True)
+    outputs = joined(parts)
+    names, chosen = labels.choose(outputs, model.class_names)
     return {
-        "scales": list(SCALES),
+        "scales": list(steps),
         "labels": [names[at] for at in chosen],
-        "class_names": predictor.class_names,
+        "class_names": model.class_names,
         "probabilities": outputs["probabilities"].tolist(),
-        **shown,
+        **{key: [each[key] for each in shown] for key in shown[0]},
     } | ({"boxes": outputs["box"].tolist()} if "box" in outputs else {})
 
 
-def _unless_cancelled(
-    forward: Forward, is_cancelled: Callable[[], bool], images: np.ndarray
-) -> Outputs:
-    if is_cancelled():
-        raise RequestError("The connection closed before the answer was ready.")
-    return forward(images)
-
-
-def _at_resolutions(model: Classifier, forward: Forward, pixels: np.ndarray) -> Sweep:
+def _at_resolutions(model: Classifier, photo: np.ndarray) -> dict[int, Step]:
     """The whole photo, resampled. A large one is not enlarged, which would take many seconds."""
-    photo = model.fitted(pixels)
-    largest = max(100 * math.sqrt(_MOST_ENLARGED_PIXELS / photo[..., 0].size), 100)
-    scales = [scale for scale in RESOLUTIONS if scale <= largest]
+    area = photo[..., 0].size
+    largest = max(100 * math.sqrt(_MOST_ENLARGED_PIXELS / area), 100)
     is_searched = model.detection and not model.detection.is_close_up(
         max(photo.shape[:2]), min(photo.shape[:2])
     )
     side = _SEARCHED_ON_PAGE if is_searched else _SIDE_ON_PAGE
-    parts, views, windows, sizes = [], [], [], []
-    for scale in scales:
-        sent = rescaled(photo, scale / 100)
-        parts.append(forward(sent[None]))
-        views.append(_jpeg(shrunk(sent, (side, side))))
-        if not is_searched:
-            windows.append(_jpeg(enlarged(sent, parts[-1]["box"][0], _WINDOW_ON_PAGE)))
-        sizes.append(sent.shape[:2])
-    outputs = with_objects(model, joined(parts), sizes)
-    found = unpadded(outputs) if is_searched else {"windows": windows}
-    return {"scales": scales, "views": views, "sizes": sizes, **found}, outputs
+
+    def finish(sent: np.ndarray, outputs: Outputs) -> Shown:
+        outputs = with_objects(model, outputs, [sent.shape])
+        shown = {"views": _jpeg(shrunk(sent, (side, side))), "sizes": sent.shape[:2]}
+        if is_searched:
+            return shown | {name: found for name, [found] in unpadded(outputs).items()}, outputs
+        window = enlarged(sent, outputs["box"][0], _WINDOW_ON_PAGE)
+        return shown | {"windows": _jpeg(window)}, outputs
+
+    return {
+        scale: Step(area * scale**2 // 100**2, partial(rescaled, photo, scale / 100), finish)
+        for scale in RESOLUTIONS
+        if scale <= largest
+    }
 
 
-def _with_original_pixels(model: Classifier, forward: Forward, pixels: np.ndarray) -> Sweep:
-    """One view at a time, since each is large. At 100% it is the photo, as `:predict` gets it."""
-    photo, shape, fit = model.fitted(pixels)[None], model.input_shape, model.fit
-    size = canvas(photo.shape[1:3], shape, fit)
+def _at_scales(model: Classifier, photo: np.ndarray) -> dict[int, Step]:
+    """A model that reads original pixels gets larger views, and at 100% the photo itself."""
+    shape, fit = model.input_shape, model.fit
+    size = canvas(photo.shape[:2], shape, fit) if model.reads_originals else shape[:2]
     factor = max(min(*np.divide(size, shape[:2]), _SIDE_ON_PAGE / max(shape[:2])), 1)
     on_page = round(shape[0] * factor), round(shape[1] * factor)
-    urls, parts = [], []
-    for scale in SCALES:
-        view = View(zoom=scale / 100)
-        sent = photo if scale == 100 else view_images(photo, size, fit, view).numpy()
-        outputs = forward(sent)
+
+    def view(scale: int) -> np.ndarray:
+        if model.reads_originals and scale == 100:
+            return photo
+        return view_images(photo[None], size, fit, zoom=scale / 100)[0]
+
+    def finish(sent: np.ndarray, outputs: Outputs) -> Shown:
+        if not model.reads_originals:
+            return {"views": _data_url(as_image(sent), "png", compress_level=1)}, outputs
         if "box" in outputs:
-            outputs["box"] = after_fit(outputs["box"], sent.shape[1:3], shape, fit)
-        parts.append(outputs)
-        urls.append(_jpeg(as_image(fit_images(sent, on_page, fit).numpy()[0])))
-    return {"views": urls}, joined(parts)
+            outputs["box"] = after_fit(outputs["box"], sent.shape[:2], shape, fit)
+        return {"views": _jpeg(as_image(view_images(sent[None], on_page, fit)[0]))}, outputs
 
-
-@cache
-def _zoomer(shape: Shape, fit: Fit) -> Any:
-    def views(image: tf.Tensor) -> tf.Tensor:
-        zoomed = [view_images(image, shape[:2], fit, View(zoom=scale / 100)) for scale in SCALES]
-        return tf.concat(zoomed, axis=0)
-
-    spec = tf.TensorSpec((1, None, None, shape[-1]), tf.uint8)
-    return tf.function(views, autograph=False).get_concrete_function(spec)
+    return {scale: Step(photo[..., 0].size, partial(view, scale), finish) for scale in SCALES}
 
 
 def _jpeg(image: Image.Image) -> str:

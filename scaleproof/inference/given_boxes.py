@@ -25,16 +25,21 @@ def read_boxes(model: Classifier, pixels: np.ndarray, boxes: np.ndarray) -> Outp
     Whoever gave a box has decided that it holds an object, so take labels from `probabilities`
     alone. A second threshold would add this model's misses to their detector's.
     """
+    crops = box_crops(pixels, boxes)
+    batches = (crops[at : at + model.batch_size] for at in range(0, len(crops), model.batch_size))
+    return joined(box_outputs(model.outputs([*map(model.close_up, some)])) for some in batches)
+
+
+def box_crops(pixels: np.ndarray, boxes: np.ndarray) -> list[np.ndarray]:
+    """Each box's window, as a view of the photo."""
     height, width, _ = pixels.shape
     inside = np.clip(boxes, 0, (width, height, width, height))
     windows = close_up_windows(inside, np.array([width, height]))
+    return [pixels[top:bottom, left:right] for left, top, right, bottom in windows]
 
-    def read(some: np.ndarray) -> Outputs:
-        outputs = model.outputs([model.close_up(pixels[y0:y1, x0:x1]) for x0, y0, x1, y1 in some])
-        return {name: outputs[name] for name in ("probabilities", "is_known") if name in outputs}
 
-    starts = range(0, len(windows), model.batch_size)
-    return joined(read(windows[start : start + model.batch_size]) for start in starts)
+def box_outputs(outputs: Outputs) -> Outputs:
+    return {name: outputs[name] for name in ("probabilities", "is_known") if name in outputs}
 
 
 def classify_boxes(

@@ -40,7 +40,7 @@ def test_an_answer_holds_its_objects_and_no_padding(server, images):
     assert outputs["object_probabilities"] == [full["object_probabilities"], [0, 0, 0]]
     assert np.shape(outputs["object_boxes"]) == (2, 3, 4)
 
-    at_input_size = photo()[68:84, 18:34].tolist()  # which goes through the batcher
+    at_input_size = photo()[68:84, 18:34].tolist()
     [row] = server.predict({"instances": [at_input_size]}, "finder").json()["predictions"]
     assert (row["label"], row["object_labels"]) == (RED, [RED])
 

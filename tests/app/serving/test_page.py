@@ -3,8 +3,6 @@
 import io
 import json
 import shutil
-from functools import partial
-from http.client import HTTPConnection
 from pathlib import Path
 
 import keras
@@ -18,7 +16,6 @@ from selenium.webdriver.support.select import Select
 
 from app.exporting.exporter import export_run
 from app.exporting.graph import with_label
-from app.serving.zoom import SCALES
 from pipelines.views.geometry import view_images
 from pipelines.views.protocols import View
 from scaleproof.inference.exports import CARD_FILE, ModelCard, read_card
@@ -146,7 +143,7 @@ def publish(served, eventually, tmp_path):
     eventually(lambda: not served.http.get("/v1/models/extra/metadata").is_success)
 
 
-def reads_originals(folder, box=None, work=0):
+def reads_originals(folder, box=None):
     """An export that takes original pixels. It finds this box in every image, or gives none."""
     facts = {"input_shape": (96, 96, 3), "fit": "stretch", "recipe": "jitter", "run_id": "0"}
     card = ModelCard(class_names=("red", "green", "blue"), reads_originals=True, **facts)
@@ -154,8 +151,6 @@ def reads_originals(folder, box=None, work=0):
     @tf.function(input_signature=[tf.TensorSpec((None, None, None, 3), tf.uint8, "images")])
     def serve(images):
         means = tf.reduce_mean(tf.cast(images, tf.float32), (1, 2))
-        if work:
-            means += 0 * tf.reduce_max(tf.random.normal([work]))
         outputs = with_label({"probabilities": tf.nn.softmax(means / 50)}, card.class_names)
         return outputs | ({"box": tf.tile([box], [tf.shape(images)[0], 1])} if box else {})
 
@@ -317,20 +312,6 @@ def test_the_photo_stays_while_it_waits_and_another_cancels_it(page, photo):
     page.run("release()")
     page.answer()
     assert page["caption"].text.startswith("second.tif")
-
-
-def test_the_server_stops_a_sweep_that_nobody_waits_for(
-    served, publish, photo, tmp_path, eventually
-):
-    publish(reads_originals(tmp_path / "slow", work=10**7))
-    passes = partial(served.metric, 'scaleproof_batch_images_count{model="extra"}')
-    request = served.http.build_request("POST", "/models/extra/zoom", files={"image": photo})
-    before, connection = passes(), HTTPConnection("127.0.0.1", served.port)
-    connection.request("POST", request.url.path, request.read(), dict(request.headers))
-    eventually(lambda: passes() > before)
-    connection.close()
-    eventually(lambda: served.metric("scaleproof_queued_images") == 0)
-    assert passes() - before < len(SCALES)
 
 
 def test_a_time_out_is_called_one(page, photo):

@@ -277,6 +277,28 @@ def test_a_server_with_a_key_from_an_empty_folder_to_sigterm(start_server, colou
         assert server.process.wait(60) == 0
 
 
+def test_an_onnx_export_and_its_page_are_served_without_tensorflow(
+    start_server, server, make_run, picture, png, eventually, tmp_path, monkeypatch
+):
+    version = export_run(make_run(tmp_path / "run"), export_to=tmp_path, format="onnx")
+    files = {"image": png(picture(0, 40, 30))}
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")  # The log then names every import.
+    with start_server(empty=True) as light:
+        shutil.copytree(version, light.root / ".new/1").parent.rename(light.root / "colours")
+        eventually(lambda: light.http.get("/readyz").is_success)
+        both = (light.http, server.http)  # The other has the same model as a SavedModel.
+        for path, read in (
+            (PREDICT, lambda answer: answer["predictions"][0]["probabilities"]),
+            ("/models/colours/zoom", lambda answer: answer["probabilities"]),
+        ):
+            found, expected = (read(http.post(path, files=files).json()) for http in both)
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+        found, expected = (http.get("/v1/models/colours/metadata").json() for http in both)
+        assert found == expected
+    imported = {line.split("|")[-1].strip() for line in light.log.read_text().splitlines()}
+    assert imported & {"onnxruntime", "tensorflow", "keras", "google.protobuf"} == {"onnxruntime"}
+
+
 def test_other_addresses_need_a_key_or_the_flag(monkeypatch):
     monkeypatch.setenv("SCALEPROOF_API_KEY", " ")
     for address in ("0.0.0.0", "::", "192.0.2.1"):
