@@ -1,11 +1,13 @@
 """The stage of a run that fits its baselines, on the training and validation images."""
 
+from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from app.evaluation.baselines.inputs import Encoder, Inputs, read
+from app.evaluation.baselines.inputs import Inputs, read
 from app.evaluation.baselines.models import Baselines
 from app.evaluation.baselines.stored import save
 from app.inference.trained import traced
@@ -13,10 +15,11 @@ from app.models import ImageClassifier
 from app.recipes.networks import stores_features
 from app.runs import Run
 from app.training.loop import EpochTrainer
+from app.training.second_looks import BATCH
 from app.training.stored_features import StoredFeatures
 from app.training.trainer import Trainer
 from pipelines.records.prepared import PreparedData
-from pipelines.sources.source import SPLITS
+from pipelines.sources.source import SPLITS, Split
 from pipelines.splits.folds import MOST_IMAGES, balanced_sample, folds_of
 
 _MOST_CROSS_VALIDATED = 1000
@@ -38,12 +41,11 @@ def baseline_stage(
     labels = sample["label"].to_numpy()
     stored = trainer.inputs if isinstance(trainer, Trainer) else None
     if isinstance(stored, StoredFeatures) and stores_features(run.manifest().recipe.network):
-        encode: Encoder = lambda images: stored.encode(images.astype("float32")).numpy()  # noqa: E731
-        pairs = chain(*(stored.with_pixels(*each) for each in zip(SPLITS, masks, strict=False)))
-        inputs = Inputs.joined(Inputs.of(images, features) for features, images in pairs)
+        inputs = Inputs.joined(chain(*map(partial(_stored, stored), SPLITS, masks)))
+        tested = _stored(stored, "test", np.ones(len(test), bool))
     else:
         encode = traced(model.reader)
-        inputs = Inputs.joined(read(data, sample, encode))
+        inputs, tested = Inputs.joined(read(data, sample, encode)), read(data, test, encode)
 
     held_out = [np.arange(len(labels)) >= masks[0].sum()]
     if data.cross_validates or len(labels) <= _MOST_CROSS_VALIDATED:
@@ -53,7 +55,7 @@ def baseline_stage(
     # The sample is balanced, so it cannot say which class is the largest.
     baselines = baselines._replace(largest_class=np.array([data.train.class_counts]))
     if len(test):
-        answers = np.concatenate([*map(baselines.answers, read(data, test, encode))])
+        answers = np.concatenate([*map(baselines.answers, tested)])
         return save(run, baselines, test, answers)
     answers = np.zeros((len(train), len(baselines)), int)
     for fold in held_out:
@@ -63,3 +65,8 @@ def baseline_stage(
         tuned = tuned._replace(largest_class=baselines.largest_class)
         answers[fold] = tuned.answers(inputs.only(fold))
     return save(run, baselines, train, answers)
+
+
+def _stored(features: StoredFeatures, split: Split, chosen: np.ndarray) -> Iterable[Inputs]:
+    for batch in features.rows(split).at(np.flatnonzero(chosen), BATCH):
+        yield Inputs.of(batch["thumbnail"].transpose(0, 2, 3, 1), batch["image"])

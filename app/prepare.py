@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -11,7 +10,7 @@ from app.console import command, parse, print_results
 from app.recipes import preset_for
 from app.runs import Plan
 from pipelines.settings import DataSettings
-from pipelines.views.protocols import PHOTOS, ProtocolName
+from pipelines.views.protocols import ProtocolName
 from scaleproof.tensorflow_setup import load_tensorflow
 
 
@@ -36,17 +35,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     from app.reader_stage import undrawn_splits
     from app.workflow import prepare_data
+    from pipelines.records.tfds_folder import write_splits
     from pipelines.sources import open_source
 
     source = open_source(flags.data)
     undrawn = undrawn_splits(Plan(flags.data, recipe), source)
     data = prepare_data(recipe, replace(flags.data, undrawn=undrawn), source)
-    data.build(flags.protocols)
+    train, *others = [*write_splits(data, flags.protocols).values()] or [None]
     title = "Images in {}, at {}x{}x{}".format(data.source.shown_name, *data.shape)
-    paths: dict[str, Path | None] = {}
-    if data.default_protocols != (PHOTOS,):  # Whole photos are read from their files.
-        enlarged = data.train.folder if data.train.folder != data.folder else None
-        paths = {"Records": data.folder, "Enlarged training records": enlarged}
+    folder = others[-1] if others else train  # None for whole photos, which need no records
+    paths = {"Records": folder, "Enlarged training records": None if train == folder else train}
+    if train:
+        _ = data.border_finding
     print_results([], {title: data.counts()}, paths)
 
 

@@ -11,7 +11,7 @@ from app.models.loading import load_trained
 from app.recipes.networks import backbone_of
 from app.reporting.tables import write_csv
 from app.runs import Run
-from app.training.unknown.embeddings import BackboneEmbeddings, gradient_histograms
+from app.training.unknown.embeddings import BackboneEmbeddings
 from app.training.unknown.label_issues import label_issues
 from app.training.unknown.prototypes import Samples
 from app.training.unknown.threshold import Inherited, with_bank
@@ -33,7 +33,7 @@ def unknown_stage(
     manifest, backbone = run.manifest(), None
     if backbone_of(manifest.recipe.network) and "scan_backbone" not in manifest.pretrained_parts:
         backbone = BackboneEmbeddings.of(model, manifest, data)
-        of_pixels = partial(gradient_histograms, data)
+        of_pixels = partial(backbone.histograms.astype, "float32")
         issues = label_issues(backbone.rows, backbone.vectors, data.class_names, of_pixels)
         write_csv(issues.round({"score": 6}), run.label_issues_path)
         if len(issues):

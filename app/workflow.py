@@ -39,7 +39,7 @@ from app.training.transfer import transferred
 from app.unknown_stage import unknown_stage
 from pipelines.atomic import atomic_file
 from pipelines.records.prepared import PreparedData
-from pipelines.records.shards import reading_records
+from pipelines.records.record_set import reading_records
 from pipelines.settings import DataSettings
 from pipelines.sources import Source, open_source
 from pipelines.views.protocols import PHOTOS

@@ -75,12 +75,12 @@ def rejections(flags: Flags, run: Run, data: "PreparedData") -> pd.DataFrame:
 def found_labels(flags: Flags, run: Run, data: "PreparedData") -> pd.DataFrame:
     """As `train` lists them. The features do not depend on the labels, so the draws share them."""
     from app.models.loading import load_trained
-    from app.training.unknown.embeddings import BackboneEmbeddings, gradient_histograms
+    from app.training.unknown.embeddings import BackboneEmbeddings
     from app.training.unknown.label_issues import label_issues
 
     features = BackboneEmbeddings.of(load_trained(run.model_path), run.manifest(), data)
     true, names, rows = features.rows["label"], np.array(data.class_names), []
-    pixels = gradient_histograms(data)
+    pixels = features.histograms.astype("float32")
     for seed in range(flags.draws):
         random, labels = np.random.default_rng(seed), true.copy()
         wrong = random.choice(true.index, round(flags.wrong * len(true)), replace=False)

@@ -44,3 +44,7 @@ class Rules:
     """Copies that are flipped horizontally or vertically are near duplicates too."""
     cross_validation = _Since(5)
     """With few images a class, cross-validation may stand in for the splits that are missing."""
+    by_content = _Since(5)
+    """A photo's place in the training order and its stored views follow from its content alone."""
+    compact_features = _Since(5)
+    """Features are stored in 4 bits, and a large collection gets fewer views and second looks."""

@@ -9,7 +9,7 @@ from PIL import Image
 
 from scaleproof.images.flatten import as_image
 
-SIDE = 64
+SIDE, BASELINE_SIDE = 64, 22
 _WANTED, _MOST, _PER_CLASS = 1000, 2000, (10, 100)
 
 
@@ -27,9 +27,9 @@ def sampled(labels: ArrayLike, families: ArrayLike) -> np.ndarray:
     return first.index[first.isin(kept)].to_numpy()
 
 
-def thumbnails(images: Iterable[np.ndarray]) -> np.ndarray:
-    """uint8 (n, 3, SIDE, SIDE), from uint8 images (height, width, 1 or 3) of any size."""
-    small = (as_image(each).resize((SIDE, SIDE), Image.Resampling.BILINEAR) for each in images)
+def thumbnails(images: Iterable[np.ndarray], side: int = SIDE) -> np.ndarray:
+    """uint8 (n, 3, side, side), from uint8 images (height, width, 1 or 3) of any size."""
+    small = (as_image(each).resize((side, side), Image.Resampling.BILINEAR) for each in images)
     return np.array([np.asarray(image.convert("RGB")).transpose(2, 0, 1) for image in small])
 
 

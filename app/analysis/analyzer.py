@@ -21,7 +21,7 @@ from app.layers.papers.pooled_columns import PooledClassifier
 from app.layers.scan.classifier import ScanningClassifier
 from app.recipes.networks import Robust, Sfcnn, Sicnn
 from app.reporting.page import write_page
-from pipelines.records.shards import reading_records
+from pipelines.records.record_set import reading_records
 
 
 @reading_records()

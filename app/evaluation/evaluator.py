@@ -41,7 +41,7 @@ from app.runs.earlier import by_current_rules, keeps_earlier_rules
 from app.runs.run import seen_by_model
 from pipelines.atomic import write_text
 from pipelines.records.prepared import PreparedData
-from pipelines.records.shards import reading_records
+from pipelines.records.record_set import reading_records
 from pipelines.settings import DataSettings, ReadingSettings
 from pipelines.sources import Source, open_source
 from pipelines.sources.boxes.source import NoObjectsError

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from app.layers.gradient_histograms import GradientHistograms
 from app.layers.head import Head
@@ -19,6 +18,7 @@ from app.models import ImageClassifier
 from app.training.blend import Blend, HeldOut
 from app.training.cross_validation import CrossValidatingTrainer
 from app.training.ridge import CrossValidatedRidge, scores
+from app.training.second_looks import BATCH
 from app.training.stored_features import StoredFeatures
 from app.training.trainer import Trainer
 from pipelines.records.prepared import PreparedData
@@ -183,15 +183,13 @@ class LinearReaders:
         """Both readers' features of the images that the mask has `chosen`."""
         assert self.model.head.pooling
         parts = [
-            (np.array(self.model.head.pooling.summary(tokens)), self._histograms(pixels))
-            for tokens, pixels in self._stored.with_pixels(split, chosen, view)
+            (
+                np.array(self.model.head.pooling.summary(batch["image"].astype("float32"))),
+                batch["histograms"],
+            )
+            for batch in self._stored.rows(split, view).at(np.flatnonzero(chosen), BATCH)
         ]
         return Pair(*map(np.concatenate, zip(*parts, strict=True)))
-
-    @cached_property
-    def _histograms(self) -> tf.types.experimental.PolymorphicFunction:
-        signature = [tf.TensorSpec((None, *self.model.look_shape))]
-        return tf.function(GradientHistograms().call, input_signature=signature, autograph=False)
 
 
 def _dense(kernel: np.ndarray, name: str) -> keras.layers.Dense:

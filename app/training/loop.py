@@ -31,7 +31,7 @@ from app.training.events import write_events
 from app.training.incremental import IncrementalTrainer
 from app.training.trainer import Trainer, checked_batch_size
 from pipelines.records.prepared import PreparedData
-from pipelines.records.shards import reading_records
+from pipelines.records.record_set import reading_records
 
 COLUMNS = ("epoch", "loss", "accuracy", "val_loss", "val_accuracy", "seconds", "images_per_second")
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from app.recipes import Recipe
 from app.training.cluster import Cluster
-from app.training.rows import Rows, picked
+from app.training.rows import RowFormat, Rows, picked
 from app.training.second_looks import ONE_IN
 from pipelines.examples import Batch
 from pipelines.records.batches import TrainingBatches, ordered_batches
@@ -33,7 +33,8 @@ class Pixels:
         self._batches = TrainingBatches(
             data.train, size, data.shape[:2], seed, recipe.augmentation, fields=fields
         )
-        self.shape, self.steps = data.shape, self._batches.steps_per_epoch
+        self.format, self.steps = RowFormat(data.shape), self._batches.steps_per_epoch
+        self.second_look_count = data.train.count
 
     def epoch(self, epoch: int, second_looks: Rows | None) -> tf.data.Dataset:
         batches, (worker, workers) = self._batches.epoch(epoch, *self._place), self._place
@@ -55,8 +56,8 @@ class Pixels:
         closer = picked([second_looks], np.zeros(second_looks.count, int), order)
         return tf.data.Dataset.zip(batches, closer).map(mixed)
 
-    def unaugmented(self) -> Iterable[Batch]:
-        return self._data.fitted_train(self._size)
+    def unaugmented(self, count: int) -> Iterable[Batch]:
+        return self._data.fitted_train(self._size, np.arange(count))
 
     def validation(self) -> Iterable[Batch]:
         return ordered_batches(self._data.validation, self._size)

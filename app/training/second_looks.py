@@ -25,8 +25,8 @@ _LARGEST_ZOOM = 2.5
 def second_look_batches(
     model: ImageClassifier, data: PreparedData, boxes: np.ndarray, seed: int
 ) -> Iterator[Batch]:
-    """A window around each of the `boxes` (training images, 4), in the records' order."""
-    first_look, rows = model.first_look, data.shuffled_train
+    """A window around each of the `boxes` (n, 4), for the first n training images."""
+    first_look, rows = model.first_look, data.shuffled_train[: len(boxes)]
     assert first_look
     assert model.closer_look
     closer_look = model.closer_look.replace(zooms=[1], mirrored=model.closer_look.mirrored[:1])

@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property, partial
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -13,44 +12,43 @@ import tensorflow as tf
 from app.inference.trained import frozen
 from app.recipes import Recipe
 from app.recipes.networks import Pretrained, trunk_of
-from app.training.rows import Rows, picked
+from app.training.feature_pass import FeaturePass
+from app.training.rows import RowFormat, Rows, picked
 from app.training.second_looks import BATCH, ONE_IN
-from pipelines.atomic import atomic_file, write_text
-from pipelines.augment.transforms import augment_batch
+from app.training.stored_views import Views, second_look_count, training_views
 from pipelines.examples import Batch
-from pipelines.records.batches import ordered_batches, untuned
-from pipelines.records.cache import cache_key, cache_root, locked, unless_read_only
+from pipelines.records.batches import ordered_batches
+from pipelines.records.cache import cache_key, one_at_a_time, require_room
 from pipelines.records.prepared import PreparedData
-from pipelines.records.shards import RecordSet, file_sha256
-from pipelines.settings import Augmentation
+from pipelines.records.record_set import RecordSet
+from pipelines.records.store import Store
 from pipelines.sources.source import Split
+from pipelines.untuned import untuned
+from scaleproof.progress import track
 
-FEATURES_VERSION = 1
-"""Part of the cache key. Raise it when the same weights and records should give other features."""
-_VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
-
-WithPixels = Iterator[tuple[np.ndarray, np.ndarray]]
-"""Batches of stored features, each with the pixels that they were computed from."""
+FEATURES_VERSION = 2
+"""Part of the cache key. Raise it when the same reader and view should give other features."""
+LESS_DISK = " A smaller --image-size needs less. For tiny images, use --backbone none."
 
 
 class StoredFeatures:
     """An epoch has one of a few augmented views of each image. View 0 is the image as it is.
 
-    Runs and trials share a backbone's features, so the views do not depend on the run's seed.
-    A reader that this run has trained gets only view 0, in a file that is not kept.
+    Runs, trials and data sets share a backbone's features, so the views do not depend on the
+    run's seed. A reader that this run has trained gets only view 0, in a file that is not kept.
     """
 
     def __init__(
         self, reader: keras.Model, recipe: Recipe, data: PreparedData, size: int, seed: int
     ) -> None:
-        self._reader, self._data, self._size, self._seed = reader, data, size, seed
-        self._augmentation, self.steps = recipe.augmentation, data.train.count // size
-        self.shape, trunk = reader.output_shape[1:], trunk_of(recipe.network)
-        self._is_shared, self._view_count = isinstance(trunk, Pretrained), 1
-        if isinstance(trunk, Pretrained):
-            usual = np.clip(math.ceil(_VIEWS_IN_ALL / data.train.count), _FEWEST_VIEWS, _MOST_VIEWS)
-            most = max(recipe.schedule.epochs, _FEWEST_VIEWS)
-            self._view_count = min(trunk.views or int(usual), most)
+        self._reader, self._recipe, self._data = reader, recipe, data
+        self._size, self._seed, self.steps = size, seed, data.train.count // size
+        self._is_shared = isinstance(trunk_of(recipe.network), Pretrained)
+        self.format = (
+            row_format(reader, data) if self._is_shared else RowFormat(reader.output_shape[1:])
+        )
+        self.second_look_count = second_look_count(data)
+        self._plain: dict[Split, Rows] = {}
 
     def epoch(
         self, epoch: int, second_looks: Rows | None, among: np.ndarray | None = None
@@ -60,7 +58,10 @@ class StoredFeatures:
         turns = np.random.default_rng(self._seed).integers(2**16, size=count) + epoch
         views = turns % len(files)
         if second_looks:
-            views = np.where(turns % ONE_IN, (turns - turns // ONE_IN) % len(files), len(files))
+            # If only the first images have one, theirs are used more often.
+            period = math.ceil(ONE_IN * second_looks.count / count)
+            mixed = np.where(turns % period, (turns - turns // period) % len(files), len(files))
+            views = np.where(np.arange(count) < second_looks.count, mixed, views)
             files = [*files, second_looks]
         order = np.random.default_rng([self._seed, epoch]).permutation(
             count if among is None else among
@@ -68,81 +69,78 @@ class StoredFeatures:
         order = np.resize(order, (self.steps, self._size))
         return untuned(picked(files, views, order).prefetch(1))
 
-    def unaugmented(self) -> Iterable[Batch]:
-        return self._first_view.in_order(self._size)
+    def unaugmented(self, count: int) -> Iterable[Batch]:
+        """The first so many training images."""
+        records = self._data.train
+        first = Views.plain(records).only(np.arange(min(count, records.count)))
+        return self._stored(records, [first], "Features")[0].in_order(self._size)
 
     def validation(self) -> Iterable[Batch]:
-        return self._validation.in_order(self._size)
+        return self.rows("validation").in_order(self._size)
 
-    def with_pixels(self, split: Split, chosen: np.ndarray, view: int = 0) -> WithPixels:
-        """For the training or validation images that the mask has `chosen`."""
-        records = self._data.train if split == "train" else self._data.validation
-        rows = self.views[view] if split == "train" else self._validation
-        keeps = np.split(chosen, range(BATCH, len(chosen), BATCH))
-        batches = zip(keeps, rows.in_order(BATCH), self._pixels(records, view), strict=True)
-        for keep, stored, shown in batches:
-            if keep.any():
-                yield stored["image"][keep].astype("float32"), shown["image"].numpy()[keep]
+    def rows(self, split: Split, view: int = 0) -> Rows:
+        """In the order of the split's records. Only training images have views beyond 0."""
+        if view:
+            return self.views[view]
+        records, title = getattr(self._data, split), f"Features of the {split} split"
+        if split not in self._plain and self._is_shared:
+            (self._plain[split],) = self._stored(records, [Views.plain(records)], title)
+        elif split not in self._plain:
+            fitted = ordered_batches(records, BATCH).map(
+                partial(self._data.fitted, dtype="float32")
+            )
+            self._plain[split] = Rows.temporary(
+                self.format, records.count, untuned(fitted), self.encode, title
+            )
+        return self._plain[split]
+
+    @cached_property
+    def views(self) -> list[Rows]:
+        if not self._is_shared:
+            return [self.rows("train")]
+        return self._stored(self._data.train, training_views(self._recipe, self._data), "Features")
 
     @cached_property
     def encode(self) -> tf.types.experimental.PolymorphicFunction:
+        """From float32 pixels to features. Nothing else here runs the reader."""
         signature = [tf.TensorSpec((None, *self._data.shape))]
         return tf.function(frozen(self._reader, BATCH), input_signature=signature, autograph=False)
 
     @cached_property
-    def views(self) -> list[Rows]:
-        count, records, first = self._view_count, self._data.train, self._first_view
-        titles = {number: f"Features, view {number + 1}/{count}" for number in range(1, count)}
-        return [first, *(self._view(records, *each) for each in titles.items())]
+    def _store(self) -> Store:
+        return feature_store(self._reader, self._reader.compute_dtype, self._recipe, self._data)
 
-    @cached_property
-    def _first_view(self) -> Rows:
-        return self._view(self._data.train, 0, "Features")
+    def _stored(self, records: RecordSet, views: list[Views], title: str) -> list[Rows]:
+        """Compute what the store lacks. A process that wants the same views waits for them."""
+        store, wanted = self._store, Views.joined(views)
+        with one_at_a_time(store.folder.name.encode() + wanted.keys.tobytes()):
+            missing = store.missing(wanted.keys)
+            require_room(store.folder, len(missing) * store.entry.itemsize, title, LESS_DISK)
+            moves = self._recipe.augmentation
+            work = FeaturePass(records, self._data.shape, moves, self.encode, self.format, store)
+            with track(title, len(missing), "views") as advance:
+                for count in map(work, work.chunks(wanted.only(missing))):
+                    advance(count)
 
-    @cached_property
-    def _validation(self) -> Rows:
-        return self._view(self._data.validation, 0, "Features for validation")
+        def rows(own: Views) -> Rows:
+            entries, labels = store.find(own.keys), records.rows["label"].to_numpy("int64")
+            return Rows(self.format, lambda at: entries[at].read(), labels[own.positions])
 
-    def _moves(self, number: int) -> Augmentation:
-        return self._augmentation if number else Augmentation()
-
-    def _pixels(self, records: RecordSet, number: int) -> tf.data.Dataset:
-        moves, size = self._moves(number), self._data.shape[:2]
-
-        def augmented(index: tf.Tensor, batch: Batch) -> Batch:
-            return augment_batch(batch, size, moves, tf.stack([number, tf.cast(index, tf.int32)]))
-
-        return ordered_batches(records, BATCH).enumerate().map(augmented).prefetch(1)
-
-    def _view(self, records: RecordSet, number: int, title: str) -> Rows:
-        moves, batches = self._moves(number), partial(self._pixels, records, number)
-        if self._is_shared:
-            key = cache_key([shard.sha256 for shard in records.shards], number, vars(moves))
-            path = self._folder / f"{key}.features"
-            with locked(self._folder), unless_read_only():
-                if not _is_whole(path):
-                    with atomic_file(path) as scratch, scratch.open("wb") as file:
-                        Rows(file, self.shape, records.count).write(batches(), self.encode, title)
-                    write_text(path.with_suffix(".sha256"), file_sha256(path))
-                # Once it is open, clearing the cache cannot take it from this run.
-                return Rows(path.open("rb"), self.shape, records.count)
-        return Rows.temporary(self.shape, records.count, batches(), self.encode, title)
-
-    @cached_property
-    def _folder(self) -> Path:
-        # The output for a probe covers what is not a weight, such as the pixels' scaling.
-        probe = np.random.default_rng(0).uniform(0, 255, (1, *self._data.shape)).astype("float32")
-        digest = hashlib.sha256()
-        for values in (*self._reader.weights, self._reader(probe, training=False)):
-            digest.update(values.numpy().tobytes())
-        facts = (digest.hexdigest(), self._data.source.fingerprint, self._reader.compute_dtype)
-        return cache_root() / "features" / cache_key(FEATURES_VERSION, *facts)
+        return [*map(rows, views)]
 
 
-def _is_whole(path: Path) -> bool:
-    checksum = path.with_suffix(".sha256")
-    return (
-        path.is_file()
-        and checksum.is_file()
-        and checksum.read_bytes() == file_sha256(path).encode()
-    )
+def row_format(reader: keras.Model, data: PreparedData) -> RowFormat:
+    compact = data.settings.rules.compact_features
+    return RowFormat(reader.output_shape[1:], compact, described=True)
+
+
+def feature_store(reader: keras.Model, precision: str, recipe: Recipe, data: PreparedData) -> Store:
+    """That of a pretrained reader with these weights, when it computes in that precision."""
+    trunk, row, weights = trunk_of(recipe.network), row_format(reader, data).dtype, hashlib.sha256()
+    assert isinstance(trunk, Pretrained)
+    for values in reader.weights:
+        weights.update(np.ascontiguousarray(values.numpy()).data)
+    scalings = [layer for layer in reader.layers if isinstance(layer, keras.layers.Rescaling)]
+    pixels = [np.ravel([layer.scale, layer.offset]).tolist() for layer in scalings]
+    identity = (weights.hexdigest(), trunk.weights_sha256, pixels, data.shape, precision)
+    return Store(f"features/{cache_key(FEATURES_VERSION, identity, row.descr)}", row, ".rows")

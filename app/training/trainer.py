@@ -94,7 +94,7 @@ class Trainer:
             if self._on_features
             else Pixels(self._step.fields, cluster, recipe, data, size, seed)
         )
-        signature = [tf.TensorSpec((None, *self.inputs.shape))]
+        signature = [tf.TensorSpec((None, *self.inputs.format.shape))]
         self._look = tf.function(self._looked, input_signature=signature, autograph=False)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
@@ -151,12 +151,13 @@ class Trainer:
     def _second_looks(self) -> Rows:
         inputs, data = self.inputs, self._data
         if not self._boxes:
-            seen = (self._look(tf.cast(each["image"], "float32")) for each in inputs.unaugmented())
+            first_looks = inputs.unaugmented(inputs.second_look_count)
+            seen = (self._look(tf.cast(each["image"], "float32")) for each in first_looks)
             boxes = np.concatenate([each["boxes"][:, 0] for each in seen])
             self._boxes = [np.array(self._cluster.agree(boxes.tolist()), np.float32)]
         batches = second_look_batches(self._model, data, self._boxes[0], self._seed)
         return Rows.temporary(
-            inputs.shape, data.train.count, batches, inputs.encode, "Second looks"
+            inputs.format, len(self._boxes[0]), batches, inputs.encode, "Second looks"
         )
 
     def _pretrain_scout(self) -> None:

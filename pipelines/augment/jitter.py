@@ -42,6 +42,7 @@ def jitter(
     unzoomed: float,
     shift: float = 0.0,
     mirror: bool = False,
+    backdrops: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Turn float32 (n, H, W, c) into (n, *size, c), and return each image's placement too.
 
@@ -52,6 +53,7 @@ def jitter(
     Args:
         colours: (n, c), for the images whose fill is "colour".
         roll: Two shares of the size, by which "clutter" is rolled down and across.
+        backdrops: That clutter, of the shape of `pixels`. The default is each image's neighbour.
     """
     factor = zoom[0] * ops.exp(draws.zoom * math.log(zoom[1] / zoom[0]))
     factor = ops.where(draws.unzoomed < unzoomed, 1.0, factor)
@@ -80,18 +82,18 @@ def jitter(
     if "clutter" in fills:
         covered = ops.sum(rows, -1)[:, :, None] * ops.sum(columns, -1)[:, None]
         behind = ops.logical_and(covered < 0.5, has_fill("clutter")[:, None, None])
-        result = ops.where(behind[..., None], _backdrops(pixels, size, roll), result)
+        backdrops = ops.roll(pixels, 1, axis=0) if backdrops is None else backdrops
+        result = ops.where(behind[..., None], _rolled(backdrops, size, roll), result)
     return result, ops.stack([factor, below, beside], axis=1)
 
 
-def _backdrops(pixels: Tensor, size: tuple[int, int], roll: Tensor) -> Tensor:
-    """Each image's neighbour at `size`, rolled so that its own subject is split by the edges."""
-    backdrops = ops.roll(pixels, 1, axis=0)
-    if tuple(pixels.shape[1:3]) != tuple(size):
+def _rolled(backdrops: Tensor, size: tuple[int, int], roll: Tensor) -> Tensor:
+    """At `size`, and rolled so that each one's own subject is split by the edges."""
+    if tuple(backdrops.shape[1:3]) != tuple(size):
         one, zero = ops.ones((1,)), ops.zeros((1,))
         rows, columns = (
             _axis_weights(stored, length, one, zero, zero, zero > 0)[0][None]
-            for stored, length in zip(pixels.shape[1:3], size, strict=True)
+            for stored, length in zip(backdrops.shape[1:3], size, strict=True)
         )
         backdrops = resample(backdrops, rows, columns, size, ops)
     for axis, length in enumerate(size):

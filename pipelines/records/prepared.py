@@ -1,12 +1,11 @@
-"""A source as cached records at one input size, each set built when it is first needed."""
+"""A source as splits and records at one input size."""
 
+import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
-from math import prod
-from pathlib import Path
+from math import ceil, prod
 from typing import Literal
 
 import numpy as np
@@ -18,10 +17,8 @@ from pipelines.augment.surroundings import ENLARGEMENT, photo_extents
 from pipelines.augment.transforms import augment_batch
 from pipelines.borders import border_finding
 from pipelines.examples import Batch
-from pipelines.records.batches import ordered_batches, untuned
-from pipelines.records.cache import cache_key, cache_root, locked
-from pipelines.records.shards import RecordSet, recorded_fields, verified_shards, write_sets
-from pipelines.records.tfds_metadata import write_metadata
+from pipelines.records.batches import ordered_batches
+from pipelines.records.record_set import RecordSet, store_together
 from pipelines.settings import Augmentation, DataSettings
 from pipelines.sources.source import SPLITS, Source
 from pipelines.splits.assignment import Splits
@@ -29,17 +26,14 @@ from pipelines.splits.families import Seen
 from pipelines.splits.folds import folds_of
 from pipelines.splits.photos import PhotoSplits
 from pipelines.thumbnails import sampled, thumbnails
+from pipelines.untuned import untuned
 from pipelines.views.geometry import fit_images
 from pipelines.views.protocols import CONTROL, PHOTOS, PROTOCOLS, View
-from pipelines.views.rendering import labelled_batches, originals, prefetched, render
+from pipelines.views.rendering import labelled_batches, originals, prefetched
 from pipelines.views.scenes import longer_sides, why_left_out
 from scaleproof.boxes import MARGIN
 from scaleproof.errors import UserError
-from scaleproof.progress import track
 from scaleproof.shapes import Shape
-
-RECORDS_VERSION = 2
-"""Part of the cache key. Raise it when the same source and settings should give other records."""
 
 Selection = Literal["train", "validation", "test", "all"]
 """A split, or every image of the source."""
@@ -51,7 +45,7 @@ _log = logging.getLogger(__name__)
 
 
 class PreparedData:
-    """The record sets of one source. They share a folder, where each is a TFDS split.
+    """The record sets of one source. An image is rendered and stored when it is first read.
 
     The channels of `shape` need not be the source's. With `headroom` above 1, training images are
     stored up to that much larger, so that zooming into them shows real detail. If training
@@ -72,7 +66,7 @@ class PreparedData:
         self.shape = shape
         self.class_names = source.class_names
         self.fit, self.kept_classes = settings.fit, settings.classes
-        self._settings = settings
+        self.settings = settings
         self._headroom = headroom
         if settings.close_ups and not source.has_boxes:
             raise UserError(f"--close-ups needs boxes, which {source.title} does not have.")
@@ -80,13 +74,16 @@ class PreparedData:
         self.finds_objects = finds_objects and source.has_boxes and not settings.close_ups
         self._splits = Splits(source, settings, allow_one_class=self.finds_objects)
         self._scaled: dict[tuple[str, str], dict[int, RecordSet]] = {}
-        self.folder = self._folder(shape)
 
     @cached_property
     def shuffled_train(self) -> pd.DataFrame:
-        """The training rows in the records' order: shuffled, so that streamed batches mix well."""
+        """The training rows in the records' order, of which any first part is a fair sample."""
         rows = self._splits.rows("train")
-        random = np.random.default_rng(self._settings.split_seed)
+        if self.source.is_photos and self.settings.rules.by_content:  # so new photos move no other
+            texts = (f"order/{self.settings.split_seed}/{digest}" for digest in rows["digest"])
+            ranks = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+            return rows.iloc[np.argsort(ranks, kind="stable")]
+        random = np.random.default_rng(self.settings.split_seed)
         if not self.source.has_boxes:
             return rows.iloc[random.permutation(len(rows))]
         # A photo's objects stay together, so that it is decoded once.
@@ -96,7 +93,7 @@ class PreparedData:
     @property
     def cross_validates(self) -> bool:
         """It has no validation images, so each training image is held out once, in its fold."""
-        return bool(self._settings.undrawn)
+        return bool(self.settings.undrawn)
 
     @cached_property
     def folds(self) -> np.ndarray:
@@ -112,15 +109,17 @@ class PreparedData:
         rows, (height, width, channels) = self.shuffled_train, self.shape
         if self.in_scenes:
             shape = (ENLARGEMENT * height, ENLARGEMENT * width, channels)
-            views = {"train_surroundings": View(fill="surroundings")}
             rows = rows.assign(photo_extent=photo_extents(rows))
-            return self._records("training", rows, views, shape)[0]
-        return self._records("training", rows, {"train": View()}, self._stored_shape(rows))[0]
+            return RecordSet(self.source, rows, shape, self.fit, View(fill="surroundings"))
+        return RecordSet(self.source, rows, self._stored_shape(rows), self.fit)
 
     @cached_property
     def validation(self) -> RecordSet:
-        rows = self._splits.rows("validation")
-        return self._records("validation", rows, {"validation": View()}, self.shape)[0]
+        return RecordSet(self.source, self.rows("validation"), self.shape, self.fit)
+
+    @cached_property
+    def test(self) -> RecordSet:
+        return RecordSet(self.source, self.rows("test"), self.shape, self.fit)
 
     def rows(self, split: Selection, protocol: str = "unscaled") -> pd.DataFrame:
         """The split's examples that a protocol can show, in the order of its records."""
@@ -145,7 +144,7 @@ class PreparedData:
 
     @cached_property
     def _photo_splits(self) -> PhotoSplits:
-        return PhotoSplits(self.source, self._splits, self._settings)
+        return PhotoSplits(self.source, self._splits, self.settings)
 
     def rows_to_score(self, split: Selection, protocol: str) -> pd.DataFrame:
         """As `rows`, but raises an error if there are none."""
@@ -155,15 +154,17 @@ class PreparedData:
 
     def scaled(self, split: Selection, protocol: str) -> dict[int, RecordSet]:
         """The split's images at each of the protocol's scales."""
-        if (split, protocol) == ("validation", "unscaled"):
-            return {100: self.validation}
         if (split, protocol) not in self._scaled:
-            rows = self.rows_to_score(split, protocol)
-            prefix = f"{split}_{protocol.replace('-', '_')}"
-            views = {f"{prefix}_{view.scale}": view for view in PROTOCOLS[protocol].views}
-            sets = self._records(f"{protocol} {split}", rows, views, self.shape)
-            self._scaled[split, protocol] = dict(zip(PROTOCOLS[protocol].scales, sets, strict=True))
+            rows, views = self.rows_to_score(split, protocol), PROTOCOLS[protocol].views
+            self._scaled[split, protocol] = {
+                view.scale: RecordSet(self.source, rows, self.shape, self.fit, view)
+                for view in views
+            }
         return dict(self._scaled[split, protocol])
+
+    def shows_records(self, original: bool) -> bool:
+        """Whether `shown` reads records, for a model that may want the `original` pixels."""
+        return not original or self.source.native_size == self.shape[:2]
 
     def shown(
         self,
@@ -180,30 +181,17 @@ class PreparedData:
         They have the input size, unless they are to keep their `original` pixels.
         """
         keeps = (chosen[start : start + count] for start in range(0, len(chosen), count))
-        if scans or (original and self.source.native_size != self.shape[:2]):
+        if scans or not self.shows_records(original):
             rows, views = self.rows(split, protocol), PROTOCOLS[protocol].views
             images = originals(self.source, rows, chosen, self.shape, self.fit, views, scans)
             images = prefetched(images) if scans else images
             return (
                 [*zip(*islice(images, keep.sum()), strict=True)] for keep in keeps if keep.any()
             )
-        sets = self.scaled(split, protocol).values()
-        streams = [ordered_batches(records, count).as_numpy_iterator() for records in sets]
-        return (
-            [batch["image"][keep] for batch in batches]
-            for keep, *batches in zip(keeps, *streams, strict=True)
-            if keep.any()
-        )
-
-    def build(self, protocols: Sequence[str]) -> None:
-        """Build all the records that a training would build on demand."""
-        if not self.only_photos:
-            _ = self.train, self.cross_validates or self.validation, self.border_finding
-        for protocol in self.protocols(protocols):
-            if protocol == PHOTOS:  # They are checked, but read from their files.
-                self.photos("test")
-            elif len(self.rows("test", protocol)):
-                self.scaled("test", protocol)
+        sets, positions = [*self.scaled(split, protocol).values()], np.flatnonzero(chosen)
+        stored = store_together(sets, positions)
+        places = np.split(np.arange(len(positions)), np.cumsum([keep.sum() for keep in keeps]))
+        return ([entries[at].read() for entries in stored] for at in places if len(at))
 
     @property
     def default_protocols(self) -> tuple[str, ...]:
@@ -233,21 +221,22 @@ class PreparedData:
         """The number of images by class and split, with a last row of totals."""
         table = pd.DataFrame({"class": [*self.class_names, "total"]})
         for split in SPLITS:
-            counts = self._class_counts(self._splits.rows(split))
+            counts = np.bincount(self.rows(split)["label"], minlength=len(self.class_names))
             table[split] = [*counts, sum(counts)]
         return table
 
     def fitted_train(self, batch_size: int, chosen: np.ndarray | None = None) -> tf.data.Dataset:
         """The training records in order, or those at `chosen` positions, at the input size."""
+        return untuned(ordered_batches(self.train, batch_size, chosen).map(self.fitted))
 
-        def fitted(batch: Batch) -> Batch:
-            if self.in_scenes:
-                close = augment_batch(batch, self.shape[:2], Augmentation(), tf.constant([0, 0]))
-                return batch | {"image": tf.cast(tf.round(close["image"]), tf.uint8)}
-            return batch | {"image": fit_images(batch["image"], self.shape[:2], self.fit)}
-
-        batches = self.train.serialized(chosen).batch(batch_size).map(self.train.parse)
-        return untuned(batches.prefetch(2).map(fitted))
+    def fitted(self, batch: Batch, dtype: str = "uint8") -> Batch:
+        """A batch of any of the records, at the input size."""
+        if "photo_extent" in batch:
+            close = augment_batch(batch, self.shape[:2], Augmentation(), tf.constant([0, 0]))
+            images = tf.round(close["image"])
+        else:
+            images = fit_images(batch["image"], self.shape[:2], self.fit)
+        return batch | {"image": tf.cast(images, dtype)}
 
     @cached_property
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
@@ -314,9 +303,6 @@ class PreparedData:
             raise UserError(f"--protocol {protocol} needs boxes, which {self.source.title} lacks.")
         return protocol
 
-    def _class_counts(self, rows: pd.DataFrame) -> tuple[int, ...]:
-        return tuple(np.bincount(rows["label"], minlength=len(self.class_names)).tolist())
-
     def _stored_shape(self, rows: pd.DataFrame) -> Shape:
         """The input shape times the headroom, but no larger than the median image."""
         height, width, channels = self.shape
@@ -325,32 +311,7 @@ class PreparedData:
             rows = rows.assign(height=sides, width=sides)
         limit = np.maximum if self.fit == "pad" else np.minimum
         available = np.median(limit(rows["height"] / height, rows["width"] / width))
+        if self.source.is_photos and self.settings.rules.by_content:
+            available = ceil(4 * available) / 4  # in steps, so that new photos seldom change it
         factor = max(min(self._headroom, float(available)), 1.0)
         return round(height * factor), round(width * factor), channels
-
-    @cached_property
-    def _families(self) -> str:
-        return cache_key(self._splits.examples["family"].tolist())
-
-    def _folder(self, shape: Shape, fields: Sequence[str] = ()) -> Path:
-        settings = self._settings
-        draw: tuple = (settings.split_seed, settings.validation_fraction, settings.test_fraction)
-        draw += settings.undrawn or ()
-        # Records of surroundings have other fields than the rest, so TFDS needs another folder.
-        splitting = (*draw, self._families, "photo_extent" in fields and fields)
-        key = cache_key(RECORDS_VERSION, self.source.fingerprint, shape, settings.fit, splitting)
-        return cache_root() / f"{self.source.name}-{shape[0]}x{shape[1]}-{key}"
-
-    def _records(
-        self, title: str, rows: pd.DataFrame, views: Mapping[str, View], shape: Shape
-    ) -> list[RecordSet]:
-        folder = self._folder(shape, fields := recorded_fields(rows))
-        with locked(folder):
-            shards = {name: verified_shards(folder, name, len(rows)) for name in views}
-            if missing := {name: view for name, view in views.items() if not shards[name]}:
-                images = render(self.source, rows, shape, self.fit, [*missing.values()])
-                with closing(images), track(f"Writing {title} records", len(rows)) as advance:
-                    shards |= write_sets(folder, [*missing], shape, rows, images, advance)
-            write_metadata(folder, shape, self.class_names, fields)
-        counts = self._class_counts(rows)
-        return [RecordSet(folder, name, shards[name], shape, counts, fields) for name in views]

@@ -6,13 +6,33 @@ shards again to count them.
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from pipelines.atomic import write_text
 from pipelines.examples import RECORDED
 from pipelines.records.cache import unless_read_only
-from pipelines.records.shards import DATASET_NAME, INDEX_SUFFIX, read_index
 from scaleproof.shapes import Shape
+
+DATASET_NAME = "images"
+INDEX_SUFFIX = ".shards.json"
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    count: int
+    sha256: str
+
+
+def read_index(index: Path) -> tuple[Shard, ...]:
+    """The shards that a set's index lists, or none if the index is damaged."""
+    try:
+        return msgspec.json.decode(index.read_bytes(), type=tuple[Shard, ...])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ()
 
 
 def write_metadata(

@@ -15,7 +15,7 @@ import pandas as pd
 from pipelines.atomic import atomic_file
 from pipelines.budget import Budget
 from pipelines.examples import Content, Example, as_table
-from pipelines.records.cache import cache_key, cache_root, locked
+from pipelines.records.cache import cache_key, cache_root, locked, mark_used
 from pipelines.settings import DataSettings
 from pipelines.sources.labels import number_classes
 from pipelines.sources.source import DECODERS, Source
@@ -95,6 +95,7 @@ def _inspect(
     Every file is read, since sizes and dates can miss a change, but only new ones are decoded.
     """
     memo = cache_root() / "contents" / f"{cache_key(CONTENTS_VERSION, location)}.msgpack"
+    mark_used([memo])
     remembered = _recall(memo)
     checked: dict[str, _Checked] = {}
     budget = Budget(MAX_PIXELS // 2)

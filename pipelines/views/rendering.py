@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from pipelines.records.batches import untuned
 from pipelines.sources.source import DECODERS, Source
+from pipelines.untuned import untuned
 from pipelines.views.clutter import backdrop_rows, on_backdrop
 from pipelines.views.cutting import cut
 from pipelines.views.fitting import canvas
@@ -25,20 +25,27 @@ _LARGE_PIXELS = MAX_PIXELS // max(DECODERS, 4)
 
 
 def render(
-    source: Source, rows: pd.DataFrame, shape: Shape, fit: Fit, views: Sequence[View]
+    source: Source,
+    rows: pd.DataFrame,
+    shape: Shape,
+    fit: Fit,
+    views: Sequence[View],
+    positions: Sequence[int] | np.ndarray | slice = slice(None),
 ) -> Generator[tuple[np.ndarray, ...], None, None]:
-    """Yield, for each of these examples, one uint8 image of `shape` per view.
+    """Yield, for each of these examples or those at `positions`, a uint8 image of `shape` per view.
 
     Each original is decoded once, or twice for clutter, and only a few are in memory at a time.
     An example with a box is shown close up, unless the view is of its scene.
     """
+    everyone, rows = rows, rows.iloc[positions]
     if views[0].is_scene or views[0].fill == "surroundings":
         with closing(_rendered(cut(source, rows, shape, views), shape, fit)) as windows:
             yield from (tuple(next(windows)[0] for _ in views) for _ in range(len(rows)))
     elif views[0].fill == "clutter":
+        backdrops = backdrop_rows(everyone).iloc[positions]
         with (
             closing(_rendered(cut(source, rows, shape), shape, fit, views)) as subjects,
-            closing(_rendered(cut(source, backdrop_rows(rows), shape), shape, fit)) as behind,
+            closing(_rendered(cut(source, backdrops, shape), shape, fit)) as behind,
         ):
             for digest, images, (backdrop,) in zip(rows["digest"], subjects, behind, strict=True):
                 yield tuple(on_backdrop(image, backdrop, digest) for image in images)

@@ -14,6 +14,7 @@ from app import cache, prepare
 from app.models.backbones import hub, kerashub
 from pipelines.portable import release_and_remove
 from pipelines.records.cache import locked
+from pipelines.records.store import Store, keys_of
 
 FLAGS = ["--recipe", "sfcnn", "--protocol", "unscaled", "--image-size", "28"]
 
@@ -36,9 +37,22 @@ statuses.append(status(prepare.main, "--data", sys.argv[1], *{FLAGS}, "--protoco
 print(*statuses, status(cache.main), status(cache.main, "--clear"))
 """
 
+# Finds the second of `aged_packs`, and reads it after each line of input.
+JOB = """
+import numpy as np
+from pipelines.records.store import Store, keys_of
+
+store = Store("features/0123456789abcdef", np.dtype(("u1", 100_000)), ".rows")
+entries = store.find(keys_of([bytes([1])]))
+print("found", flush=True)
+while not input():
+    print(entries.read().max(), flush=True)
+"""
+
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = {*folder.rglob("*")} - {*folder.glob("jobs/**/*")}
+    return {path: path.read_bytes() for path in files if path.is_file()}
 
 
 @pytest.fixture
@@ -64,7 +78,9 @@ def test_every_folder_is_shown_with_its_size(root, capsys):
     for folder in {path.parent for path in before}:
         size = decimal(sum(map(len, files_in(folder).values())))
         assert any(str(folder.relative_to(root)) in line and size in line for line in lines)
-    assert f"Total: {decimal(sum(map(len, before.values())))}" in lines
+    once = {path.stat().st_ino: len(data) for path, data in before.items()}
+    assert len(once) < len(before)  # the store has links to the prepared shards
+    assert f"Total: {decimal(sum(once.values()))}" in lines
     assert files_in(root) == before
 
 
@@ -107,7 +123,56 @@ def test_a_folder_that_is_being_built_is_kept(root, capsys):
     with locked(records):
         cache.main(["--clear"])
     assert files_in(root) == before
-    assert f"Keeping {records.name}" in capsys.readouterr().err
+    assert "Keeping the rest" in capsys.readouterr().err
+
+
+def aged_packs(count):
+    """A store with packs of 100 kB, the first of which was used longest ago, and their keys."""
+    store, keys = Store("features/0123456789abcdef", np.dtype(("u1", 100_000)), ".rows"), []
+    for number in range(count):
+        keys.append(keys_of([bytes([number])]))
+        store.put(keys[-1], np.full((1, 100_000), number, np.uint8))
+        (file,) = {*store.folder.glob("*.rows")} - {
+            path for path in store.folder.glob("*.rows") if path.stat().st_mtime < 1e6
+        }
+        for path in (file, file.with_suffix(".index")):
+            os.utime(path, (1000 + number,) * 2)
+    return store, np.concatenate(keys)
+
+
+def test_pruning_deletes_what_was_used_least_recently(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
+    store, keys = aged_packs(5)
+    store.find(keys[:1])
+    cache.main(["--prune", "0.35MB"])
+    assert "Freed: 200.1 kB" in capsys.readouterr().out
+    assert store.missing(keys).tolist() == [1, 2]
+
+
+def test_pruning_spares_what_a_running_job_has_used_but_not_a_killed_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
+    store, keys = aged_packs(3)
+    command = [sys.executable, "-c", JOB]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"found\n"
+        cache.main(["--clear"])
+        job.stdin.write(b"\n")
+        job.stdin.flush()
+        assert job.stdout.readline() == b"1\n"
+        assert store.missing(keys).tolist() == [0, 2]
+        job.kill()
+    cache.main(["--clear"])
+    assert not store.folder.exists()
+
+
+@pytest.mark.parametrize("size", ["20", "1,5GB", "-1GB", "lots", ""])
+def test_an_unclear_size_deletes_nothing(size, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
+    store, keys = aged_packs(1)
+    with pytest.raises(SystemExit, match="2"):
+        cache.main([f"--prune={size}"])
+    assert "such as 500MB" in capsys.readouterr().err
+    assert not len(store.missing(keys))
 
 
 def test_a_build_that_waited_for_a_clearing_gets_its_folder_back(root, monkeypatch):

@@ -24,10 +24,7 @@ from app.training import fit, new_model
 from app.training.calibration import calibrate
 from app.training.cluster import Cluster
 from app.training.devices import Execution
-from app.training.rows import Rows
 from app.workflow import prepare_data
-from pipelines.records.cache_folders import cache_folders
-from scaleproof.errors import UserError
 from scaleproof.inference.predictor import Predictor
 from tests.app.striped_squares import SIDE, edge_detector, scene
 from tests.resuming import assert_resumes_exactly
@@ -153,34 +150,6 @@ def test_stored_features_train_on_one_device_without_xla_and_the_log_says_so(
     with caplog.at_level("INFO", "app"):
         fit(new_model(plan.recipe, data), plan.recipe, data)
     assert "one replica, since features are stored; float32; no XLA." in caplog.text
-
-
-def test_stored_features_are_shared_mended_and_cleared(folder, tmp_path, monkeypatch):
-    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
-    written, write = [], Rows.write
-    monkeypatch.setattr(Rows, "write", lambda *args: written.append(write(*args)))
-    plan = train.parse_flags(flags_for(folder, "photos", "--recipe jitter --epochs 2")).plan
-    data = prepare_data(plan.recipe, plan.data)
-
-    def trained(recipe):
-        written.clear()
-        fit(model := new_model(recipe, data), recipe, data)
-        return model.get_weights(), len(written)
-
-    first, files = trained(plan.recipe)
-    assert files == 3  # two views, and the validation images
-    damaged = next(tmp_path.glob("features/*/*.features"))
-    damaged.write_bytes(damaged.read_bytes()[::-1])
-    np.testing.assert_equal(trained(plan.recipe), (first, 1))
-    rescaled = replace(plan.recipe.network, pixel_range=(0.0, 128.0))
-    assert trained(replace(plan.recipe, network=rescaled))[1] == 3
-    for each in cache_folders(tmp_path):
-        each.clear()
-    assert not [*tmp_path.glob("features/*/*")]
-    data = prepare_data(plan.recipe, plan.data)
-    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
-    with pytest.raises(UserError, match=r"has 1.0 kB free.*--no-store-features"):
-        trained(plan.recipe)
 
 
 def test_fine_tuning_trains_the_scout_and_the_backbone_at_its_own_rate(folder):

@@ -11,6 +11,7 @@ from PIL import Image
 
 from app.recipes import preset
 from app.workflow import prepare_data
+from pipelines.records.tfds_folder import write_splits
 from pipelines.settings import DataSettings
 
 pytestmark = pytest.mark.usefixtures("undrawn_plots")
@@ -41,8 +42,7 @@ def reader(tmp_path, monkeypatch, tiny_npz):
     keras.Sequential([keras.Input((None, None, 3)), *layers]).save("backbone.keras")
     monkeypatch.setattr("app.recipes.lookup.DEFAULT_BACKBONE", "backbone.keras")
     data = prepare_data(preset("sfcnn"), DataSettings("cifar10.npz"))
-    data.build(["seven-scales"])
-    return {"folder": data.folder}
+    return {"folder": write_splits(data, ["seven-scales"])["train"]}
 
 
 @pytest.mark.slow

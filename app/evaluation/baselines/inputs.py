@@ -5,14 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from pipelines.records.prepared import PreparedData
+from pipelines.thumbnails import BASELINE_SIDE, thumbnails
 from pipelines.views.rendering import labelled_batches
-from scaleproof.images.flatten import as_image
 from scaleproof.progress import track
-
-SIDE = 22
 
 Encoder = Callable[[np.ndarray], np.ndarray]
 """From uint8 images at the input size to the reader's output."""
@@ -20,17 +17,15 @@ Encoder = Callable[[np.ndarray], np.ndarray]
 
 class Inputs(NamedTuple):
     pixels: np.ndarray
-    """(images, 5, SIDE ** 2): grey, grey with its contrast normalised, red, green and blue."""
+    """(images, 5, pixels): grey, grey with its contrast normalised, red, green and blue."""
     features: np.ndarray
     """(images, 2, width) for the first token and the mean of all, or else (images, 1, width)."""
 
     @classmethod
     def of(cls, images: np.ndarray, features: np.ndarray) -> Self:
-        """From pixels, 0 to 255, and the reader's output for them."""
-        images = np.rint(np.clip(images, 0, 255)).astype(np.uint8)
-        small = (as_image(each).resize((SIDE, SIDE), Image.Resampling.BILINEAR) for each in images)
-        colours = np.array([each.convert("RGB") for each in small], "float32") / 255
-        colours = colours.reshape(len(images), -1, 3).swapaxes(1, 2)
+        """From uint8 pixels, and the reader's output for them."""
+        colours = thumbnails(images, BASELINE_SIDE).astype("float32") / 255
+        colours = colours.reshape(len(images), 3, -1)
         grey = colours.mean(axis=1, keepdims=True)
         even = (grey - grey.mean(axis=2, keepdims=True)) / (grey.std(axis=2, keepdims=True) + 0.01)
         features = np.asarray(features, "float32")

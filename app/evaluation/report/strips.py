@@ -159,10 +159,7 @@ def _copies(
     if candidate.model.scans:
         chosen = np.isin(np.arange(len(rows)), positions)
         return originals(data.source, rows, chosen, data.shape, data.fit, views, scans=True)
-    if views[0].is_whole:  # scoring may have needed no records
-        return render(data.source, rows.iloc[positions], data.shape, data.fit, views)
-    records = data.scaled(images.split, protocol.name)
-    return zip(*(records[view.scale].images_at(positions) for view in views), strict=True)
+    return render(data.source, rows, data.shape, data.fit, views, positions)
 
 
 def deciding_windows(

@@ -22,7 +22,7 @@ from app.evaluation.scoring.selection import Images
 from app.inference.trained import from_model
 from app.models import ImageClassifier
 from pipelines.records.prepared import PreparedData
-from pipelines.records.shards import reading_records
+from pipelines.records.record_set import reading_records
 from pipelines.views.protocols import PROTOCOLS
 from scaleproof.cluster import ordered_map
 from scaleproof.inference.classifier import Classifier, Outputs, joined

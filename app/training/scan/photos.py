@@ -16,7 +16,15 @@ from scaleproof.progress import track
 
 _AT_ONCE, _IN_FLIGHT = 2, 32
 _SAMPLES, _SAMPLE_SIDE = 32, 224
+MOST_SCANNED, MOST_JUDGED = 5000, 1000
+"""Training and validation photos. A scan is trained anew in each run, so its windows are too."""
 _Result = TypeVar("_Result")
+
+
+def judged_on(data: PreparedData) -> np.ndarray:
+    """The positions of the validation photos that judge a scan, evenly spaced."""
+    count = data.validation.count
+    return np.linspace(0, count - 1, min(count, MOST_JUDGED)).round().astype(int)
 
 
 def each_photo(

@@ -1,7 +1,6 @@
 """How well the first look alone reads the photos, by a linear model on the backbone's features."""
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +11,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from app.training.calibration import temperature
+from app.training.scan.photos import judged_on
 from app.training.scan.pooling import Scored
+from app.training.second_looks import BATCH
 from app.training.stored_features import StoredFeatures
 from pipelines.examples import Batch
 from pipelines.records.prepared import PreparedData
 
-_FOLDS, _MOST_BATCHES = 4, 64
+_FOLDS, _MOST_IMAGES = 4, 2048
 
 
 class Probe(NamedTuple):
@@ -27,7 +28,7 @@ class Probe(NamedTuple):
 
 
 def probe(features: StoredFeatures, data: PreparedData) -> Probe:
-    x, labels = _pooled(islice(features.unaugmented(), _MOST_BATCHES))
+    x, labels = _pooled(features.unaugmented(_MOST_IMAGES))
     classes = len(data.class_names)
     prior = np.log(np.bincount(labels, minlength=classes) + 0.5)
 
@@ -44,7 +45,7 @@ def probe(features: StoredFeatures, data: PreparedData) -> Probe:
     held_out = np.zeros((len(x), classes))
     for fold in np.unique(folds):
         held_out[folds == fold] = logits(folds != fold, x[folds == fold])
-    tested, truth = _pooled(features.validation())
+    tested, truth = _pooled(features.rows("validation").at(judged_on(data), BATCH))
     validation = (logits(folds >= 0, tested) + prior) / temperature(held_out + prior, labels)
     return Probe(balanced_accuracy_score(labels, held_out.argmax(1)), Scored(validation, truth))
 

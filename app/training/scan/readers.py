@@ -24,12 +24,13 @@ from app.recipes.scan import ScanSettings
 from app.training.devices import Execution
 from app.training.scan.augmentation import allowed_flips, augmented
 from app.training.scan.instances import Bags, drawn_windows
-from app.training.scan.photos import on_disk, over_photos
+from app.training.scan.photos import MOST_SCANNED, judged_on, on_disk, over_photos
 from app.training.scan.pooling import Scored, fitted_pooling
 from app.training.scan.window_trainer import FROM_SCRATCH, Views, WindowTrainer
 from app.training.transfer import copy_known_classes
 from app.training.variables import copy_values
 from pipelines.records.prepared import PreparedData
+from pipelines.splits.folds import balanced_sample
 
 _LINEAR = Schedule(8, 64, learning_rate=3e-3, weight_decay=0.5)
 
@@ -158,7 +159,8 @@ class Readers:
 
     @property
     def _rows(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        return self.data.shuffled_train, self.data.rows("validation")
+        train, validation = self.data.shuffled_train, self.data.rows("validation")
+        return train[balanced_sample(train, MOST_SCANNED)], validation.iloc[judged_on(self.data)]
 
     @cached_property
     def _crops(self) -> list[Bags]:

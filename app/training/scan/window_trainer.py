@@ -19,8 +19,8 @@ from app.training.loop import fit
 from app.training.step import TrainingStep
 from app.training.variables import copy_values, restore, values_of
 from pipelines.examples import Batch
-from pipelines.records.batches import untuned
 from pipelines.records.prepared import PreparedData
+from pipelines.untuned import untuned
 
 FROM_SCRATCH = Schedule(8, 64, optimizer="muon", learning_rate=0.015, weight_decay=0.06)
 _AT_ONCE = 384

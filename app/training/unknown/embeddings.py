@@ -1,9 +1,9 @@
 """Embeddings of a run's examples."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -11,17 +11,16 @@ import pandas as pd
 import tensorflow as tf
 
 from app.inference.trained import from_model
-from app.layers.gradient_histograms import GradientHistograms
 from app.models import ImageClassifier
-from app.recipes.networks import stores_features
 from app.runs import Manifest
 from app.training.building import build
 from app.training.devices import choose_execution, find_hardware
 from app.training.second_looks import BATCH
 from app.training.stored_features import StoredFeatures
 from pipelines.records.prepared import PreparedData, Selection
+from pipelines.sources.source import SPLITS
 from pipelines.views.protocols import PROTOCOLS, View
-from pipelines.views.rendering import labelled_batches, originals
+from pipelines.views.rendering import originals
 from scaleproof.inference.classifier import Classifier
 from scaleproof.progress import track
 
@@ -35,48 +34,31 @@ class BackboneEmbeddings:
 
     rows: pd.DataFrame
     vectors: np.ndarray
+    histograms: np.ndarray
+    """Of oriented gradients, in float16."""
     are_the_models: bool
     """The trained model's reader is that backbone, and reads a first look."""
 
     @classmethod
     def of(cls, model: ImageClassifier, manifest: Manifest, data: PreparedData) -> Self:
-        """Features that training has stored are read back, so only the test images are new."""
+        """Features that training has stored are read back."""
         recipe, seed = manifest.recipe, manifest.seed
         policy = choose_execution(find_hardware(), recipe.hints, manifest.precision).policy
         fresh = build(recipe, data, seed, policy)
         weights = zip(fresh.reader.weights, model.reader.weights, strict=True)
         is_same = all(np.array_equal(ours.numpy(), theirs.numpy()) for ours, theirs in weights)
         stored = StoredFeatures(fresh.reader, recipe, data, BATCH, seed)
-
-        def computed(rows: pd.DataFrame) -> Iterator[tf.Tensor]:
-            with track("Features for checking labels", len(rows)) as advance:
-                for images, _ in labelled_batches(data.source, rows, data.shape, data.fit):
-                    yield stored.encode(tf.cast(images, "float32"))
-                    advance(len(images))
-
-        splits = [data.shuffled_train, data.rows("validation"), data.rows("test")]
-        features: list[Iterable[tf.Tensor]] = [computed(rows) for rows in splits]
-        if is_same and stores_features(recipe.network):
-            features[0] = (batch["image"] for batch in stored.unaugmented())
-            if len(splits[1]):
-                features[1] = (batch["image"] for batch in stored.validation())
-        used = (part for rows, part in zip(splits, features, strict=True) if len(rows))
-        vectors = [fresh.embed(tf.convert_to_tensor(each)) for part in used for each in part]
-        return cls(pd.concat(splits), np.concatenate(vectors), is_same and model.closer_share < 1)
+        parts = [
+            (fresh.embed(tf.convert_to_tensor(batch["image"])), batch["histograms"].astype("f2"))
+            for split in SPLITS
+            for batch in stored.rows(split).in_order(BATCH)
+        ]
+        rows = pd.concat([data.shuffled_train, data.rows("validation"), data.rows("test")])
+        vectors, histograms = map(np.concatenate, zip(*parts, strict=True))
+        return cls(rows, vectors, histograms, is_same and model.closer_share < 1)
 
     def at(self, rows: pd.DataFrame) -> np.ndarray:
         return self.vectors[self.rows.index.get_indexer(rows.index)]
-
-
-def gradient_histograms(data: PreparedData) -> np.ndarray:
-    """For the rows of `BackboneEmbeddings`, in their order."""
-    others = pd.concat([data.rows("validation"), data.rows("test")])
-    batches: Iterable[tf.Tensor] = (batch["image"] for batch in data.fitted_train(BATCH))
-    if len(others):
-        rendered = labelled_batches(data.source, others, data.shape, data.fit)
-        batches = chain(batches, (images for images, _ in rendered))
-    layer = GradientHistograms(cells=8, orientations=8)
-    return np.concatenate([layer(tf.cast(images, "float32")) for images in batches])
 
 
 class Embedder:

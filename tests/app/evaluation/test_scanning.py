@@ -30,7 +30,9 @@ def test_every_copy_is_the_whole_photo_and_no_records_are_written(scored):
     }
     # The squares lie at the edges, where a central crop would lose them.
     assert (table["true_class"] == table["predicted_class"])[table["scale"] >= 70].all()
-    assert not list(data.folder.glob("*resolutions*"))
+    assert not any(
+        each.store.folder.exists() for each in data.scaled("test", "resolutions").values()
+    )
 
 
 def test_the_report_says_what_was_chosen_and_which_class_has_no_object(scored):

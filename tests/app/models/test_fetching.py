@@ -21,7 +21,7 @@ from app.models.backbones.pins import pinned
 from app.recipes import hub
 from app.recipes.licenses import notices
 from app.recipes.networks import Pretrained
-from pipelines.records.cache_folders import cache_folders
+from pipelines.records.cache_folders import prune
 from scaleproof.errors import UserError
 from tests.app.models.publishers.checkpoints import checkpoint
 
@@ -98,9 +98,8 @@ def contents(folder):
 def test_either_cache_is_enough_without_a_network(server, point_at, closed, tmp_path):
     hub.fetch(NAME)
     point_at(closed.getsockname()[1])
-    (ours,) = cache_folders(tmp_path / "ours")
-    assert ours.clear()
-    assert not ours.path.exists()
+    (ours,), _ = prune(tmp_path / "ours", 0)
+    assert not ours.folder.path.exists()
     hub.fetch(NAME)
     (tmp_path / "theirs").rename(tmp_path / "gone")
     hub.fetch(NAME)

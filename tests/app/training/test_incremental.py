@@ -88,8 +88,8 @@ def test_inc2_computes_each_images_features_once_and_in_float32(
     data, unbroken, tmp_path, monkeypatch
 ):
     """So that its checkpoints have no loss scale, as those of earlier releases had none."""
-    counts, write = [], Rows.write
-    monkeypatch.setattr(Rows, "write", lambda *a: counts.append(a[0].count) or write(*a))
+    counts, write = [], Rows.temporary
+    monkeypatch.setattr(Rows, "temporary", lambda *a: counts.append(a[1]) or write(*a))
     shutil.copytree(unbroken[INC2.name][2] / "4", tmp_path, dirs_exist_ok=True)
     model = new_model(INC2, data)
     fit(model, INC2, data, precision="float16", stop_epoch=4, checkpoint_folder=tmp_path)

@@ -17,6 +17,7 @@ from app.training import DivergedError, OutOfMemoryError, building, fit, new_mod
 from app.training.loop import COLUMNS
 from app.training.schedules import learning_rates
 from app.workflow import prepare_data
+from pipelines.records.batches import ordered_batches
 from pipelines.settings import Augmentation, DataSettings
 from scaleproof.errors import UserError
 from tests.parts import stacked_classifier
@@ -72,8 +73,7 @@ def test_it_learns_and_validates_without_dropout(unbroken, data):
     model, history = unbroken
     assert [tuple(row) for row in history] == [COLUMNS] * 3
     assert history[-1]["val_accuracy"] > 0.9
-    records = tf.data.TFRecordDataset(data.validation.paths).batch(100).map(data.validation.parse)
-    batch = next(iter(records))
+    batch = next(iter(ordered_batches(data.validation, 100)))
     losses = keras.losses.sparse_categorical_crossentropy(batch["label"], model(batch["image"]))
     assert history[-1]["val_loss"] == pytest.approx(np.mean(losses), abs=1e-5)
 

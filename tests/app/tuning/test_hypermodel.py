@@ -43,8 +43,7 @@ def test_it_works_in_a_users_own_script_and_scores_only_validation_images(data, 
     images, labels = (np.concatenate([each[key] for each in copies]) for key in ("image", "label"))
     assert trial.score == pytest.approx(np.mean(np.argmax(model(images), 1) == labels))
     assert hypermodel.recipe_for(trial.hyperparameters).network.factors in [(4,), (1,)]
-    assert list(data.folder.glob("*-validation_seven_scales_50*"))
-    assert not list(data.folder.glob("*-test*"))
+    assert {split for split, _ in data._scaled} == {"validation"}
 
 
 def test_it_works_under_kerastuners_hyperband(data, tmp_path):

@@ -14,7 +14,7 @@ in_memory_and_streamed = pytest.mark.parametrize("memory_limit", [MEMORY_LIMIT, 
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
-    """360 images in 8 shards, from a file sorted by class. Each shows its own number."""
+    """360 images in 8 packs, from a file sorted by class. Each shows its own number."""
     numbers = np.arange(400)
     images = np.zeros((400, 4, 4), np.uint8)
     images[:, 0, 0], images[:, 0, 1] = divmod(numbers, 100)
@@ -22,15 +22,15 @@ def records(tmp_path_factory):
     test = {"x_test": np.full((1, 4, 4), 255, np.uint8), "y_test": [0]}
     np.savez(path, x_train=images, y_train=numbers // 100, **test)
     settings = DataSettings(str(path))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipelines.records.shards.SHARD_BYTES", 50 * 16)
-        return PreparedData(open_source(settings), settings, (4, 4, 1)).train
+    records = PreparedData(open_source(settings), settings, (4, 4, 1)).train
+    for part in np.array_split(np.arange(records.count), 8):
+        records.stored(part)
+    return records
 
 
 @pytest.fixture(autouse=True)
-def several_blocks_and_windows(monkeypatch):
+def several_blocks(monkeypatch):
     monkeypatch.setattr("pipelines.records.batches._BLOCK_BYTES", 70 * 16)
-    monkeypatch.setattr("pipelines.records.batches._WINDOW_BYTES", 100 * 16)
 
 
 def stacked(dataset):
@@ -95,6 +95,14 @@ def test_a_worker_augments_only_its_own_share(records, memory_limit, monkeypatch
     batches = TrainingBatches(records, 8, (4, 4), 0, AUGMENTED, memory_limit=memory_limit)
     _, labels = stacked(batches.epoch(0, worker=1, workers=3))
     assert augmented.numpy() == labels.size == 45 * 3
+
+
+def test_a_set_that_is_too_large_for_memory_gives_the_same_epochs(records):
+    kept, read = (
+        TrainingBatches(records, 8, (4, 4), 0, AUGMENTED, memory_limit=limit)
+        for limit in (MEMORY_LIMIT, 0)
+    )
+    np.testing.assert_equal(stacked(kept.epoch(1)), stacked(read.epoch(1)))
 
 
 def test_a_batch_shrinks_to_a_small_data_set(records):

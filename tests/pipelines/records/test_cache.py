@@ -1,31 +1,34 @@
 import os
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
+from pipelines.records import record_set
 from pipelines.records.batches import ordered_batches
 from pipelines.records.prepared import PreparedData
+from pipelines.records.record_set import reading_records
+from pipelines.records.tfds_folder import write_splits
 from pipelines.settings import DataSettings
 from pipelines.sources import open_source
 from scaleproof.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
-# Builds the training records, and stops for a line of input once its second shard is open.
+# Stores the training records, and stops for a line of input once its second pack is open.
 PAUSING_BUILD = """
 import sys
 from pipelines import settings, sources
-from pipelines.records import prepared
-from pipelines.records import shards
+from pipelines.records import prepared, record_set
 
-shards.SHARD_BYTES = 40 * 28 * 28
-render = prepared.render
+record_set.PACK_BYTES = 40 * 28 * 28
+render = record_set.render
 
 def pausing(*arguments):
     for number, images in enumerate(render(*arguments)):
@@ -34,9 +37,9 @@ def pausing(*arguments):
             input()
         yield images
 
-prepared.render = pausing
+record_set.render = pausing
 flags = settings.DataSettings(sys.argv[1])
-prepared.PreparedData(sources.open_source(flags), flags, (28, 28, 1)).train
+prepared.PreparedData(sources.open_source(flags), flags, (28, 28, 1)).statistics
 """
 
 
@@ -45,19 +48,32 @@ def prepared(path, shape=(28, 28, 1), **flags):
     return PreparedData(open_source(settings), settings, shape)
 
 
-def count_read(records):
-    return sum(len(batch["label"]) for batch in ordered_batches(records, 64))
+def read(records):
+    (batch,) = ordered_batches(records, records.count).as_numpy_iterator()
+    return batch
 
 
-def cut_after_first_record(path):
-    data = path.read_bytes()
-    path.write_bytes(data[: struct.unpack("<Q", data[:8])[0] + 16])
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:1000])
 
 
 def flip_one_bit(path):
     data = bytearray(path.read_bytes())
     data[500] ^= 1
     path.write_bytes(data)
+
+
+@pytest.fixture
+def rendered(monkeypatch):
+    """The names of the examples that have been rendered."""
+    names, render = [], record_set.render
+
+    def noting(source, rows, *arguments):
+        names.extend(rows["source"].iloc[arguments[-1]])
+        return render(source, rows, *arguments)
+
+    monkeypatch.setattr(record_set, "render", noting)
+    return names
 
 
 @pytest.fixture
@@ -69,85 +85,146 @@ def paused_build(tiny_npz, own_cache):
         process.kill()
 
 
-def test_a_second_use_writes_nothing(tiny_npz):
-    folder = prepared(tiny_npz).train.folder
-    before = {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")}
-    assert prepared(tiny_npz).train.folder == folder
-    assert {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")} == before
+def test_a_photo_is_rendered_once_whatever_its_place_name_label_and_split(
+    photo_folder, save_photo, tmp_path, rendered
+):
+    def everything(root, **flags):
+        rendered.clear()
+        data = prepared(root, **flags)
+        batches = [read(records) for records in (data.train, data.validation, data.test)]
+        return {
+            source.decode(): (label, image.tobytes())
+            for batch in batches
+            for source, label, image in zip(
+                *map(batch.get, ("source", "label", "image")), strict=True
+            )
+        }
 
-
-def test_the_key_follows_the_settings(tiny_npz):
-    changes = [{}, {"shape": (28, 28, 3)}, {"fit": "pad"}, {"split_seed": 1}]
-    changes += [{"validation_fraction": 0.2}, {"test_fraction": 0.3}, {"class_names": "abc"}]
-    assert len({prepared(tiny_npz, **change).folder for change in changes}) == len(changes)
-
-
-def test_the_key_follows_content_and_not_dates_or_place(photo_folder, save_photo, tmp_path):
-    root = photo_folder({"a": 3, "b": 3})
-    folders = [prepared(root).folder]
-    os.utime(root / "a/0.png", (1, 1))
-    assert prepared(root).folder == folders[0]
-    assert prepared(shutil.copytree(root, tmp_path / "moved/photos")).folder == folders[0]
-
-    save_photo(root / "a/0.png")
-    os.utime(root / "a/0.png", (1, 1))
-    folders.append(prepared(root).folder)
+    before = everything(root := photo_folder({"a": 6, "b": 6}))
+    assert len(rendered) == 12
+    root = shutil.copytree(root, tmp_path / "moved")
+    (root / "a/0.png").rename(root / "b/relabelled.png")
+    (root / "a/1.png").unlink()
     save_photo(root / "a/new.png")
-    folders.append(prepared(root).folder)
-    (root / "a/new.png").rename(root / "b/new.png")
-    folders.append(prepared(root).folder)
-    assert len(set(folders)) == 4
+    save_photo(root / "b/2.png")
+    after = everything(root, split_seed=1)
+    assert sorted(rendered) == ["a/new.png", "b/2.png"]
+    assert after["b/relabelled.png"] == (1, before["a/0.png"][1])
+    assert after["b/2.png"] != before["b/2.png"]
 
 
-@pytest.mark.parametrize("damage", [cut_after_first_record, flip_one_bit, Path.unlink])
-def test_a_damaged_shard_is_named_and_rebuilt(tiny_npz, damage, caplog):
-    shard = Path(prepared(tiny_npz).train.paths[0])
-    sound = shard.read_bytes()
-    damage(shard)
-    assert count_read(prepared(tiny_npz).train) == 108
-    assert str(shard) in caplog.text
-    assert shard.read_bytes() == sound
+def test_other_settings_give_other_pixels(photo_folder):
+    root, changes = photo_folder({"a": 3, "b": 3}), [{}, {"shape": (28, 28, 3)}, {"fit": "pad"}]
+    assert len({read(prepared(root, **each).train)["image"].tobytes() for each in changes}) == 3
 
 
-@pytest.mark.parametrize("index", ["", "[]"])
-def test_a_damaged_index_is_named_and_rebuilt(tiny_npz, index, caplog):
-    (prepared(tiny_npz).train.folder / "train.shards.json").write_text(index)
-    assert count_read(prepared(tiny_npz).train) == 108
-    assert "train.shards.json" in caplog.text
+def test_the_store_holds_ordinary_tfrecords(tiny_npz):
+    images = read(records := prepared(tiny_npz).train)["image"]
+    files = [*map(str, records.store.folder.glob("*.tfrecord"))]
+    examples = map(tf.train.Example.FromString, tf.data.TFRecordDataset(files).as_numpy_iterator())
+    stored = [each.features.feature["image"].bytes_list.value[0] for each in examples]
+    assert stored == [image.tobytes() for image in images]
 
 
-def test_a_shard_cut_while_in_use_is_not_read_short(tiny_npz):
-    records = prepared(tiny_npz).train
-    cut_after_first_record(Path(records.paths[0]))
-    with pytest.raises(tf.errors.FailedPreconditionError, match="108"):
-        count_read(records)
+@pytest.mark.parametrize(
+    ("suffix", "damage"),
+    [("tfrecord", each) for each in (cut_short, flip_one_bit, Path.unlink)]
+    + [("index", flip_one_bit)],
+)
+def test_a_damaged_pack_is_named_and_rebuilt(tiny_npz, suffix, damage, caplog):
+    sound = read(records := prepared(tiny_npz).train)
+    (file,) = records.store.folder.glob(f"*.{suffix}")
+    os.utime(file, (1, 1))
+    damage(file)
+    np.testing.assert_equal(read(prepared(tiny_npz).train), sound)
+    assert file.stem in caplog.text
+    assert not file.exists()
+
+
+@pytest.mark.parametrize("damage", [cut_short, Path.unlink])
+def test_a_pack_that_is_lost_while_in_use_is_explained(tiny_npz, damage):
+    batches = ordered_batches(records := prepared(tiny_npz).train, 64)
+    damage(*records.store.folder.glob("*.tfrecord"))
+    with pytest.raises(OSError, match="Repeat the command"), reading_records():
+        list(batches)
 
 
 @pytest.mark.slow
-def test_a_killed_build_is_finished_by_the_next(tiny_npz, paused_build, monkeypatch):
-    monkeypatch.setattr("pipelines.records.shards.SHARD_BYTES", 40 * 28 * 28)
+def test_a_killed_build_keeps_its_finished_packs(tiny_npz, paused_build, rendered):
     paused_build.send_signal(signal.SIGKILL)
     paused_build.wait()
-    data = prepared(tiny_npz)
-    assert list(data.folder.glob(".partial-*"))
-    assert count_read(data.train) == 108
-    assert not list(data.folder.glob(".partial-*"))
+    assert len(read(prepared(tiny_npz).train)["image"]) == 108
+    assert len(rendered) == 108 - 40
 
 
 @pytest.mark.slow
-def test_a_second_build_waits_for_the_first_and_uses_it(tiny_npz, paused_build, monkeypatch):
+def test_a_second_build_waits_for_the_first(tiny_npz, paused_build, monkeypatch, rendered):
     def let_the_first_finish(*message):
         paused_build.stdin.write(b"\n")
         paused_build.stdin.flush()
 
     monkeypatch.setattr("pipelines.records.cache._log.info", let_the_first_finish)
-    records = prepared(tiny_npz).train
+    assert len(read(prepared(tiny_npz).train)["image"]) == 108
     assert paused_build.wait() == 0
-    assert len(records.shards) == 3  # This process would have written one.
-    assert count_read(records) == 108
+    assert not rendered
 
 
 def test_a_cache_that_cannot_be_written_is_explained(tiny_npz, own_cache):
     own_cache.write_text("a file is in the way")
     with pytest.raises(UserError, match="set SCALEPROOF_CACHE"):
         prepared(tiny_npz)
+
+
+def test_a_read_only_cache_falls_back_on_a_disk_that_is_checked(tiny_npz, own_cache, monkeypatch):
+    def usage(folder):
+        return SimpleNamespace(free=0 if folder == full else 10**9)
+
+    records, full = prepared(tiny_npz).train, own_cache
+    monkeypatch.setattr("shutil.disk_usage", usage)
+    with pytest.raises(UserError, match=f"would take 84.7 kB, and {own_cache} has 0 bytes free"):
+        read(records)
+    monkeypatch.setattr("os.access", lambda path, _: not path.is_relative_to(own_cache))
+    monkeypatch.setattr("tempfile.tempdir", str(full := own_cache.parent))
+    with pytest.raises(UserError, match=f"{full} has 0 bytes free.*read-only. Set TMPDIR"):
+        read(records)
+    full = own_cache
+    assert len(read(records)["image"]) == 108
+    assert not records.store.folder.exists()
+
+
+def test_tfds_opens_prepared_records_and_training_reads_the_same_files(
+    tiny_npz, monkeypatch, rendered
+):
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setattr(record_set, "PACK_BYTES", 40 * 14 * 14)
+    import tensorflow_datasets as tfds
+
+    data = prepared(tiny_npz, (14, 14, 1), class_names=("=1+1", "猫", "c"))
+    data.train.stored(np.arange(5))
+    folder = write_splits(data, ["center-crops"])["train"]
+    assert len(list(folder.glob("*-train.tfrecord-*"))) == 3
+    builder = tfds.builder_from_directory(folder)
+    assert builder.info.features["label"].names == ["=1+1", "猫", "c"]
+    sets = {"train": data.train, "test_center_crops_114": data.scaled("test", "center-crops")[114]}
+    for split, records in sets.items():
+        assert builder.info.splits[split].num_examples == records.count
+        in_order = tfds.ReadConfig(interleave_cycle_length=1)
+        theirs = builder.as_dataset(split, batch_size=records.count, read_config=in_order)
+        np.testing.assert_equal(next(theirs.as_numpy_iterator()), read(records))
+    assert len(rendered) == len(set(rendered)) == 150
+
+
+def test_the_prepared_folder_follows_the_splits_and_the_labels(tiny_npz):
+    changes = [{}, {}, {"split_seed": 1}, {"validation_fraction": 0.2}, {"class_names": "abc"}]
+    folders = [write_splits(prepared(tiny_npz, **each), ["unscaled"])["train"] for each in changes]
+    assert len(set(folders)) == len(changes) - 1
+
+
+@pytest.mark.parametrize("name", ["images-train.tfrecord-00000-of-00001", "train.shards.json"])
+def test_a_damaged_prepared_file_is_named_and_rebuilt(tiny_npz, name, caplog):
+    file = write_splits(prepared(tiny_npz), ["unscaled"])["train"] / name
+    sound = file.read_bytes()
+    file.write_bytes(sound[:-9])
+    write_splits(prepared(tiny_npz), ["unscaled"])
+    assert str(file) in caplog.text
+    assert file.read_bytes() == sound

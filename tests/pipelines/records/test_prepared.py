@@ -82,22 +82,14 @@ def test_a_photo_that_changes_after_it_was_checked_is_named(photo_folder, save_p
     data = prepared(root, (8, 8, 3))
     save_photo(root / "b/1.png")
     with pytest.raises(UserError, match=r"b/1\.png changed while in use"):
-        data.scaled("all", "center-crops")
-    assert not list(data.folder.glob("*tfrecord*"))
+        read(data.scaled("all", "center-crops")[100])
+    assert not list(own_cache.rglob("*tfrecord*"))
 
 
-def test_tfds_opens_the_records(tiny_npz, monkeypatch):
-    monkeypatch.setenv("NO_GCE_CHECK", "true")
-    monkeypatch.setattr("pipelines.records.shards.SHARD_BYTES", 40 * 14 * 14)
-    import tensorflow_datasets as tfds
-
-    data = prepared(tiny_npz, (14, 14, 1), class_names=("=1+1", "猫", "c"))
-    sets = {"train": data.train, "test_center_crops_114": data.scaled("test", "center-crops")[114]}
-    assert len(data.train.shards) == 3
-    builder = tfds.builder_from_directory(data.folder)
-    assert builder.info.features["label"].names == ["=1+1", "猫", "c"]
-    for split, records in sets.items():
-        assert builder.info.splits[split].num_examples == records.count
-        in_order = tfds.ReadConfig(interleave_cycle_length=1)
-        theirs = builder.as_dataset(split, batch_size=records.count, read_config=in_order)
-        np.testing.assert_equal(next(theirs.as_numpy_iterator()), read(records))
+def test_new_photos_leave_the_order_of_the_others_alone(photo_folder, save_photo):
+    root = photo_folder({"a": 20, "b": 20})
+    before = prepared(root, (8, 8, 3)).shuffled_train["digest"]
+    save_photo(root / "a/00.png")
+    after = prepared(root, (8, 8, 3)).shuffled_train["digest"]
+    assert len(after[after.isin(before)]) > 20
+    assert after[after.isin(before)].tolist() == before[before.isin(after)].tolist()
