@@ -40,6 +40,7 @@ from scaleproof.wording import first_line
 
 _MOST_PHOTOS, _MOST_OVERVIEWS, _MOST_TILES, _PIXELS_TO_SCAN = 3000, 1500, 9000, 600e6
 _MOST_FOR_VALIDATION = 300
+_TILE_BYTES = 300_000
 _TRAINING_FLOOR = -3.2
 _LEAST_THRESHOLD = 0.25
 _TINY_CLOSE_UP = 32
@@ -144,10 +145,7 @@ def _fit_scanner(photos: Photos, objects: int, manifest: Manifest, policy: str, 
         return
     if scanner.overview:
         photos.fit_projection()
-    count, random = (
-        min(40 * objects, 2000 + 3 * objects, _MOST_TILES),
-        np.random.default_rng(manifest.seed),
-    )
+    count, random = _tile_count(objects), np.random.default_rng(manifest.seed)
     steps = recipe.scan.scan_steps or 200 + count // (5 if scanner.overview else 4)
     tiles = plan_tiles(
         photos.annotations,
@@ -160,6 +158,15 @@ def _fit_scanner(photos: Photos, objects: int, manifest: Manifest, policy: str, 
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(file) as scratch, scratch.open("wb") as opened:
         np.savez(opened, *scanner.get_weights())
+
+
+def scratch_bytes(data: PreparedData) -> int:
+    """About the most that this stage has in temporary files, which are its tiles' features."""
+    return _TILE_BYTES * _tile_count(len(data.shuffled_train))
+
+
+def _tile_count(objects: int) -> int:
+    return min(40 * objects, 2000 + 3 * objects, _MOST_TILES)
 
 
 def _in_turns(photos: pd.DataFrame, seed: int) -> pd.DataFrame:

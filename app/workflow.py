@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from app.baseline_stage import baseline_stage
+from app.cost import Cost
 from app.evaluation.evaluator import score_run, stored_headlines
 from app.evaluation.scoring.classes import spelled_as_data
 from app.evaluation.scoring.columns import check_by
@@ -34,6 +35,7 @@ from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
 from app.training.loop import EpochTrainer, new_trainer
 from app.training.scan.decision import with_context
+from app.training.stored_views import with_fewer_epochs
 from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
 from app.unknown_stage import unknown_stage
@@ -99,7 +101,9 @@ def train(
         if first:
             cluster.from_chief(first.read_bytes())
         with cluster.together():
+            (cost := Cost(manifest, data)).before_building()
             model = _checked_model(manifest, data, cluster, first)
+            cost.announce(model)
         with cluster.together():
             inherited = inherited_stage(manifest, run)
             run = run or _begin(manifest, data, out, held)
@@ -184,6 +188,7 @@ def _settle(
     if plan.start_from:
         plan = with_earlier_classes(plan, plan.start_from.class_names, source.class_names)
         plan = against_forgetting(plan, data)
+    plan = with_fewer_epochs(plan, data)
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,

@@ -5,13 +5,15 @@ A key covers the pixels, the random draws and any backdrop, but no name, label, 
 
 import hashlib
 import math
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from app.recipes import Recipe
-from app.recipes.networks import Pretrained, trunk_of
+from app.recipes.networks import Pretrained, stores_features, trunk_of
+from app.runs import Plan
 from app.training.second_looks import BATCH
 from pipelines.augment.transforms import DRAWS, has_clutter, seeded_draws
 from pipelines.records.cache import cache_key
@@ -25,6 +27,7 @@ _VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 4
 _AUGMENTED = 10_000, 1 / 4
 _SECOND_LOOKS = 1000, 1 / 20
 """So many training images get those, or that share of them if it is more."""
+_SAMPLES, _FEWEST_EPOCHS = 100_000, 4
 
 
 class Views(NamedTuple):
@@ -68,6 +71,16 @@ def training_views(recipe: Recipe, data: PreparedData) -> list[Views]:
     shown, places = np.unique(_stand_ins(records.rows, most), return_inverse=True)
     augmented = (_augmented(data, shown, recipe.augmentation, n) for n in range(1, count))
     return [Views.plain(records), *(views.only(places) for views in augmented)]
+
+
+def with_fewer_epochs(plan: Plan, data: PreparedData) -> Plan:
+    """Unless the user has set them: a head on many images' stored features needs few epochs."""
+    recipe = plan.recipe
+    if plan.typed is None or "epochs" in plan.typed or not stores_features(recipe.network):
+        return plan
+    enough = max(math.ceil(_SAMPLES / len(data.shuffled_train)), _FEWEST_EPOCHS)
+    schedule = replace(recipe.schedule, epochs=min(recipe.schedule.epochs, enough))
+    return replace(plan, recipe=replace(recipe, schedule=schedule))
 
 
 def second_look_count(data: PreparedData) -> int:
