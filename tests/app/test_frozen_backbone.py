@@ -117,7 +117,8 @@ def accuracy(model):
 
 
 def test_without_boxes_it_learns_from_its_own_second_looks_and_resumes_exactly(folder, tmp_path):
-    plan = train.parse_flags(flags_for(folder, "photos", "--epochs 24 --learning-rate 0.003")).plan
+    flags = "--epochs 24 --learning-rate 0.003 --split-seed 1"
+    plan = train.parse_flags(flags_for(folder, "photos", flags)).plan
     data = prepare_data(plan.recipe, plan.data)
     model, _ = assert_resumes_exactly(plan.recipe, data, 12, tmp_path)  # aimed after 8 epochs
     assert accuracy(model) >= 0.9
