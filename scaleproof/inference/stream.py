@@ -24,6 +24,7 @@ from scaleproof.videos import duration, is_video
 from scaleproof.wording import counted
 
 _BATCHES_PER_TASK = 4
+_FILES_PER_NOTE = 100_000
 _log = logging.getLogger(__name__)
 
 
@@ -92,7 +93,9 @@ def _with_total(inputs: Iterator[Input], images: Any, every: float) -> tuple[Ite
 
     def counting() -> Iterator[Input]:
         nonlocal total
-        for each in inputs:
+        for listed, each in enumerate(inputs, 1):
+            if not listed % _FILES_PER_NOTE:
+                _log.info("Listed %s.", counted(listed, "file"))
             frames = 0 if each.first_frame is None else ceil(duration(each.image) / every)
             total += max(frames - (each.first_frame or 0), 1)
             yield each
