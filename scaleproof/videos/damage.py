@@ -5,6 +5,7 @@ import struct
 from typing import BinaryIO
 
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_ZEROS = bytes(1024)
 
 
 def is_truncated(path: str) -> bool:
@@ -16,6 +17,12 @@ def is_truncated(path: str) -> bool:
         if start.startswith(b"RIFF"):  # A writer that cannot seek leaves the size at its maximum.
             return size < 8 + int.from_bytes(start[4:8], "little") < 2**32
         return _media_end(file, size) > size
+
+
+def ends_in_zeros(path: str) -> bool:
+    with open(path, "rb") as file:  # noqa: PTH123
+        file.seek(max(os.fstat(file.fileno()).st_size - len(_ZEROS), 0))
+        return file.read() == _ZEROS
 
 
 def _segment_end(start: bytes) -> int:

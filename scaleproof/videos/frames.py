@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
 
@@ -13,8 +13,10 @@ from av.stream import Disposition
 
 from scaleproof.images.errors import MAX_PIXELS, UnreadableImageError
 from scaleproof.videos import DAMAGED_FRAME, SHORTEST_STEP
-from scaleproof.videos.damage import is_truncated
+from scaleproof.videos.damage import ends_in_zeros, is_truncated
 from scaleproof.videos.pictures import Screen
+
+_Timed = tuple[float, av.VideoFrame | None]
 
 # Files may be untrusted. A playlist under a video's name would open other files and addresses.
 _OPTIONS = {
@@ -35,15 +37,18 @@ def frames_at(path: str, times: Iterable[float]) -> Generator[np.ndarray | None,
     Times rise, in seconds from the video's start. A truncated video raises
     `UnreadableImageError` after its last frame.
     """
-    with _opened(path) as (container, stream):
-        player = _Player(container, stream)
+    with ExitStack() as opened:
+        player = _Player(*opened.enter_context(_opened(path)), skips=True)
         for seconds in times:
+            if player.advance(seconds) and player.is_stale:
+                player = _Player(*opened.enter_context(_opened(path)), skips=False)
             if not player.advance(seconds):
                 break
             yield player.pixels()
         else:
             return
-        if is_truncated(path):
+        # A download that stops may leave the rest of its file as zeros.
+        if is_truncated(path) or (ends_in_zeros(path) and player.end < player.stated_end - 1):
             raise UnreadableImageError(f"it is truncated after {player.end:.1f} seconds")
         if not player.end:
             raise UnreadableImageError("it holds no frames")
@@ -85,13 +90,14 @@ def _opened(path: str) -> Iterator[tuple[InputContainer, av.VideoStream]]:
 
 
 class _Player:
-    """Plays forwards, and decodes only from the last keyframe before each time that is wanted."""
+    """Plays forwards. If it `skips`, it decodes only from the last keyframe before each time."""
 
-    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+    def __init__(self, container: InputContainer, stream: av.VideoStream, *, skips: bool) -> None:
         self._container, self._stream = container, stream
         self._format = container.format.name.partition(",")[0]
         # AVI stores no presentation times, and FFmpeg cannot guess them for these codecs.
         self._is_untimed = self._format == "avi" and stream.codec_context.name in ("h264", "hevc")
+        self._skips = skips and not self._is_untimed
         self._tick = float(stream.time_base or 0)
         stream.codec_context.thread_type = "AUTO"
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -102,28 +108,38 @@ class _Player:
             self._start = earliest
         self._wanted = 0.0
         self._frames = self._decoded()
-        self._shown: av.VideoFrame | None = None
-        self._next: tuple[float, av.VideoFrame | None] | None = None
+        self._shown: _Timed = (-inf, None)
+        self._next: _Timed | None = None
+        self._skipped_to: float | None = None
+        self.stated_end = (container.duration or 0) / av.time_base - max(self._start, 0)
         self.end = 0.0
         """The seconds up to which the file has been read."""
 
     def advance(self, seconds: float) -> bool:
         """Go to the frame that is on screen then. False if the video has ended."""
         self._wanted = seconds + SHORTEST_STEP / 2  # Stored times are rounded.
-        if self._next is None:  # Until the first frame is due, players show it too.
-            self._next = (-inf, next(self._frames, (inf, None))[1])
-        while self._next[0] <= self._wanted:
-            self._shown = self._next[1]
-            self._next = next(self._frames, (inf, None))
-        return self._wanted < self.end or self._next[0] < inf
+        while (coming := self._coming())[0] <= self._wanted:
+            self._shown, self._next = coming, None
+        return self._wanted < self.end
+
+    @property
+    def is_stale(self) -> bool:
+        """A keyframe gave no picture in time. With intra refresh, one only begins a new picture."""
+        return self._skipped_to is not None and self._shown[0] < self._skipped_to
 
     def pixels(self) -> np.ndarray | None:
-        return self._screen.pixels(self._shown) if self._shown else None
+        """Until the first frame is due, players show it too."""
+        _, frame = self._shown if self._shown[0] > -inf else self._coming()
+        return self._screen.pixels(frame) if frame else None
+
+    def _coming(self) -> _Timed:
+        self._next = self._next or next(self._frames, (inf, None))
+        return self._next
 
     def _seconds(self, ticks: int) -> float:
         return ticks * self._tick - self._start
 
-    def _decoded(self) -> Iterator[tuple[float, av.VideoFrame | None]]:
+    def _decoded(self) -> Iterator[_Timed]:
         """Each frame after its time. From any damage to the next keyframe, the frames are None."""
         codec = self._stream.codec_context
         turns: deque[int] = deque()  # Untimed frames take the packets' times, in order.
@@ -132,7 +148,8 @@ class _Player:
             if follows_gap:
                 codec.flush_buffers()
             if packet is not None and packet.pts is not None:
-                due = self._seconds(packet.pts) if follows_gap else due
+                if follows_gap:
+                    due = self._skipped_to = self._seconds(packet.pts)
                 if self._is_untimed:
                     turns.append(packet.pts)
                 if packet.is_corrupt:
@@ -166,12 +183,12 @@ class _Player:
                 seconds = self._seconds(packet.pts)
                 if not packet.is_discard:
                     self.end = max(self.end, seconds + self._ticks_of(packet) * self._tick)
-                if packet.is_keyframe and seconds <= self._wanted and not self._is_untimed:
+                if packet.is_keyframe and seconds <= self._wanted and self._skips:
                     held, keyframe, follows_gap = [], packet.pts, True
                 elif keyframe is not None and packet.pts < keyframe:
                     continue  # It is shown before that keyframe, and refers to what was left out.
             held.append(packet)
-            if seconds > self._wanted or self._is_untimed:
+            if seconds > self._wanted or not self._skips:
                 yield from ((each, follows_gap and each is held[0]) for each in held)
                 held, follows_gap = [], False
         if self._wanted < self.end:
@@ -180,7 +197,7 @@ class _Player:
 
     def _packets(self) -> Iterator[av.Packet]:
         """On one clock, also where recordings were joined."""
-        if self._format in _INDEXED and self._wanted > _WORTH_SEEKING:
+        if self._skips and self._format in _INDEXED and self._wanted > _WORTH_SEEKING:
             with suppress(av.FFmpegError):  # Then it is read from the start.
                 early = self._start + self._wanted - 1  # An index may hold decoding times.
                 self._container.seek(int(early / self._tick), stream=self._stream)

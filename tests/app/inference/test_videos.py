@@ -68,6 +68,27 @@ def test_a_variable_frame_rate_is_read_by_time(tmp_path, name):
     assert shown(path) == [0, 3, 4, 4, 4, 7]
 
 
+def test_intra_refresh_has_keyframes_that_decoding_cannot_start_from(tmp_path):
+    wide = [np.pad(numbered(at), ((0, 16), (0, 400), (0, 0))) for at in range(160)]
+    options = {"x264-params": "intra-refresh=1:scenecut=0", "bf": "0", "preset": "veryfast"}
+    frames = frames_at(write_clip(tmp_path / "a.mp4", wide, options=options), count(0, 3))
+    assert [number_of(pixels[:, :96]) for pixels in frames] == [0, 75, 150]
+
+
+@pytest.mark.slow
+def test_a_phones_hdr_is_shown_as_an_ordinary_photo(tmp_path):
+    """HLG in BT.2020, with white at 203 of 1,000 nits, as in ITU-R BT.2100 and BT.2408."""
+    to_2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    light = 0.203 * (PATCHES / 255) ** 2.4 @ np.transpose(to_2020)
+    scene = light * (light @ [0.2627, 0.678, 0.0593])[..., None] ** (1 / 1.2 - 1)
+    bright = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
+    signal = np.rint(255 * np.where(scene < 1 / 12, np.sqrt(3 * scene), bright)).astype(np.uint8)
+    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": 18, "color_range": 1}
+    path = write_clip(tmp_path / "a.mov", [signal], pix_fmt="yuv420p10le", matrix="bt2020", **tags)
+    assert np.abs(signal[16, 8::16] - COLOURS).max() > 40
+    np.testing.assert_allclose(frame_at(path, 0)[16, 8::16], COLOURS, atol=20)
+
+
 def test_a_single_frame_gives_a_row(tmp_path):
     assert shown(write_clip(tmp_path / "a.mp4", [numbered(7)])) == [7]
 
@@ -115,9 +136,15 @@ def test_colours_are_the_same_in_any_range_and_matrix(tmp_path, saved):
 @pytest.mark.parametrize(
     ("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})]
 )
-def test_a_truncated_video_gives_its_frames_and_then_an_error(tmp_path, name, options):
+@pytest.mark.parametrize("zeros", [0, 1])
+def test_a_truncated_video_gives_its_frames_and_then_an_error(tmp_path, name, options, zeros):
     path = write_clip(tmp_path / name, 250, container_options=options)
-    os.truncate(path, Path(path).stat().st_size * 2 // 3)
+    os.truncate(path, (size := Path(path).stat().st_size) * 2 // 3)
+    if zeros:
+        os.truncate(path, size)
+    if zeros and name == "a.mp4":  # Its index still lists every frame.
+        assert shown(path)[-3:] == [None] * 3
+        return
     numbers = []
     with pytest.raises(UnreadableImageError, match="truncated after"):
         numbers.extend(map(number_of, frames_at(path, count())))
