@@ -6,13 +6,9 @@ Ray listens on every interface, so this runs only in a network namespace with ju
 import os
 import secrets
 import socket
-import subprocess
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import chdir, contextmanager
 from tempfile import TemporaryDirectory
-
-ADDRESS = "127.0.0.1:6379"
 
 
 @contextmanager
@@ -22,15 +18,15 @@ def two_nodes() -> Iterator[str]:
         raise SystemExit("Run this under `unshare --net`, with only loopback up.")
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-    with ExitStack() as running:
-        folder = os.environ["RAY_TMPDIR"] = running.enter_context(TemporaryDirectory(dir="/tmp"))
-        start = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block"]
-        start += ["--num-cpus=1", "--object-store-memory=1000000000", "--disable-usage-stats"]
-        for role in (["--head", "--include-dashboard=false"], [f"--address={ADDRESS}"]):
-            node = running.enter_context(
-                subprocess.Popen([*start, *role], cwd=folder, stdout=subprocess.PIPE, text=True)
-            )
-            running.callback(node.terminate)
-            if not any("runtime started" in line for line in node.stdout or ()):
-                raise SystemExit("Ray did not start.")
-        yield ADDRESS
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray then takes loopback as its address.
+    from ray.cluster_utils import Cluster
+
+    with TemporaryDirectory(dir="/tmp") as folder:  # The paths of its sockets must be short.
+        os.environ["RAY_TMPDIR"], cluster = folder, Cluster()
+        try:
+            with chdir(folder):
+                for _ in range(2):
+                    cluster.add_node(num_cpus=1, object_store_memory=10**9, include_dashboard=False)
+            yield cluster.address
+        finally:
+            cluster.shutdown()

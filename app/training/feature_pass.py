@@ -17,7 +17,6 @@ from app.training.stored_views import Views
 from pipelines.augment.transforms import DRAWS, augmented
 from pipelines.examples import Batch
 from pipelines.records.record_set import RecordSet
-from pipelines.records.store import Store
 from pipelines.settings import Augmentation
 from pipelines.sources.source import DECODERS
 from pipelines.thumbnails import BASELINE_SIDE, thumbnails
@@ -29,10 +28,9 @@ _CHUNK_BYTES, _LARGEST_CHUNK = 2**28, 1024
 
 @dataclass(frozen=True)
 class FeaturePass:
-    """Called with a chunk, it writes one pack.
+    """A view's entry depends on nothing else in its chunk, and nothing is written.
 
-    A view's entry depends on nothing else in its chunk, and no lock is held. So any process that
-    sees the photos and the store's folder may take any chunk, and may repeat one.
+    So any process that sees the photos may compute any chunk, and may repeat one.
     """
 
     records: RecordSet
@@ -41,7 +39,6 @@ class FeaturePass:
     augmentation: Augmentation
     encode: Encoder
     format: RowFormat
-    store: Store
 
     def chunks(self, views: Views) -> list[Views]:
         """In the order of the digests, which puts a photo's views and its backdrop together."""
@@ -50,11 +47,6 @@ class FeaturePass:
         size = _CHUNK_BYTES // (prod(self.records.image_shape) + 4 * prod(self.shape))
         size = max(min(size, _LARGEST_CHUNK) // BATCH, 1) * BATCH
         return [views.only(order[start : start + size]) for start in range(0, len(order), size)]
-
-    def __call__(self, chunk: Views) -> int:
-        """Returns the number of views."""
-        self.store.put(chunk.keys, self.entries(chunk))
-        return len(chunk.keys)
 
     def entries(self, chunk: Views) -> np.ndarray:
         records, count = self.records, len(chunk.keys)

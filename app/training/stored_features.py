@@ -24,6 +24,7 @@ from pipelines.records.record_set import RecordSet
 from pipelines.records.store import Store
 from pipelines.sources.source import Split
 from pipelines.untuned import untuned
+from scaleproof.cluster import ordered_map
 from scaleproof.progress import track
 
 FEATURES_VERSION = 2
@@ -117,10 +118,12 @@ class StoredFeatures:
             missing = store.missing(wanted.keys)
             require_room(store.folder, len(missing) * store.entry.itemsize, title, LESS_DISK)
             moves = self._recipe.augmentation
-            work = FeaturePass(records, self._data.shape, moves, self.encode, self.format, store)
+            work = FeaturePass(records, self._data.shape, moves, self.encode, self.format)
+            chunks = work.chunks(wanted.only(missing))
             with track(title, len(missing), "views") as advance:
-                for count in map(work, work.chunks(wanted.only(missing))):
-                    advance(count)
+                for chunk, entries in zip(chunks, ordered_map(work.entries, chunks), strict=True):
+                    store.put(chunk.keys, entries)
+                    advance(len(entries))
 
         def rows(own: Views) -> Rows:
             entries, labels = store.find(own.keys), records.rows["label"].to_numpy("int64")

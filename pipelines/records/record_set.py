@@ -90,6 +90,10 @@ class RecordSet:
                     images[at] = image
         return images
 
+    def __getstate__(self) -> dict[str, object]:
+        """A cluster's worker looks in its own cache."""
+        return {name: x for name, x in vars(self).items() if name not in ("store", "_found")}
+
     @cached_property
     def _found(self) -> Entries:
         return self.store.find(self.keys)

@@ -5,6 +5,9 @@ import weakref
 from array import array
 
 from pipelines.records.cache import cache_path, scratch_file, writing_to
+from scaleproof.errors import UserError
+
+_MOST_PICKLED = 2 * 10**9
 
 
 class Spool:
@@ -23,6 +26,20 @@ class Spool:
             self._file.flush()
             for item in items:
                 self._bounds.append(self._bounds[-1] + len(item))
+
+    def __getstate__(self) -> list[bytes]:
+        """For a cluster's workers, which cannot open the file."""
+        if self._bounds[-1] > _MOST_PICKLED:
+            raise UserError(
+                "--cluster sends each worker all the images of an .npz, Parquet or TFDS source, "
+                "and these take over 2 GB. Save them as image files in a folder that every "
+                "machine sees, or leave out --cluster."
+            )
+        return [self[index] for index in range(len(self))]
+
+    def __setstate__(self, items: list[bytes]) -> None:
+        Spool.__init__(self)
+        self.extend(items)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeVar
 
 from scaleproof.errors import UserError
@@ -27,7 +27,7 @@ _cluster: ContextVar["RayCluster | None"] = ContextVar("cluster", default=None)
 
 def ordered_map(function: Callable[[Item], Result], chunks: Iterable[Item]) -> Iterator[Result]:
     """As `map`. On a cluster each chunk is a task, and only a few are taken ahead."""
-    return ordered_stream(partial(map, function), chunks, lambda each: ([one] for one in each))
+    return ordered_stream(partial(map, function), chunks, in_chunks(1))
 
 
 def ordered_stream(
@@ -39,6 +39,15 @@ def ordered_stream(
     if cluster := _cluster.get():
         return chain.from_iterable(cluster.map(transform, split(items)))
     return transform(items)
+
+
+def in_chunks(size: int) -> Callable[[Iterable[Item]], Iterator[list[Item]]]:
+    def split(items: Iterable[Item]) -> Iterator[list[Item]]:
+        left = iter(items)
+        while chunk := list(islice(left, size)):
+            yield chunk
+
+    return split
 
 
 def worker_threads() -> int:

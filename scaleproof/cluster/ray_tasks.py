@@ -38,30 +38,44 @@ class RayCluster:
         machines = [count for count in cpus if count]
         self._cpus = min([*machines, _MOST_CPUS]) if machines else 1
         self._task = ray.remote(num_cpus=self._cpus, max_retries=_RETRIES)(_task())
+        self._has_warned = False
         workers = counted(sum(count // self._cpus for count in machines), "worker")
         each, nodes = counted(self._cpus, "CPU"), counted(len(machines), "machine")
         _log.info("The cluster has %s of %s, on %s.", workers, each, nodes)
 
     def map(self, function: Callable[[Any], Iterable[Any]], chunks: Iterable[Any]) -> Iterator[Any]:
         """For each chunk in order, the list of what the function yields."""
+        version, set_up = import_module("scaleproof").__version__, None
+        pending: deque[tuple[ray.ObjectRef, int]] = deque()
+        try:
+            for chunk in chunks:
+                set_up = set_up or self._set_up(function)
+                data = pickle.dumps(chunk, pickle.HIGHEST_PROTOCOL)
+                pending.append((self._task.remote(version, set_up, data), len(data)))
+                while pending and self._is_full(pending):
+                    yield self._next(pending)
+            while pending:
+                yield self._next(pending)
+        finally:
+            for task, _ in pending if ray.is_initialized() else ():
+                ray.cancel(task)
+
+    def _set_up(self, function: Callable[[Any], Any]) -> tuple[Any, ...]:
+        """The arguments of `worker_function`."""
         if uses_tensorflow := "tensorflow" in sys.modules:
             import_module("scaleproof.cluster.graphs")
         # Ray would fetch the function for every task if its reference were not inside a list.
         pickled = [ray.put(cloudpickle.dumps(function))]
-        set_up = (uuid.uuid4().hex, pickled, self._cpus, uses_tensorflow)
-        version = import_module("scaleproof").__version__
-        pending: deque[tuple[ray.ObjectRef, int]] = deque()
-        try:
-            for chunk in chunks:
-                data = pickle.dumps(chunk, pickle.HIGHEST_PROTOCOL)
-                pending.append((self._task.remote(version, set_up, data), len(data)))
-                while pending and self._is_full(pending):
-                    yield _result(pending.popleft()[0])
-            while pending:
-                yield _result(pending.popleft()[0])
-        finally:
-            for task, _ in pending if ray.is_initialized() else ():
-                ray.cancel(task)
+        return uuid.uuid4().hex, pickled, self._cpus, uses_tensorflow
+
+    def _next(self, pending: deque[tuple[ray.ObjectRef, int]]) -> list[Any]:
+        task = pending[0][0]
+        if not (self._has_warned or ray.wait([task], timeout=_SECONDS_TO_WARN)[0]):
+            self._has_warned = True
+            _log.info("Waiting for the cluster. `ray status` shows whether it has free CPUs.")
+        result = _result(task)
+        pending.popleft()
+        return result
 
     def _is_full(self, pending: deque[tuple[ray.ObjectRef, int]]) -> bool:
         """Machines may join and leave meanwhile, so the workers are counted each time."""
@@ -102,12 +116,12 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 def _result(task: ray.ObjectRef) -> list[Any]:
     try:
-        if not ray.wait([task], timeout=_SECONDS_TO_WARN)[0]:
-            _log.info("Waiting for the cluster. `ray status` shows whether it has free CPUs.")
         result = ray.get(task)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, UserError):
-            raise UserError(str(error.cause)) from error
+            refusal = UserError(str(error.cause))
+            refusal.add_note("A worker said so. Every machine needs the data at the same path.")
+            raise refusal from error
         raise
     except ray.exceptions.RayError as error:
         raise UserError(

@@ -51,7 +51,7 @@ def check_the_map():
     numbers, nodes, counts = zip(*ordered_map(slow, range(20)), strict=True)
     assert (numbers, len(set(nodes)), calls) == (tuple(range(20)), 2, [])
     assert max(counts) > 2
-    with pytest.raises(UserError, match=r"^Mend it\.$"):
+    with pytest.raises(UserError, match=r"^Mend it\.\nA worker"):
         next(ordered_map(refuse, [0]))
 
 

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from scaleproof.inference.files import CORNERS
+from tests import squares
 from tests.app.inference.test_files import run
 from tests.app.striped_squares import edge_detector, scene
 from tests.clips import write_clip
@@ -22,7 +24,8 @@ TRAIN += " --precision float32 --no-near-duplicates --no-mirror --no-scan --no-e
 
 
 @pytest.mark.slow
-def test_results_equal_one_machines(colours, colour_model, tmp_path, monkeypatch, undrawn_plots):
+@pytest.mark.usefixtures("undrawn_plots")
+def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, monkeypatch):
     launcher = [
         *isolated("--mount-proc"),
         sys.executable,
@@ -35,11 +38,20 @@ def test_results_equal_one_machines(colours, colour_model, tmp_path, monkeypatch
         Image.fromarray(scene(seed)[0]).save(folder / f"{seed}.png")
     shutil.copy("photos/a/0.png", "last.png")
     write_clip("clip.mp4", 150)
+    boxes = []
+    for at in range(12):
+        Image.fromarray(squares.photo([(9 * at, 50, at % 2, 200)])).save(f"{at}.png")
+        split = "test" if at > 3 else "train"
+        boxes.append((f"{at}.png", squares.NAMES[at % 2], split, 9 * at, 50, 9 * at + 12, 62))
+    pd.DataFrame(boxes, columns=["path", "label", "split", *CORNERS]).to_csv(
+        "boxes.csv", index=False
+    )
     edge_detector().save("backbone.keras")
     colour_model((0, 1)).save("foreign.keras")
     commands = [
         f"predict {colours.export_path()} photos clip.mp4 last.png --every 0.04 --out rows.csv",
         f"train --data photos --out run --protocol unscaled {TRAIN}",
+        f"evaluate {finder.export_path()} --data boxes.csv --protocol photos --out objects",
         "evaluate run foreign.keras --vote --pixel-range 0 255 --class-order a b --out scores",
     ]
     commands = [command.split() for command in commands]
@@ -54,11 +66,13 @@ def test_results_equal_one_machines(colours, colour_model, tmp_path, monkeypatch
         finally:
             cluster.kill()
 
-    predicting, training, scoring = json.loads((spread / "maps.json").read_text())
-    assert (predicting, scoring) == (1, 1)
-    assert training >= 1
+    predicting, training, *scoring = json.loads((spread / "maps.json").read_text())
+    assert predicting == 1
+    assert training >= 3  # The features of two splits, and the scoring.
+    assert min(scoring) >= 1
     assert len(pd.read_csv(spread / "rows.csv")) == 48 + 150 + 1
-    for table in ("rows.csv", "run/predictions.csv", "scores/predictions.csv"):
+    tables = ("rows.csv", "run/predictions.csv", "scores/predictions.csv", "objects/objects.csv")
+    for table in tables:
         expected, found = (pd.read_csv(each / table) for each in (alone, spread))
         pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 

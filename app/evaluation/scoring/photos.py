@@ -1,6 +1,6 @@
 """Running a classifier on whole photos, as a user would send them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import pandas as pd
 from app.evaluation.metrics.detection import CORNERS
 from app.evaluation.metrics.photos import PhotoScores
 from pipelines.sources.source import DECODERS, Source
-from scaleproof.cluster import ordered_map
+from scaleproof.cluster import in_chunks, ordered_stream
 from scaleproof.inference import labels
 from scaleproof.inference.classifier import Classifier, Outputs
 from scaleproof.inference.objects import with_objects
@@ -43,10 +43,14 @@ def answer_photos(
         names, chosen = labels.choose(given, model.class_names)
         return [names[at] for at in chosen], _candidates(rows, outputs, least)
 
+    def answered(places: Iterable[int]) -> Iterator[tuple[list[str], pd.DataFrame]]:
+        return map(answer, _batches(model, source, photos.iloc[[*places]]))
+
+    split = in_chunks(4 * model.batch_size)
     named: list[str] = []
     tables = [_candidates(photos.iloc[:0], {}, least)]
     with track("Scoring photos", len(photos)) as advance:
-        for names, candidates in ordered_map(answer, _batches(model, source, photos)):
+        for names, candidates in ordered_stream(answered, range(len(photos)), split):
             named += names
             tables += [candidates] if model.detection else []
             advance(len(names))

@@ -1,10 +1,11 @@
 """Running classifiers on the same images at every scale."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,10 +22,10 @@ from app.evaluation.scoring.columns import WINDOW_PIXELS, window_pixels
 from app.evaluation.scoring.selection import Images
 from app.inference.trained import from_model
 from app.models import ImageClassifier
-from pipelines.records.prepared import PreparedData
+from pipelines.records.prepared import PreparedData, Selection
 from pipelines.records.record_set import reading_records
 from pipelines.views.protocols import PROTOCOLS
-from scaleproof.cluster import ordered_map
+from scaleproof.cluster import in_chunks, ordered_map, ordered_stream
 from scaleproof.inference.classifier import Classifier, Outputs, joined
 from scaleproof.progress import track
 
@@ -116,16 +117,10 @@ def _predict(
     listed = candidates[0].data.rows_to_score(images.split, protocol)
     scales = PROTOCOLS[protocol].scales
     examples = listed[chosen := listed.index.isin(images.examples.index)]
-    count = min(each.model.examples_at_once(each.data.source.native_size) for each in candidates)
-    shown = (images.split, protocol, chosen, count)
-    streams = [
-        each.data.shown(*shown, original=each.model.reads_originals, scans=each.model.scans)
-        for each in candidates
-    ]
     seconds, answers, class_names = np.zeros(len(candidates)), [], candidates[0].class_names
-    answer = partial(_answers, [each.model for each in candidates], len(names) > len(candidates))
+    vote = len(names) > len(candidates)
     with track(f"Scoring {protocol}", len(scales) * len(examples)) as advance:
-        for outputs, spent in ordered_map(answer, zip(*streams, strict=True)):
+        for outputs, spent in _batch_answers(candidates, images.split, protocol, chosen, vote):
             answers.append(outputs)
             seconds += spent
             advance(outputs[0]["predicted"].size)
@@ -142,6 +137,28 @@ def _predict(
                 table[IS_KNOWN] = own[IS_KNOWN][:, at]
             tables.append(table.set_axis(examples.index))
     return pd.concat(tables), [*seconds, sum(seconds)][: len(names)]
+
+
+def _batch_answers(
+    candidates: Sequence[Candidate], split: Selection, protocol: str, chosen: np.ndarray, vote: bool
+) -> Iterator[tuple[list[Outputs], list[float]]]:
+    """A cluster's workers render the originals themselves, and are sent any records."""
+    count = min(each.model.examples_at_once(each.data.source.native_size) for each in candidates)
+    pairs = [(each.model, each.data) for each in candidates]
+    answer = partial(_answers, [model for model, _ in pairs], vote)
+
+    def batches(numbers: Iterable[int]) -> Iterator[tuple[Any, ...]]:
+        own = chosen & np.isin(np.arange(len(chosen)) // count, [*numbers])
+        streams = (
+            data.shown(split, protocol, own, count, original=x.reads_originals, scans=x.scans)
+            for x, data in pairs
+        )
+        return zip(*streams, strict=True)
+
+    numbers = np.unique(np.flatnonzero(chosen) // count).tolist()
+    if any(data.shows_records(x.reads_originals) and not x.scans for x, data in pairs):
+        return ordered_map(answer, batches(numbers))
+    return ordered_stream(lambda own: map(answer, batches(own)), numbers, in_chunks(4))
 
 
 def _answers(
