@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-jax test-backends bench reproduce race scenes objects small-objects simple-models
+.PHONY: train test quick lint test-jax test-runtime test-backends bench reproduce race scenes objects small-objects simple-models
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -24,6 +24,12 @@ lint: .venv/installed-dev
 test-jax: .venv/installed-dev .venv/installed-jax
 	KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest \
 	  tests/app/layers/test_conformance.py -k "symbolic_shapes or fresh_tensorflow" $(ARGS)
+
+# The light runtime, in a fresh environment: its size, and its answers against the SavedModels'.
+test-runtime: .venv/installed-dev .venv/installed-onnx
+	$(PYTHON) -m venv --clear .venv-runtime
+	.venv-runtime/bin/pip install --quiet ./runtime
+	SCALEPROOF_RUNTIME=.venv-runtime $(BIN)/pytest tests/app/test_light_runtime.py $(ARGS)
 
 test-backends: .venv/installed-dev .venv/installed-bench
 	for backend in jax torch; do \

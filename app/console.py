@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from scaleproof.errors import UserError
+from scaleproof.installation import missing_packages_explained
 from scaleproof.notes import notes_shown, printable
 from scaleproof.progress import stderr
 
@@ -29,7 +30,7 @@ def command(main: Callable[Arguments, None]) -> Callable[Arguments, None]:
     @functools.wraps(main)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         try:
-            with notes_shown():
+            with notes_shown(), missing_packages_explained():
                 main(*args, **kwargs)
                 sys.stdout.flush()
         except BrokenPipeError:  # as in `scaleproof predict ... | head`

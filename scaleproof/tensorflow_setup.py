@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from scaleproof.installation import missing_packages_explained
+
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 """NVIDIA's driver, that of Windows under WSL, and AMD's."""
 _PLUGINS = "tensorflow-plugins"
@@ -50,9 +52,10 @@ def sees_gpu() -> bool:
     return may_see_gpu() and bool(loaded_tensorflow().config.get_visible_devices("GPU"))
 
 
+@missing_packages_explained()
 def loaded_tensorflow() -> Any:
     """The module. Only a first import gets the settings of `load_tensorflow`."""
-    if "tensorflow" not in sys.modules:
+    if not sys.modules.get("tensorflow"):
         load_tensorflow()
     return importlib.import_module("tensorflow")
 

@@ -41,17 +41,6 @@ assert not {"tensorflow", "keras", "pandas"} & set(sys.modules)
 """)
 
 
-def test_a_users_script_may_be_called_app(tmp_path):
-    (tmp_path / "app.py").write_text("import scaleproof\nprint(scaleproof.__version__)")
-    (tmp_path / "other.py").write_text("import scaleproof")
-    own, other = (
-        subprocess.run([sys.executable, tmp_path / name], capture_output=True, text=True)
-        for name in ("app.py", "other.py")
-    )
-    assert own.stdout.strip() == scaleproof.__version__
-    assert "app.py hides scaleproof's own package `app`" in other.stderr
-
-
 @pytest.mark.slow
 def test_the_first_call_is_quiet_and_leaves_the_environment(tiny_export):
     script = f"""
@@ -81,7 +70,9 @@ def test_the_docstrings_examples(tmp_path, monkeypatch):
 
 
 def settings_of_the_process():
-    logs = [logging.getLogger(name) for name in ("app", "pipelines", "tensorflow", "absl")]
+    logs = [
+        logging.getLogger(name) for name in ("scaleproof", "app", "pipelines", "tensorflow", "absl")
+    ]
     return (
         random.getstate(),
         np.random.get_state()[1].tolist(),

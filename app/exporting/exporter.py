@@ -12,6 +12,7 @@ from app.exporting.candidates import MOST_UNMATCHED, cluttered, is_decided_alike
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
+from app.exporting.warmup import write_warmup
 from app.inference.added_look import with_second_look
 from app.layers.folding import multiplications
 from app.models import ImageClassifier
@@ -102,6 +103,7 @@ def _write_extras(folder: Path, run: Run, card: ModelCard) -> dict[str, str]:
     copy = Run(folder / RUN_FOLDER)
     copy.begin(_without_paths(run.manifest()), run.seen())
     (folder / CARD_FILE).write_text(card.model_dump_json(indent=2), encoding="utf-8")
+    write_warmup(folder, card)
     metadata = {CARD_KEY: card.model_dump_json(), RUN_KEY: packed(copy)}
     if notices := run.licenses():
         metadata[LICENSES_KEY] = "\n\n".join(notices) + "\n"

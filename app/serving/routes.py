@@ -1,7 +1,7 @@
 """The HTTP application."""
 
 import time
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -29,7 +29,7 @@ def create_app(repository: Repository, settings: ServerSettings) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its pages of documentation would load outside scripts.
     admission = Admission(settings.queue_size)
     scheduler = Scheduler(settings.batching)
-    page = (files("app.serving") / "page.html").read_text(encoding="utf-8")
+    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = page.replace("{{ BODY_BYTES }}", str(BODY_BYTES))
 
     async def rest_api(request: Request) -> Response:

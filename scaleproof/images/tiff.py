@@ -1,6 +1,7 @@
 """The TIFF layouts that Pillow misreads or refuses: planes, bands, signed bytes and floats."""
 
 import io
+from importlib.util import find_spec
 from math import prod
 
 import numpy as np
@@ -46,7 +47,14 @@ def unusual_page(data: bytes) -> TiffPage | None:
 def read_page(page: TiffPage) -> Image.Image:
     """As an 8-bit image that carries the page's orientation and colour profile."""
     mode, bands = _mode(page)
-    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    try:
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    except Exception as error:
+        if find_spec("imagecodecs") or "imagecodecs" not in str(error):
+            raise
+        raise UnreadableImageError(
+            "this kind of TIFF needs imagecodecs; install it with `pip install imagecodecs`"
+        ) from error
     samples = np.moveaxis(planes[..., 0], 0, -1) if len(planes) > 1 else planes[0]
     height, width = samples.shape[:2]
     image = Image.new(mode.upper(), (width, height))

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from scaleproof.errors import UserError
+from scaleproof.installation import missing_packages_explained
 from scaleproof.notes import logger_shown
 from scaleproof.packages import PACKAGES, name_of
 from scaleproof.tensorflow_setup import load_tensorflow
@@ -28,7 +29,7 @@ _undo: dict[Hashable, ExitStack] = {}
 @contextmanager
 def borrowed(*packages: str, tensorflow: bool = False) -> Iterator[None]:
     """Show notes, also those of these `packages`, and set up the libraries as a command would."""
-    with ExitStack() as held:
+    with missing_packages_explained(), ExitStack() as held:
         for name in ("scaleproof", *map(name_of, PACKAGES if tensorflow else packages)):
             held.enter_context(_shared(logger_shown, name))
         held.enter_context(_shared(_pillow_set_up))

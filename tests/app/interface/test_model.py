@@ -203,7 +203,10 @@ def test_keywords_describe_a_model_from_elsewhere(colour_model, colours, tmp_pat
 
 
 def test_threads_share_a_model_and_leave_the_log_as_it_was(model, picture):
-    images, handlers = [picture(seed) for seed in range(40)], logging.getLogger("app").handlers
+    images, handlers = (
+        [picture(seed) for seed in range(40)],
+        logging.getLogger("scaleproof").handlers,
+    )
     with ThreadPoolExecutor(8) as pool:
         assert_same(pd.concat(pool.map(model.predict, images)), model.predict(images))
-    assert logging.getLogger("app").handlers is handlers
+    assert logging.getLogger("scaleproof").handlers is handlers
