@@ -15,6 +15,9 @@ from typing import Self
 
 from scaleproof.errors import UserError
 
+_WORKER = "from scaleproof.packages import imported; imported('app.tuning.worker_process').run()"
+"""`-m app.tuning` would fail where PYTHONPATH leads to a user's own `app`."""
+
 HOST, PORT, NAME = "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"
 # A worker's exit statuses, and what it writes to standard output once it can take trials.
 SEARCH_OVER, REFUSED, RECYCLED, READY = 0, 2, 75, "ready\n"
@@ -119,7 +122,7 @@ class WorkerPool:
 
     def _start(self, slot: int) -> subprocess.Popen[bytes]:
         # With -P and this process's path, a folder named `app` here cannot stand in for ours.
-        command = [sys.executable, "-P", "-m", "app.tuning", *self._arguments]
+        command = [sys.executable, "-P", "-c", _WORKER, *self._arguments]
         environment = os.environ | self._variables[slot] | {"PYTHONPATH": os.pathsep.join(sys.path)}
         environment.pop("TF_CONFIG", None)
         path = self._logs and self._logs / f"worker-{slot + 1}.log"

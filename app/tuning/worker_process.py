@@ -1,4 +1,4 @@
-"""A worker's process, as the pool starts it: `python -m app.tuning POOL_PID CHECKPOINTS DATA`."""
+"""A worker's process. The pool starts `run` with the arguments POOL_PID CHECKPOINTS DATA."""
 
 import os
 import signal
@@ -42,5 +42,5 @@ def _end_with(pid: int) -> None:
     os._exit(1)
 
 
-if __name__ == "__main__":
+def run() -> None:
     os._exit(main(*sys.argv[1:]))  # TensorFlow takes a second to unload
