@@ -8,24 +8,37 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from scaleproof.images.resampling import cubic_weights
 from scaleproof.shapes import Fit
 
 Array = Any
 
 
 def _resize(images: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Antialiased bicubic. In 8 bits, Pillow would round and clip between its two passes."""
+    """Antialiased bicubic, rounded once. Pillow rounds twice, or in floats is five times slower."""
     height, width = size.tolist()
     if images.shape[1:3] == (height, width):
         return images
-    resized = np.empty((len(images), height, width, images.shape[3]), np.uint8)
-    for at, channel in np.ndindex(len(images), images.shape[3]):
-        plane = Image.fromarray(images[at, ..., channel]).convert("F")
-        plane = plane.resize((width, height), Image.Resampling.BICUBIC)
-        resized[at, ..., channel] = np.rint(np.clip(np.asarray(plane), 0, 255))
-    return resized
+    # Rows come first, so that a large image is never transposed, unless that would enlarge it.
+    passes = [(1, height), (2, width)]
+    for axis, length in passes if height <= images.shape[1] else reversed(passes):
+        images = np.moveaxis(_resampled(np.moveaxis(images, axis, 0), length), 0, axis)
+    return np.rint(np.clip(images, 0, 255)).astype(np.uint8, order="C")
+
+
+def _resampled(lines: np.ndarray, length: int) -> np.ndarray:
+    """Along the first axis, a few outputs at a time, since each needs only the inputs near it."""
+    step = len(lines) / length
+    spread, at_once = max(step, 1), min(max(int(128 / step), 4), 64)
+    resampled = np.empty((length, *lines.shape[1:]), np.float32)
+    for start in range(0, length, at_once):
+        centres = (np.arange(start, min(start + at_once, length)) + 0.5) * step - 0.5
+        first = max(int(centres[0] - 2 * spread), 0)
+        near = lines[first : int(centres[-1] + 2 * spread) + 1].astype(np.float32, order="C")
+        distances = ((centres[:, None] - first - np.arange(len(near))) / spread).astype(np.float32)
+        resampled[start : start + at_once] = np.tensordot(cubic_weights(distances, np), near, 1)
+    return resampled
 
 
 _NUMPY = SimpleNamespace(

@@ -1,3 +1,4 @@
+import tracemalloc
 from typing import get_args
 
 import numpy as np
@@ -128,3 +129,14 @@ def test_arrays_get_tensorflows_pixels_but_for_rounding(fit, shape):
         differences = np.abs(own.astype(int) - expected)
         assert differences.max() <= 1
         assert differences.mean() < 0.01
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 200_000, 1), (1, 200_000, 1, 1)])
+def test_stretching_a_long_thin_array_takes_little_memory(shape):
+    tracemalloc.start()
+    try:
+        stretched = geometry.view_images(np.full(shape, 77, np.uint8), (224, 224), "stretch")
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+    assert (stretched == 77).all()
