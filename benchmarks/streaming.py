@@ -3,24 +3,27 @@
     python -m benchmarks.streaming memory MODEL
     unshare -rn sh -c 'ip link set lo up && python -m benchmarks.streaming cluster MODEL PHOTOS'
 
-Each figure is from the real command, in a new process, with `--out`.
+`training PHOTOS` runs in such a namespace too, with the backbone downloaded beforehand.
+Each figure is from the real command, in a new process.
 """
 
+import hashlib
 import io
 import os
 import subprocess
 import sys
 import time
+from contextlib import chdir, nullcontext
 from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 import tyro
 from PIL import Image
 
 from benchmarks.two_nodes import two_nodes
-from scaleproof.listing import files_below, is_image
+from scaleproof.listing import files_below, images_in, is_image, subfolders
 
 _LINKS_PER_FILE = 1000
 
@@ -46,7 +49,7 @@ def memory(model: Path, /, counts: tuple[int, ...] = (10_000, 100_000, 1_000_000
             print(f"| {count:,} | {rows:,} | {peak:.0f} | {cpu:.0f} | {journal:.0f} |", flush=True)
 
 
-def cluster(model: Path, photos: Path, /, counts: tuple[int, ...] = (128, 640)) -> None:
+def cluster(model: Path, photos: Path, /, counts: tuple[int, ...] = (128, 512)) -> None:
     """One process on two cores, against two nodes of one core each. Ray's start is not timed."""
     files = [photos.absolute() / name for name in files_below(photos) if is_image(name)]
     print(
@@ -69,12 +72,37 @@ def cluster(model: Path, photos: Path, /, counts: tuple[int, ...] = (128, 640)) 
             )
 
 
+def training(photos: Path, /, per_class: int = 20, on_ray: bool = False) -> None:
+    """The default recipe with an empty cache, on the first photos of each class folder."""
+    photos = photos.absolute()
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        for folder in subfolders(photos):
+            Path("photos", folder.name).mkdir(parents=True)
+            for name in images_in(folder)[:per_class]:
+                Path("photos", folder.name, name).symlink_to(folder / name)
+
+        os.environ["SCALEPROOF_CACHE"] = f"{scratch}/cache"
+        with two_nodes() if on_ray else nullcontext() as address:
+            flags = ["--cluster", address] if address else []
+            seconds, *_ = _timed("train", "--data", "photos", "--no-export", "--out", "run", *flags)
+        digest = hashlib.sha256(Path("run/predictions.csv").read_bytes()).hexdigest()
+    print(f"{seconds:.0f} s. The digest of predictions.csv is {digest[:12]}.")
+
+
 def _predict(model: Path, folder: Path, out: Path, *flags: str) -> tuple[float, float, float]:
+    return _timed("predict", model, folder, "--out", out, *flags)
+
+
+def _timed(command: str, *flags: str | Path) -> tuple[float, float, float]:
     """Its seconds, CPU seconds and peak megabytes."""
-    command = [sys.executable, "-m", "app.predict", model, folder, "--out", out, *flags]
     started = time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        usage = os.wait4(process.pid, 0)[2]
+    with TemporaryFile() as log:
+        arguments = [sys.executable, "-m", f"app.{command}", *flags]
+        with subprocess.Popen(arguments, stdout=log, stderr=log) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        log.seek(max(log.tell() - 2000, 0))
+        if status and b"Could not classify" not in (said := log.read()):
+            raise SystemExit(said.decode(errors="replace"))
     return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024e-6
 
 
@@ -84,4 +112,6 @@ def _png(pixels: np.ndarray) -> bytes:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"memory": memory, "cluster": cluster})
+    tyro.extras.subcommand_cli_from_dict(
+        {"memory": memory, "cluster": cluster, "training": training}
+    )
