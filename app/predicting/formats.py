@@ -43,7 +43,7 @@ class Json:
         return self.separator.join(f"  {json.dumps({'path': path} | self._shown(x))}" for x in rows)
 
     def _shown(self, row: dict[str, Any]) -> dict[str, Any]:
-        fields = {k: row[k] for k in ("label", "is_known") if k in row}
+        fields: dict[str, Any] = {k: row[k] for k in ("label", "is_known") if k in row}
         fields |= {k: np.round(row[k], n).tolist() for k, n in _DECIMALS.items() if k in row}
         return fields | {k: row[k] for k in self.corners if k in row}
 

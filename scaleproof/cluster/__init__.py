@@ -62,7 +62,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
         return
     if not find_spec("ray"):
-        raise UserError("--cluster needs Ray. Install it with `pip install 'scaleproof[ray]'`.")
+        raise UserError("--cluster needs Ray. In the checkout: pip install -e '.[ray]'")
     from scaleproof.cluster.ray_tasks import connected
 
     with connected(address) as cluster:

@@ -23,7 +23,7 @@ _OPTIONS = {
     "format_whitelist": "mov,matroska,avi,asf,flv,ogg,mpeg,mpegts,mpegvideo,mxf,h264,hevc",
     "protocol_whitelist": "file",
 }
-_INDEXED = ("mov", "matroska")
+_INDEXED, _BROADCAST = ("mov", "matroska"), ("mpeg", "mpegts")
 _AUDIO_LEAD = 0.25
 """Seconds. An audio encoder's delay starts the sound this little before the picture."""
 _LONGEST_STEP_BACK, _LONGEST_GAP = 0.5, 10
@@ -201,7 +201,7 @@ class _Player:
             with suppress(av.FFmpegError):  # Then it is read from the start.
                 early = self._start + self._wanted - 1  # An index may hold decoding times.
                 self._container.seek(int(early / self._tick), stream=self._stream)
-        may_jump = self._container.format.flags & av.format.Flags.ts_discont.value
+        may_jump = self._format in _BROADCAST
         shift, due = 0, None
         for packet in self._container.demux(self._stream):
             if not packet.size:

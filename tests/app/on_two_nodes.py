@@ -78,4 +78,7 @@ if __name__ == "__main__":
         threading.Thread(target=kill_the_reader, args=(image, kept), daemon=True).start()
         maps = [run(*command, "--cluster", address) for command in json.loads(sys.argv[1])]
         assert not kept.exists()
+        unshared = f"/proc/self/fd/{os.dup2(os.open(image, os.O_RDONLY), 900)}"
+        with pytest.raises(SystemExit):
+            run(*json.loads(sys.argv[1])[0][:2], unshared, "--cluster", address)
         Path("maps.json").write_text(json.dumps(maps))

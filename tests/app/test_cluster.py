@@ -7,10 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
+from app.inference.loading import load_classifier
+from app.inference.settings import ForeignSettings
+from pipelines.settings import DataSettings
+from pipelines.sources import open_source
 from scaleproof.inference.files import CORNERS
 from tests import squares
 from tests.app.inference.test_files import run
@@ -25,7 +30,7 @@ TRAIN += " --precision float32 --no-near-duplicates --no-mirror --no-scan --no-e
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("undrawn_plots")
-def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, monkeypatch):
+def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, monkeypatch, capfd):
     launcher = [
         *isolated("--mount-proc"),
         sys.executable,
@@ -66,6 +71,7 @@ def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, mon
         finally:
             cluster.kill()
 
+    assert "A worker could not find /proc/self/fd/900" in capfd.readouterr().err
     predicting, training, *scoring = json.loads((spread / "maps.json").read_text())
     assert predicting == 1
     assert training >= 3  # The features of two splits, and the scoring.
@@ -75,6 +81,23 @@ def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, mon
     for table in tables:
         expected, found = (pd.read_csv(each / table) for each in (alone, spread))
         pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+def test_models_and_arrays_reach_a_worker_without_their_files(colour_model, tiny_npz, tmp_path):
+    """A SavedModel from elsewhere, an ONNX file with its weights beside it, and an .npz source."""
+    from ray import cloudpickle
+
+    colour_model().export(tmp_path / "saved", verbose=False)
+    shutil.copytree(Path(__file__).parent / "inference/pytorch", tmp_path / "pytorch")
+    settings, source = ForeignSettings(pixel_range=(0, 1)), open_source(DataSettings(str(tiny_npz)))
+    models = [load_classifier(tmp_path / x, settings) for x in ("saved", "pytorch/default.onnx")]
+    pickled = cloudpickle.dumps((source, models))
+    shutil.rmtree(tmp_path)
+    copied_source, copies = cloudpickle.loads(pickled)
+    np.testing.assert_array_equal(copied_source.load(7, 1), source.load(7, 1))
+    for model, copy in zip(models, copies, strict=True):
+        images = np.random.default_rng(0).integers(0, 256, (2, *model.input_shape), np.uint8)
+        np.testing.assert_array_equal(copy.probabilities(images), model.probabilities(images))
 
 
 @pytest.mark.parametrize("address", ["local", "", "nowhere:port"])
