@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from app.console import command, parse
 from app.predicting.settings import PredictionSettings
-from scaleproof.cluster import on_cluster
 from scaleproof.inference.exports import find_version, is_onnx_file
 
 
@@ -18,8 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from scaleproof.inference.predictor import open_version
 
     model = load_onnx(path) if is_onnx else open_version(path)
-    with on_cluster(flags.cluster):
-        write_rows(model, path, flags)
+    write_rows(model, path, flags)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from app.predicting.formats import Csv, Format, Json
 from app.predicting.journal import Settings
 from app.predicting.out_file import OutFile, open_out_file
 from app.predicting.settings import PredictionSettings
+from scaleproof.cluster import on_cluster
 from scaleproof.errors import UserError
 from scaleproof.inference.batches import Result
 from scaleproof.inference.classifier import Classifier
@@ -37,13 +39,16 @@ def write_rows(model: Classifier, model_path: Path, flags: PredictionSettings) -
         require_detection(model, "--objects" if flags.objects else "--min-probability")
     form = (Json if flags.is_json else Csv)(CORNERS if flags.objects or flags.boxes else ())
     reading = Reading(fail, checked_step(flags.every, "--every"))
-    if flags.out:
-        with open_out_file(flags.out, form, _settings(model_path, flags)) as out:
-            for result in _results(model, flags, reading, out):
-                out.write(result)
-    else:
-        # On a terminal the rows themselves show the progress, and a bar would overwrite them.
-        _print(_results(model, flags, replace(reading, progress=not sys.stdout.isatty())), form)
+    stdout = sys.stdout
+    with on_cluster(flags.cluster):
+        if flags.out:
+            with open_out_file(flags.out, form, _settings(model_path, flags)) as out:
+                for result in _results(model, flags, reading, out):
+                    out.write(result)
+        else:
+            # On a terminal the rows themselves show the progress, and a bar would overwrite them.
+            reading = replace(reading, progress=not stdout.isatty())
+            _print(_results(model, flags, reading), form, stdout)
     if failures:
         what = "photos or boxes" if flags.boxes else "paths"
         raise UserError(f"Could not classify {failures:,} of the {what}, named above.")
@@ -80,20 +85,20 @@ def _box_results(
     return (replace(result, file=str(left[result.position])) for result in answers)
 
 
-def _print(results: Iterator[Result], form: Format) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid UTF-8.
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    sys.stdout.write(form.opening)
+def _print(results: Iterator[Result], form: Format, stdout: TextIO) -> None:
+    if isinstance(stdout, io.TextIOWrapper):  # A file's name need not be valid UTF-8.
+        stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    stdout.write(form.opening)
     separator = ""
     try:
         for result in results:
             if result.value:
-                sys.stdout.write(separator + form.text(result.path or "", result.value))
+                stdout.write(separator + form.text(result.path or "", result.value))
                 separator = form.separator
     except UserError:  # The rows so far stay valid.
-        sys.stdout.write(form.closing)
+        stdout.write(form.closing)
         raise
-    sys.stdout.write(form.closing)
+    stdout.write(form.closing)
 
 
 def _settings(model_path: Path, flags: PredictionSettings) -> Settings:

@@ -57,7 +57,10 @@ def worker_threads() -> int:
 
 @contextmanager
 def on_cluster(address: str | None) -> Iterator[None]:
-    """Run this thread's maps on the Ray cluster at `address`. None leaves them in this process."""
+    """Run this thread's maps on the Ray cluster at `address`. None leaves them in this process.
+
+    Meanwhile `sys.stdout` is standard error, so take it beforehand to print results.
+    """
     if address is None:
         yield
         return

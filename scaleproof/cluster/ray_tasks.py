@@ -8,7 +8,7 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
@@ -101,10 +101,11 @@ def connected(address: str) -> Iterator[RayCluster]:
             f"Cannot join the Ray cluster at {address}: {first_line(error)} Run this on one of "
             "its machines, with the address that `ray start --head` printed."
         ) from error
-    try:
-        yield RayCluster()
-    finally:
-        ray.shutdown()
+    with redirect_stdout(sys.stderr):  # Ray would report a dead worker among the results.
+        try:
+            yield RayCluster()
+        finally:
+            ray.shutdown()
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

@@ -62,7 +62,10 @@ def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, mon
     commands = [command.split() for command in commands]
     shutil.copytree(alone, spread := tmp_path / "spread")
     monkeypatch.setenv("SCALEPROOF_CACHE", str(spread / "cache"))
-    with subprocess.Popen([*launcher, json.dumps(commands)], cwd=spread) as cluster:
+    with (
+        (spread / "stdout").open("w") as stdout,
+        subprocess.Popen([*launcher, json.dumps(commands)], cwd=spread, stdout=stdout) as cluster,
+    ):
         try:
             monkeypatch.setenv("SCALEPROOF_CACHE", str(alone / "cache"))
             for command, *flags in commands:
@@ -71,6 +74,7 @@ def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, mon
         finally:
             cluster.kill()
 
+    assert (spread / "stdout").read_text() == ""  # Ray's own reports went to standard error.
     assert "A worker could not find /proc/self/fd/900" in capfd.readouterr().err
     predicting, training, *scoring = json.loads((spread / "maps.json").read_text())
     assert predicting == 1
