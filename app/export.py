@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from app.console import command, parse
 from app.runs import Run
+from scaleproof.errors import UserError
 from scaleproof.inference.exports import Format
 from scaleproof.tensorflow_setup import load_tensorflow
 
@@ -27,8 +28,19 @@ class Flags:
     """Export under --name although its last version has other classes."""
     format: Format = "saved_model"
     """Every version is a SavedModel. `onnx` adds model.onnx to it, and `litert` model.tflite."""
+    quantize: Literal["int8"] | None = None
+    """With --format onnx: a quarter of the size, and about twice as fast. It is refused if it loses
+    over a point of accuracy on the run's validation images."""
+    data: Annotated[str | None, arg(metavar="PATH")] = None
+    """For --quantize: where the run's data is now, if it has moved."""
     second_look: FlagCreatePairsOff[bool] = False
     """Let a `plain` or `jitter` model look twice, with no retraining. It is about half as fast."""
+
+    def __post_init__(self) -> None:
+        if self.quantize and self.format != "onnx":
+            raise UserError("--quantize writes an ONNX file. Add --format onnx.")
+        if self.data and not self.quantize:
+            raise UserError("--data is read only to check --quantize. Leave it out.")
 
 
 @command
@@ -38,7 +50,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     from app.exporting.exporter import export_run
 
-    options = {name: value for name, value in vars(flags).items() if name != "run"}
+    options = {k: v for k, v in vars(flags).items() if k not in ("run", "quantize", "data")}
+    if flags.quantize:
+        from app.quantization_check import QuantizationCheck
+
+        options["check_int8"] = QuantizationCheck(run, flags.data)
     print(export_run(run, **options))
 
 

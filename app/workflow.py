@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from app.baseline_stage import baseline_stage
 from app.cost import Cost
 from app.evaluation.evaluator import score_run, stored_headlines
@@ -117,7 +119,8 @@ def train(
             scan, is_needed = scan_stage(model, data, run, first) if alone else (None, True)
             is_needed &= not data.only_photos
             trainer = _fit(model, manifest, data, run) if is_needed else None
-            with cluster.together():
+            # NumPy's and SciPy's thread pools would spin against each other on these small fits.
+            with cluster.together(), threadpool_limits(1, "blas"):
                 baseline_stage(model, trainer, data, run)
                 readers = trainer and linear_readers(model, trainer, manifest, data, first)
                 if is_needed:

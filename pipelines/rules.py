@@ -47,4 +47,4 @@ class Rules:
     by_content = _Since(5)
     """A photo's place in the training order and its stored views follow from its content alone."""
     compact_features = _Since(5)
-    """Features are stored in 4 bits, and a large collection gets fewer views and second looks."""
+    """Features are stored in 4 bits, for fewer views, and fewer second looks if there are many."""

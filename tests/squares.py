@@ -36,7 +36,7 @@ def square_finder(classes=2):
             seen = {k: v for k, v in self.answers(images).items() if "candidate" not in k}
             return seen | {"logits": ops.log(seen["probabilities"])}
 
-        def answers(self, images, cond=ops.cond):
+        def answers(self, images):
             pixels, size = ops.cast(images, "float32")[..., : self.classes] / 255, size_of(images)
             padded = ops.pad(pixels, [(0, 0), (0, 2 * SIDE), (0, 2 * SIDE), (0, 0)])
             means = ops.average_pool(padded, SIDE, 1)
@@ -55,7 +55,7 @@ def square_finder(classes=2):
                 each = ops.softmax(8 * colour) if self.classes > 1 else 0 * colour + 1
                 return {"probabilities": each, "is_known": ops.max(colour, axis=1) >= least}
 
-            return cond(
+            return ops.cond(
                 is_close_up,
                 lambda: labelled(ops.mean(pixels, axis=(1, 2)), 0.2),
                 lambda: labelled(colours[:, 0], 0.5),

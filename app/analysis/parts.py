@@ -70,7 +70,9 @@ def classifiers(context: Context) -> list[Classifier]:
 def variant_logits(model: ImageClassifier, images: Tensor, seen: Outputs) -> Outputs:
     """By name, beginning with the whole model's. `seen` is `model.look(images)`."""
     if model.looks_twice:
-        first, closer = seen["look_logits"][:, 0], ops.mean(seen["look_logits"][:, 1:], axis=1)
+        always = model.replace(skipping=None).look(images) if model.skipping else seen
+        each = always["look_logits"]
+        first, closer = each[:, 0], ops.mean(each[:, 1:], axis=1)
         return {WHOLE: seen["logits"], "first look alone": first, "second look alone": closer}
     assert model.closer_look
     zooms, boxes = model.closer_look.zooms, seen["boxes"]

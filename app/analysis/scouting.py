@@ -36,7 +36,8 @@ def sight(model: ImageClassifier, image: np.ndarray) -> Sight:
     """With the window whose zoom is nearest to 1, and not mirrored."""
     assert model.closer_look
     zooms = [min(model.closer_look.zooms, key=lambda zoom: abs(zoom - 1))]
-    single = model.replace(closer_look=model.closer_look.replace(zooms=zooms, mirrored=None))
+    closer_look = model.closer_look.replace(zooms=zooms, mirrored=None)
+    single = model.replace(closer_look=closer_look, skipping=None)
     seen = single.look(ops.cast(image[None], "float32"))
     names = ("first_look", "windows", "boxes", "scale")
     look, window, (box, *_), scale = (ops.convert_to_numpy(seen[name])[0] for name in names)

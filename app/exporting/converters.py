@@ -13,13 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from app.exporting.graph import even_if_empty
-from app.inference.trained import Method, frozen
-from app.layers.backbones.transformer import TransformerBlock
+from app.inference.trained import Calls, frozen
+from app.layers.backbones.transformer import blocks_of
 from app.models import ImageClassifier
 from scaleproof.errors import UserError
 from scaleproof.inference import labels
 from scaleproof.inference.classifier import Forward
-from scaleproof.inference.exports import LICENSES_KEY, ModelCard
+from scaleproof.inference.exports import LICENSES_KEY, QUANTIZATION_KEY, ModelCard
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,13 @@ class Converter:
 
 
 def _function(
-    model: ImageClassifier, shape: tuple[int | None, ...], name: str, method: Method | None = None
+    model: ImageClassifier,
+    shape: tuple[int | None, ...],
+    name: str,
+    calls: Calls | None = None,
 ) -> Any:
     # One form for every batch size leaves the graph without branches, which runtimes prefer.
-    classify = frozen(model, 1, method)
+    classify = frozen(model, 1, calls=calls)
     if model.scans:
         classify = partial(even_if_empty, classify)
     images = tf.TensorSpec(shape, tf.uint8, name=name)
@@ -80,13 +83,15 @@ def _function(
 
 
 def _to_onnx(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, str]) -> bytes:
-    from app.exporting.onnx_branches import both_sides
+    from app.exporting.onnx_blocks import fill_in, placeholders
     from app.exporting.onnx_graph import to_onnx
 
     name = "images" if card.reads_originals else "fitted"
-    method = (lambda own, images: own.answers(images, both_sides)) if model.detection else None
-    network = _function(model, model.input_shape, name, method)
-    return to_onnx(network, card, metadata).SerializeToString()
+    blocks = blocks_of(model)
+    network = _function(model, model.input_shape, name, placeholders(blocks))
+    converted = to_onnx(network, card, metadata)
+    fill_in(converted.graph, blocks, int8=QUANTIZATION_KEY in metadata)
+    return converted.SerializeToString()
 
 
 def _load_onnx(content: bytes) -> Forward:
@@ -96,9 +101,8 @@ def _load_onnx(content: bytes) -> Forward:
 
 
 def _to_litert(model: ImageClassifier, card: ModelCard, metadata: Mapping[str, str]) -> bytes:
-    for layer in model._flatten_layers():
-        if isinstance(layer, TransformerBlock):
-            layer.gelu = tf.nn.gelu  # LiteRT has no erf, but knows this spelling
+    for block in blocks_of(model):
+        block.gelu = tf.nn.gelu  # LiteRT has no erf, but knows this spelling
     # The converter crashes on a matrix product whose number of columns follows a free batch size.
     network = _function(model, (1, *card.input_shape), "images")
     label_names: list[str] = []

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
 from app.exporting.warmup import write_warmup
 from app.inference.added_look import with_second_look
+from app.layers.backbones.transformer import blocks_of
 from app.layers.folding import multiplications
 from app.models import ImageClassifier
 from app.models.loading import load_trained
@@ -22,7 +24,7 @@ from app.recipes.networks import Pretrained, trunk_of, with_trunk
 from app.runs import ExportSettings, Manifest, Run
 from pipelines.views.geometry import fit_images
 from scaleproof.errors import UserError
-from scaleproof.inference.classifier import Forward, joined
+from scaleproof.inference.classifier import Classifier, Forward, joined
 from scaleproof.inference.copies import packed
 from scaleproof.inference.exports import (
     CARD_FILE,
@@ -31,12 +33,14 @@ from scaleproof.inference.exports import (
     LICENSES_FILE,
     LICENSES_KEY,
     LOCAL_DATA,
+    QUANTIZATION_KEY,
     RUN_FOLDER,
     RUN_KEY,
     Format,
     ModelCard,
 )
 from scaleproof.inference.objects import CANDIDATES
+from scaleproof.inference.onnx_files import load_onnx
 from scaleproof.inference.predictor import Predictor
 from scaleproof.inference.session import LARGE_BATCH
 from scaleproof.shapes import Shape
@@ -58,18 +62,27 @@ def export_run(
     format: Format = "saved_model",
     second_look: bool = False,
     allow_changed_classes: bool = False,
+    check_int8: Callable[[Classifier, Classifier], None] | None = None,
 ) -> Path:
     """Publish the run's model as a new version, record that in the run, and return its folder.
 
     Without `name` the version is the first of a new model, so nothing that is live changes.
     Every version is a SavedModel, and another `format` adds its file to the folder, so a server
     never meets a latest version that it cannot load.
+
+    With `check_int8`, the ONNX file is quantised. That function gets the SavedModel and the file,
+    and raises if the file is too much worse.
     """
     manifest, target = run.manifest(), ExportSettings(True, name, export_to, allow_changed_classes)
     check_target(target, manifest.class_names, manifest.input_shape[-1])
     model = with_second_look(run) if second_look else load_trained(run.trained_model_path())
     if converter := CONVERTERS.get(format):
         converter.check(model)
+    if check_int8 and not blocks_of(model):
+        raise UserError(
+            "--quantize int8 needs a transformer as the backbone, such as the default DINOv2, and "
+            f"{run.folder} has none. Leave it out."
+        )
     card = _card(run, model)
     if second_look:  # the run's scores are those of one look
         card = card.model_copy(update={"accuracy_by_scale": {}})
@@ -77,8 +90,11 @@ def export_run(
         with draft(export_to) as folder:
             metadata = _write_extras(folder, run, card)
             write_saved_model(model, folder, card.class_names, card.fit, metadata)
-            _compare("SavedModel", Predictor(folder).forward, model, card, any_size=True)
-            if converter:
+            _compare("SavedModel", (saved := Predictor(folder)).forward, model, card, any_size=True)
+            if converter and check_int8:
+                converter.write(model, card, folder, metadata | {QUANTIZATION_KEY: "int8"})
+                check_int8(saved, load_onnx(folder / converter.file_name))
+            elif converter:
                 converted = converter.write(model, card, folder, metadata)
                 # Where ONNX does the fitting, it rounds some pixels the other way.
                 any_size = converter.takes_any_size and card.reads_originals

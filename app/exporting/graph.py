@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from app.inference.trained import Traceable, frozen
+from app.inference.trained import Traceable, frozen, shared_blocks
 from app.layers.folding import multiplications
 from app.models import ImageClassifier
 from pipelines.views.geometry import fit_images
@@ -24,7 +24,7 @@ _SMALL_JOB = 150_000_000
 def _for_any_batch(model: ImageClassifier) -> Traceable:
     """Our convolutions have one fastest form for a few images and another for many: keep both."""
     if not (work := multiplications(model)):
-        return frozen(model, _MANY)
+        return frozen(model, _MANY, calls=shared_blocks(model))
     still_few = min(max(_SMALL_JOB // work, _FEW), LARGE_BATCH - 1)
     few, many = frozen(model, 1), _out_of_line(frozen(model, _MANY))
     return lambda images: tf.cond(
@@ -87,6 +87,8 @@ def write_saved_model(
 
     module = tf.Module()
     module.serve = serve
+    signature = serve.get_concrete_function()
+    module.kernels = list(signature.variables)
     if metadata:  # It is no signature, so servers do not offer it.
         module.scaleproof_metadata = tf.function(
             lambda: tf.nest.map_structure(tf.constant, metadata), (), autograph=False
@@ -94,6 +96,6 @@ def write_saved_model(
     tf.saved_model.save(
         module,
         str(folder),
-        signatures={"serving_default": serve},
+        signatures={"serving_default": signature},
         options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
     )

@@ -4,9 +4,12 @@ Importing this needs the `onnx` extra.
 """
 
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any
+from unittest.mock import patch
 
+import keras
 import numpy as np
 import onnx
 import tensorflow as tf
@@ -15,10 +18,13 @@ from onnx import helper
 from tf2onnx.handler import tf_op
 
 from app.exporting.graph import with_label
-from app.exporting.onnx_branches import SIDES, make_branch
+from app.exporting.onnx_branches import flat_cond, make_branches
 from scaleproof.inference.exports import ModelCard
 
 OPSET = 18  # the first whose Resize antialiases
+
+# It would warn that it cannot infer the shapes of our placeholders.
+logging.getLogger("tf2onnx.shape_inference").setLevel(logging.ERROR)
 
 # These follow `pipelines.views.geometry.fit_images`, whose resize tf2onnx cannot convert. Sizes are
 # (height, width), and a margin's odd pixel goes last.
@@ -92,12 +98,14 @@ class _MissingOperations:
 
 def to_onnx(network: Any, card: ModelCard, metadata: Mapping[str, str]) -> onnx.ModelProto:
     """`network` is a `tf.function` of uint8 images: `fitted` ones, or `images` if it fits them."""
-    if card.detection:
-        model = _with_branch(network, card)
-    else:
-        model = _converted(
-            lambda x: with_label(network(x), card.class_names), network.input_signature
-        )
+
+    @tf.function(autograph=False)
+    def labelled(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        with patch.object(keras.ops, "cond", flat_cond):
+            return with_label(network(images), card.class_names, card.detection)
+
+    model = tf2onnx.convert.from_function(labelled, network.input_signature, opset=OPSET)[0]
+    make_branches(model.graph)
     graph, fitting = model.graph, fitting_graph(card)
     if card.reads_originals:
         del fitting.node[:], fitting.initializer[:]
@@ -109,35 +117,6 @@ def to_onnx(network: Any, card: ModelCard, metadata: Mapping[str, str]) -> onnx.
     graph.CopyFrom(helper.make_graph(nodes, card.recipe, fitting.input, outputs, constants))
     listed = json.dumps(card.class_names, ensure_ascii=False)
     helper.set_model_props(model, {"class_names": listed, **metadata})
-    return model
-
-
-def _converted(function: Any, signature: Any) -> onnx.ModelProto:
-    traced = tf.function(function, autograph=False)
-    return tf2onnx.convert.from_function(traced, signature, opset=OPSET)[0]
-
-
-def _with_branch(network: Any, card: ModelCard) -> onnx.ModelProto:
-    """`network` returns `both_sides`. The labels follow the branch, so they are converted apart."""
-    model = _converted(network, network.input_signature)
-    make_branch(graph := model.graph)
-    traced = network.get_concrete_function().structured_outputs
-    specs = {
-        name: tf.TensorSpec(values.shape, values.dtype, name)
-        for name in (each.name for each in graph.output)
-        for values in [traced.get(SIDES[0] + name, traced.get(name))]
-    }
-
-    def labelled(*values: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = with_label(
-            dict(zip(specs, values, strict=True)), card.class_names, card.detection
-        )
-        return {name: each for name, each in outputs.items() if name not in specs}
-
-    last = _converted(labelled, [*specs.values()]).graph
-    last = onnx.compose.add_prefix_graph(last, "label/", rename_inputs=False, rename_outputs=False)
-    for field in ("node", "initializer", "output"):
-        getattr(graph, field).extend(getattr(last, field))
     return model
 
 

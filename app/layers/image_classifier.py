@@ -18,6 +18,9 @@ from scaleproof.detection import Detection
 
 Outputs = dict[str, Tensor]
 
+_FADE = 0.2
+"""The windows' weight fades out over this share of each limit, so that no output jumps."""
+
 
 @keras.saving.register_keras_serializable(package="scaleproof")
 class ImageClassifier(Composite, keras.Model):
@@ -46,6 +49,8 @@ class ImageClassifier(Composite, keras.Model):
         embedding_width: If given, `answers` has an `embedding`, of the reader's last channels.
         bank: Scores that embedding, for `is_known`.
         pixel_reader: From the first look's pixels to logits, which are added to every look's.
+        skipping: The most doubt (1 less the highest probability) and the least side of the box,
+            as a share of the first look, at which that look answers alone.
     """
 
     def __init__(
@@ -61,6 +66,7 @@ class ImageClassifier(Composite, keras.Model):
         embedding_width: int | None = None,
         bank: PrototypeBank | None = None,
         pixel_reader: keras.Model | None = None,
+        skipping: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
@@ -69,6 +75,7 @@ class ImageClassifier(Composite, keras.Model):
         self.closer_share, self.average = closer_share, average
         self.scale_line = tuple(scale_line) if scale_line else None
         self.embedding_width, self.bank = embedding_width, bank
+        self.skipping = tuple(skipping) if skipping else None
         if bank and not bank.built:
             bank.build((None, embedding_width))
         if not head.built:
@@ -130,8 +137,8 @@ class ImageClassifier(Composite, keras.Model):
         """Every step's result, by name. A traced graph computes only those that are used.
 
         These are `first_look`, `frames`, `logits` and `embedding`. A locator adds what it returns,
-        `scale`, the `windows`, and `look_logits` (batch, looks, classes), which begin with any
-        first look's. Given `boxes` replace the locator's.
+        `scale` and, without `skipping`, the `windows` and `look_logits` (batch, looks, classes),
+        which begin with any first look's. Given `boxes` replace the locator's.
         """
         if self.first_look:
             looks, frames = self.first_look(images)
@@ -154,29 +161,64 @@ class ImageClassifier(Composite, keras.Model):
         elif self.locator:
             seen |= self.locator.locate(Look(pixels=looks), training)
         if self.pixel_reader:
-            of_pixels = ops.cast(self.pixel_reader(looks), "float32") / self.head.temperature
-            seen["logits"] += of_pixels
+            seen["pixel_logits"] = ops.cast(self.pixel_reader(looks), "float32")
+            seen["pixel_logits"] /= self.head.temperature
+            seen["logits"] += seen["pixel_logits"]
         if not self.closer_look or (training and self.looks_twice):
             return seen
         if boxes is not None:
             seen["boxes"] = boxes
         best, (unit, power) = seen["boxes"][:, 0], self.scale_line or (1.0, 1.0)
-        seen["scale"] = ops.power(ops.max(best[:, 2:] - best[:, :2], axis=1) / unit, power)
-        seen["windows"] = self.closer_look(
-            looks, frames, originals, seen["boxes"], training=training
-        )
-        features = self.reader(seen["windows"], training=training)
-        closer = self.head(features, training=training)["logits"]
+        side = ops.max(best[:, 2:] - best[:, :2], axis=1)
+        seen["scale"] = ops.power(side / unit, power)
+        if not self.skipping:
+            return seen | self._with_windows(seen, originals, training)
+
+        doubt = 1 - ops.max(ops.softmax(seen["logits"]), axis=1)
+        excess = ops.maximum(doubt / self.skipping[0] - 1, 1 - side / self.skipping[1])
+        need = ops.clip(excess / _FADE, 0, 1)[:, None]
+        first = {name: seen[name] for name in ("logits", "embedding")}
+
+        def both() -> Outputs:
+            closer = self._with_windows(seen, originals, False, need[:, 0] > 0)
+            mixed = {name: own + need * (closer[name] - own) for name, own in first.items()}
+            return mixed | {"embedding": unit_length(mixed["embedding"])}
+
+        return seen | ops.cond(ops.max(need) > 0, both, lambda: first)
+
+    def _with_windows(
+        self, seen: Outputs, originals: Tensor, training: bool, is_needed: Tensor | None = None
+    ) -> Outputs:
+        """The results of all looks. Those of an image that `is_needed` lacks mean nothing."""
+        assert self.closer_look
+        cut = (seen["first_look"], seen["frames"], originals, seen["boxes"])
+        windows = self.closer_look(*cut, training=training)
         count = seen["boxes"].shape[1] * self.closer_look.windows_per_box(training)
-        each = ops.reshape(closer, (-1, count, closer.shape[-1]))
-        each = each + of_pixels[:, None] if self.pixel_reader else each
-        shares = [self.closer_share / count] * count
+        # A graph of fixed shapes must read every window.
+        picks = is_needed is not None and windows.shape[0] is None
+        if picks:
+            by_image = ops.reshape(windows, (-1, count, *self.look_shape))
+            chosen = ops.take(by_image, ops.nonzero(is_needed)[0], axis=0)
+            windows = ops.reshape(chosen, (-1, *self.look_shape))
+        features = self.reader(windows, training=training)
+        each = self.head(features, training=training)["logits"]
+        each = ops.reshape(each, (-1, count, each.shape[-1]))
         embedding = mean_embedding(self.embed(features), count)
-        seen["embedding"] = unit_length(embedding + seen.get("embedding", 0.0))
+        if picks:
+            places = ops.maximum(ops.cumsum(ops.cast(is_needed, "int32")) - 1, 0)
+            each, embedding = (ops.take(values, places, axis=0) for values in (each, embedding))
+        if self.pixel_reader:
+            each += seen["pixel_logits"][:, None]
+        shares = [self.closer_share / count] * count
         if self.looks_twice:
             each = ops.concatenate([seen["logits"][:, None], each], axis=1)
             shares.insert(0, 1 - self.closer_share)
-        return seen | {"look_logits": each, "logits": self._mean(each, shares)}
+        return {
+            "windows": windows,
+            "look_logits": each,
+            "logits": self._mean(each, shares),
+            "embedding": unit_length(embedding + seen.get("embedding", 0.0)),
+        }
 
     def from_features(self, features: Tensor, training: bool = False) -> Outputs:
         """The head's and the locator's results, from the reader's output for the first look."""

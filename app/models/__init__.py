@@ -24,6 +24,9 @@ from scaleproof.errors import UserError
 
 __all__ = ["ImageClassifier", "Task", "build_model", "for_inference"]
 
+_SKIPPING = (0.2, 0.2)
+"""On validation images, this changed no answer for flowers, and one in 200 for COCO's objects."""
+
 
 def build_model(network: Network, task: Task) -> ImageClassifier:
     """Build it under Keras's current dtype policy and seed.
@@ -72,4 +75,5 @@ def _looks(
         # A class map aims wrong more often than a scout that has learned from boxes.
         "closer_share": 1 / 3 if pooling.classes and not task.has_boxes else 1 / 2,
         "scale_line": (1 / MARGIN, 1.0),
+        "skipping": _SKIPPING if network.skip_second_look else None,
     }

@@ -165,7 +165,7 @@ class Pretrained(PixelScaling):
     store_features: bool = False
     """Compute the frozen backbone's features once, for a few augmented views of each image."""
     views: int | None = field(default=None, metadata={"largest": 256})
-    """How many views to store. The default is from 2 to 4, and fewer for more images."""
+    """How many views to store. The default is 3, and 2 for many images."""
     linear_readers: bool = False
     """Blend the head with a linear probe on the stored features and, where that helps, with a
     reader of small pixels. With under 20 images a class, also cross-validate."""
@@ -195,6 +195,8 @@ class Robust:
     scout_images: int | None = field(default=128_000, metadata={"largest": 10**8})
     """If all epochs together have fewer images than this, the scout is pretrained alone on the
     difference. None turns that off."""
+    skip_second_look: bool = False
+    """Answer from the first look alone where that is sure and the object is large."""
     train_on_second_looks: Suppress[bool] = True
     """On a backbone and without boxes, a third of the later samples are its own second looks."""
 

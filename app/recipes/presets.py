@@ -181,7 +181,12 @@ _FROZEN = Pretrained(
     linear_readers=True,
 )
 _ON_FEATURES = Robust(
-    trunk=_FROZEN, scout="features", scout_widths=(64,), column_zooms=(1.0,), scout_images=None
+    trunk=_FROZEN,
+    scout="features",
+    scout_widths=(64,),
+    column_zooms=(1.0,),
+    scout_images=None,
+    skip_second_look=True,
 )
 PHOTOS = Recipe(
     "robust",

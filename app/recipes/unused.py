@@ -25,6 +25,7 @@ def unused_settings(recipe: Recipe, close_ups: bool, has_boxes: bool | None) -> 
         ("class_map linear_readers", pools_mean, "it needs --pooling attention"),
         ("convolution_rate", is_frozen and pools_mean and not scout, "no convolution trains"),
         ("scout_images", scout == "features", "the scout trains alone only with --backbone none"),
+        ("skip_second_look", scout == "thumbnail", "only the windows are read"),
         ("momentum_rise", recipe.schedule.optimizer != "sgd", "it needs --optimizer sgd"),
         ("kernel_size", isinstance(network, Sicnn) and not network.tied, "the columns are untied"),
         (

@@ -65,7 +65,7 @@ def _from_4(stored: Stored) -> None:
     if (network := stored["recipe"]["network"])["architecture"] == "robust":
         trunk = network["trunk"]
         is_fine_tuned = "fine_tune" in trunk and (trunk["fine_tune"] or not trunk["store_features"])
-        _fill(network, train_on_second_looks=not is_fine_tuned)
+        _fill(network, train_on_second_looks=not is_fine_tuned, skip_second_look=False)
     data["reading_version"] = 1 if data.pop("verbatim") else 4
     _fill(data, split_column=None, test_fold=None, validation_fold=None, multi_label_check=True)
     _fill(data, undrawn=[])

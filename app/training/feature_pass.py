@@ -64,15 +64,17 @@ class FeaturePass:
             example["backdrop"] = images[chunk.backdrops[at]]
             return transforms[chunk.is_augmented[at]](example)
 
-        rows = np.empty(count, self.format.dtype)
-        with ThreadPoolExecutor(DECODERS) as pool:
+        def encoded(own: list[Batch]) -> np.ndarray:
+            batch = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
+            batch["histograms"] = _histograms(self.shape)(pixels := tf.constant(batch["image"]))
+            return self.format.packed(self.encode(pixels), batch)
+
+        # A second batch uses the cores that the first leaves idle between its operations.
+        with ThreadPoolExecutor(DECODERS) as pool, ThreadPoolExecutor(2) as encoders:
             examples = pool.map(shown, range(count))
-            for start in range(0, count, BATCH):
-                own = [*islice(examples, BATCH)]
-                batch = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
-                batch["histograms"] = _histograms(self.shape)(pixels := tf.constant(batch["image"]))
-                rows[start : start + BATCH] = self.format.packed(self.encode(pixels), batch)
-        return rows
+            batches = iter(lambda: [*islice(examples, BATCH)], [])
+            first = encoded(next(batches))  # alone, since tracing is not safe among threads
+            return np.concatenate([first, *encoders.map(encoded, batches)])
 
 
 @cache

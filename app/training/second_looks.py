@@ -14,7 +14,7 @@ from app.models import ImageClassifier
 from pipelines.examples import Batch
 from pipelines.records.prepared import PreparedData
 from pipelines.views.protocols import View
-from pipelines.views.rendering import originals
+from pipelines.views.rendering import originals, prefetched
 
 ONE_IN = 3
 BATCH = 16
@@ -41,7 +41,9 @@ def second_look_batches(
     centres = np.tile((boxes[:, :2] + boxes[:, 2:]) / 2, 2)
     zoomed = (centres + (boxes - centres) / zooms)[:, None, None]
     photos = originals(data.source, rows, np.ones(len(rows), bool), data.shape, data.fit, [View()])
-    looks = (cut(photo[None], box) for (photo,), box in zip(photos, zoomed, strict=True))
+    looks = (
+        cut(photo[None], box) for (photo,), box in zip(prefetched(photos), zoomed, strict=True)
+    )
     for start in range(0, len(rows), BATCH):
         labels = rows["label"].to_numpy()[start : start + BATCH]
         yield {"image": tf.concat([*islice(looks, BATCH)], axis=0), "label": labels}

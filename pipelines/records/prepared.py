@@ -184,8 +184,7 @@ class PreparedData:
         if scans or not self.shows_records(original):
             rows, views = self.rows(split, protocol), PROTOCOLS[protocol].views
             images = originals(self.source, rows, chosen, self.shape, self.fit, views, scans)
-            images = prefetched(images) if scans else images
-            return (
+            return prefetched(
                 [*zip(*islice(images, keep.sum()), strict=True)] for keep in keeps if keep.any()
             )
         sets, positions = [*self.scaled(split, protocol).values()], np.flatnonzero(chosen)

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,11 @@ from pipelines.views.fitting import canvas
 from pipelines.views.geometry import fit_images, view_images
 from pipelines.views.protocols import View
 from scaleproof.errors import UserError
-from scaleproof.images import MAX_PIXELS
+from scaleproof.images import MAX_PIXELS, geometry
 from scaleproof.images.resizing import bounded, rescaled
 from scaleproof.shapes import Fit, Shape
 
+Item = TypeVar("Item")
 _CHUNK_PIXELS = 2**18
 _LARGE_PIXELS = MAX_PIXELS // max(DECODERS, 4)
 
@@ -74,6 +76,10 @@ def originals(
     def loaded(windows: Source) -> Iterator[np.ndarray]:
         return (bounded(pixels, scans) for pixels in decoded(windows))
 
+    def shown(photo: np.ndarray, size: tuple[int, int], view: View) -> np.ndarray:
+        size, view = _without_clutter(size, view)
+        return geometry.view_images(photo[None], size, fit, view.keep, view.zoom, view.fill)[0]
+
     if views[0].is_whole:
         for photo in decoded(cut(source, rows[chosen], shape)):
             yield [bounded(rescaled(photo, view.zoom), scans) for view in views]
@@ -87,19 +93,19 @@ def originals(
     for digest, photo in zip(rows["digest"][chosen], photos, strict=True):
         size = photo.shape[:2] if scans else canvas(photo.shape[:2], shape, fit)
         if views[0].fill == "clutter":
-            backdrop = _one(next(backdrops), size, fit, View())
-            yield [on_backdrop(_one(photo, size, fit, view), backdrop, digest) for view in views]
+            backdrop = shown(next(backdrops), size, View())
+            yield [on_backdrop(shown(photo, size, view), backdrop, digest) for view in views]
         else:
-            yield [photo if v.zoom == v.keep == 1 else _one(photo, size, fit, v) for v in views]
+            yield [photo if v.zoom == v.keep == 1 else shown(photo, size, v) for v in views]
 
 
-def prefetched(images: Iterator[list[np.ndarray]]) -> Iterator[list[np.ndarray]]:
-    """Make the next example's views in a thread, while the caller works on this one's."""
+def prefetched(items: Iterator[list[Item]]) -> Iterator[list[Item]]:
+    """Make the next list in a thread, while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(images, None))
-        while views := coming.result():
-            coming = pool.submit(lambda: next(images, None))
-            yield views
+        coming = pool.submit(lambda: next(items, None))
+        while made := coming.result():
+            coming = pool.submit(lambda: next(items, None))
+            yield made
 
 
 def labelled_batches(
@@ -113,7 +119,6 @@ def labelled_batches(
 
 
 def _viewed(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> tf.Tensor:
-    """As `view_images`, but for clutter an image keeps its zoomed size, with no fill or crop."""
     if view.is_whole:
 
         def resampled(photos: np.ndarray) -> np.ndarray:
@@ -121,13 +126,13 @@ def _viewed(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> t
 
         whole = tf.numpy_function(resampled, [images], tf.uint8)
         return fit_images(tf.ensure_shape(whole, (None, None, None, images.shape[3])), size, fit)
-    if view.fill == "clutter":
-        size, view = view.zoomed(size), View(keep=view.keep)
+    size, view = _without_clutter(size, view)
     return view_images(images, size, fit, view)
 
 
-def _one(photo: np.ndarray | tf.Tensor, size: tuple[int, int], fit: Fit, view: View) -> np.ndarray:
-    return _viewed(photo[None], size, fit, view).numpy()[0]
+def _without_clutter(size: tuple[int, int], view: View) -> tuple[tuple[int, int], View]:
+    """For clutter an image keeps its zoomed size, with no fill or crop."""
+    return (view.zoomed(size), View(keep=view.keep)) if view.fill == "clutter" else (size, view)
 
 
 def _rendered(
@@ -137,7 +142,7 @@ def _rendered(
 
     def alone(position: int) -> tuple[np.ndarray, ...]:
         photo = tf.constant(source.load(position, shape[2]))
-        return tuple(_one(photo, shape[:2], fit, view) for view in views)
+        return tuple(_viewed(photo[None], shape[:2], fit, view).numpy()[0] for view in views)
 
     rows = source.examples
     is_large = rows["height"] * rows["width"] > _LARGE_PIXELS

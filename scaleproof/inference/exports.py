@@ -27,6 +27,8 @@ RUN_FOLDER = "assets.extra/run"
 LICENSES_FILE = "assets.extra/LICENSES.txt"
 CARD_KEY, RUN_KEY, LICENSES_KEY = "scaleproof", "scaleproof_run", "licenses"
 """The same three in a model file's own metadata, which stays with a copy of the file."""
+QUANTIZATION_KEY = "quantization"
+"""In the metadata of an ONNX file whose products are in 8 bits."""
 LOCAL_DATA = "(local path left out)"
 """Stands for the data's path in those settings, because exports go to other people."""
 

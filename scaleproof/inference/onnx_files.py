@@ -1,5 +1,6 @@
 """ONNX files in ONNX Runtime, and our own as a classifier. None of this needs TensorFlow."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ import onnxruntime
 from scaleproof.cluster import worker_threads
 from scaleproof.cluster.files import by_content
 from scaleproof.errors import UserError
-from scaleproof.inference.classifier import Classifier, Outputs
+from scaleproof.inference.classifier import Classifier, Outputs, joined
 from scaleproof.inference.copies import copied_classifier
 from scaleproof.inference.exports import (
     CARD_FILE,
     CARD_KEY,
+    QUANTIZATION_KEY,
     RUN_FOLDER,
     ModelCard,
     parse_card,
@@ -49,6 +51,10 @@ class OnnxSession:
         return by_content(open_onnx, model, [model, *filter(Path.is_file, weights)])
 
     def run(self, images: np.ndarray) -> Outputs:
+        if QUANTIZATION_KEY in self.metadata and len(images) > 1:
+            # A batch would share one quantisation range, so an answer would depend on the others.
+            with ThreadPoolExecutor(2) as pool:
+                return joined(pool.map(self.run, images[:, None]))
         outputs = self._session.run(self.outputs, {self.inputs[0].name: images})
         return dict(zip(self.outputs, outputs, strict=True))
 

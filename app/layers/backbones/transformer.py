@@ -6,7 +6,7 @@ operation, and a normalisation as another.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -112,6 +112,25 @@ class TransformerBlock(keras.layers.Layer):
         x = self.reduce(self.gelu(self.expand(self.perceptron_norm(x)))) + x
         return ops.reshape(x, (-1, count, width))
 
+    def folded(self) -> dict[str, Tensor]:
+        """Its weights, as in `merge_kernel`, with each gain multiplied into those before it."""
+        weights = {}
+        for name, weight in self._named_weights().items():
+            layer = getattr(self, name.rpartition("_")[0])
+            weights[name] = weight * getattr(layer, "gain", 1.0)
+        return weights
+
+    def call_with(self, tokens: Tensor, folded: Mapping[str, Tensor]) -> Tensor:
+        """`call`, with the `folded` weights of any block of this shape."""
+        own = [(weight, folded[name]) for name, weight in self._named_weights().items()]
+        gains = [(each.gain, ops.ones(each.units)) for each in (self.merge, self.reduce)]
+        with keras.StatelessScope([*own, *gains]):
+            return TransformerBlock.call(self, tokens)
+
+    def _named_weights(self) -> dict[str, keras.Variable]:
+        layers = self._flatten_layers(include_self=False)
+        return {f"{x.name}_{w.name}": w for x in layers for w in x.weights if w.name != "gain"}
+
     def _attend(self, qkv: Tensor, count: int) -> Tensor:
         """From (batch * count, 3 * width) to (batch * count, width)."""
         depth = qkv.shape[1] // (3 * self.heads)
@@ -146,6 +165,10 @@ class _Linear(keras.layers.Layer):
         if self.has_gain:
             return ops.add(ops.matmul(x, self.kernel * self.gain), self.bias * self.gain)
         return ops.add(ops.matmul(x, self.kernel), self.bias)
+
+
+def blocks_of(model: keras.Layer) -> list[TransformerBlock]:
+    return [layer for layer in model._flatten_layers() if isinstance(layer, TransformerBlock)]
 
 
 def _gelu(x: Tensor) -> Tensor:

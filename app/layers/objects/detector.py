@@ -13,9 +13,6 @@ from app.layers.objects.finder import ObjectFinder
 from scaleproof.boxes import MARGIN
 from scaleproof.detection import Detection
 
-Cond = Callable[[Tensor, Callable[[], Outputs], Callable[[], Outputs]], Outputs]
-"""As `keras.ops.cond`."""
-
 _LEAST_EVIDENCE = 0.02
 _WINDOW_TO_SQUARE = 1.2
 
@@ -63,11 +60,11 @@ class ObjectDetector(ImageClassifier):
             images, overview(overview.tokens(images, self.reader)) if overview else None
         )
 
-    def answers(self, images: Tensor, cond: Cond = ops.cond) -> Outputs:
+    def answers(self, images: Tensor) -> Outputs:
         """A classifier's outputs, and the candidates: their boxes, classes and probabilities."""
         found = self.find(images)
         probabilities, classes = ops.top_k(found["probabilities"], 1)
-        return self._labelled(images, lambda: found, cond) | {
+        return self._labelled(images, lambda: found) | {
             "candidate_boxes": found["boxes"],
             "candidate_classes": ops.cast(classes[..., 0], "int32"),
             "candidate_probabilities": probabilities[..., 0],
@@ -75,7 +72,7 @@ class ObjectDetector(ImageClassifier):
 
     def look(self, images: Tensor, training: bool = False, boxes: Tensor | None = None) -> Outputs:
         """A classifier's outputs and its `logits`. A close-up is searched only if that counts."""
-        seen = self._labelled(images, lambda: self.find(images), ops.cond)
+        seen = self._labelled(images, lambda: self.find(images))
         return seen | {"logits": ops.log(seen["probabilities"] + 1e-30)}
 
     def evidence(self, images: Tensor, found: Callable[[], Outputs] | None = None) -> Tensor:
@@ -91,7 +88,7 @@ class ObjectDetector(ImageClassifier):
             each = ops.concatenate([each, others["probabilities"]], axis=1)
         return ops.log(ops.max(each, axis=1) + _LEAST_EVIDENCE)
 
-    def _labelled(self, images: Tensor, found: Callable[[], Outputs], cond: Cond) -> Outputs:
+    def _labelled(self, images: Tensor, found: Callable[[], Outputs]) -> Outputs:
         size, nothing = size_of(images), ops.zeros((ops.shape(images)[0],), "float32")
         blank = {
             "is_known": nothing == 0,
@@ -126,4 +123,4 @@ class ObjectDetector(ImageClassifier):
                 of_close_up() if self.detection.is_close_up(max(sides), min(sides)) else of_photo()
             )
         is_close_up = self.detection.is_close_up(ops.max(size), ops.min(size))
-        return cond(is_close_up, of_close_up, of_photo)
+        return ops.cond(is_close_up, of_close_up, of_photo)

@@ -20,7 +20,7 @@ from app.training.stored_features import StoredFeatures
 from pipelines.records.prepared import PreparedData, Selection
 from pipelines.sources.source import SPLITS
 from pipelines.views.protocols import PROTOCOLS, View
-from pipelines.views.rendering import originals
+from pipelines.views.rendering import originals, prefetched
 from scaleproof.inference.classifier import Classifier
 from scaleproof.progress import track
 
@@ -96,8 +96,9 @@ class Embedder:
         data, model, parts = self._data, self._model, []
         copies = originals(data.source, rows, chosen, data.shape, data.fit, views)
         images = (model.fitted(image) for own in copies for image in own)
+        batches = prefetched(iter(lambda: list(islice(images, model.batch_size)), []))
         with track("Setting the threshold for unknown", chosen.sum() * len(views)) as advance:
-            while batch := list(islice(images, model.batch_size)):
+            for batch in batches:
                 parts.append(model.outputs(batch)["embedding"])
                 advance(len(batch))
         return np.concatenate(parts)

@@ -207,3 +207,28 @@ def test_a_config_from_before_the_class_map_gives_two_equal_looks():
     del config["share"], config["scale_power"], config["pooling"]["config"]["classes"]
     layer = SecondLook.from_config(config)
     assert (layer.share, layer.scale_power, layer.pooling.classes) == (0.5, 1, 0)
+
+
+def doubts_and_sides(model):
+    seen = model.look(ops.array(PHOTOS))
+    first = ops.convert_to_numpy(seen["look_logits"])[:, 0]
+    boxes = ops.convert_to_numpy(seen["boxes"])[:, 0]
+    return 1 - softmax(first, axis=1).max(1), (boxes[:, 2:] - boxes[:, :2]).max(1)
+
+
+def test_the_first_look_answers_alone_only_if_it_is_sure_and_the_object_is_large():
+    model = two_looks()
+    (doubts, sides), always = doubts_and_sides(model), model.look(ops.array(PHOTOS))
+
+    def answer(*skipping):
+        return model.replace(skipping=skipping).look(ops.array(PHOTOS))
+
+    alone = answer(doubts.max() + 1e-3, sides.min() - 1e-3)
+    assert_close(alone["logits"], always["look_logits"][:, 0])
+    assert_close(alone["embedding"], model.embed(model.reader(always["first_look"])))
+    assert np.abs(ops.convert_to_numpy(alone["logits"] - always["logits"])).max() > 0.005
+    for unsure_or_small in (answer(doubts.min() / 1.3, 0.01), answer(1, 1.3 * sides.max())):
+        for name in ("logits", "embedding", "scale"):
+            assert_close(unsure_or_small[name], always[name])
+    halfway = answer(doubts[0] / 1.1, 0.01)["logits"][0]
+    assert_close(halfway, (alone["logits"][0] + always["logits"][0]) / 2)
