@@ -111,7 +111,7 @@ def _import_tensorflow(undo: ExitStack) -> None:
         undo.callback(logger.setLevel, logger.level)
         if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
             logger.setLevel(logging.ERROR)
-    if "keras" not in sys.modules:
+    if not sys.modules.get("keras"):
         for name in _VARIABLES:
             undo.callback(_set_variable, name, os.environ.get(name))
         load_tensorflow()
