@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from app.inference.trained import Traceable, frozen, shared_blocks
 from app.layers.folding import multiplications
+from app.layers.fusing import fused
 from app.models import ImageClassifier
 from pipelines.views.geometry import fit_images
 from scaleproof.detection import Detection
@@ -26,6 +27,8 @@ def _for_any_batch(model: ImageClassifier) -> Traceable:
     if not (work := multiplications(model)):
         return frozen(model, _MANY, calls=shared_blocks(model))
     still_few = min(max(_SMALL_JOB // work, _FEW), LARGE_BATCH - 1)
+    if fused(model, _FEW + 1) is not model:  # which is faster from there on
+        still_few = _FEW
     few, many = frozen(model, 1), _out_of_line(frozen(model, _MANY))
     return lambda images: tf.cond(
         tf.shape(images)[0] <= still_few, lambda: few(images), lambda: many(images)

@@ -15,7 +15,7 @@ Filters = tuple[Tensor, Tensor | None]
 
 USUAL_BATCH = 64
 # A larger band or spectrum would bloat an export, and costs little to recompute in each call.
-_LARGEST_CONSTANT = 2**19
+LARGEST_CONSTANT = 2**19
 
 
 class BaseConv(Configurable, keras.layers.Layer):
@@ -104,7 +104,7 @@ class BaseConv(Configurable, keras.layers.Layer):
 
 def _with_constants(form: Form, kernel: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     prepared = ops.convert_to_numpy(form.prepare(ops.convert_to_tensor(kernel)))
-    is_small = prepared.size <= _LARGEST_CONSTANT
+    is_small = prepared.size <= LARGEST_CONSTANT
     constant = prepared if is_small else ops.convert_to_numpy(kernel)
     offsets = None if bias is None else ops.convert_to_numpy(bias)
 

@@ -8,7 +8,9 @@ from keras import ops
 
 from app.layers.base_conv import USUAL_BATCH, BaseConv
 from app.layers.convolution import Tensor
+from app.layers.fusing import fused
 from app.layers.image_classifier import ImageClassifier
+from app.layers.papers.fused_pyramid import FusedPyramid
 
 
 def convolution_forms(
@@ -17,7 +19,7 @@ def convolution_forms(
     """Phrases such as "25x25 spectral", one for each kernel size and form in use."""
     phrases = (
         f"{form.geometry.rows.kernel}x{form.geometry.columns.kernel} {form.name}"
-        for layer in _convolutions(model)
+        for layer in _convolutions(fused(model, batch_size))
         for form in layer.forms(batch_size, training=training)
     )
     return list(dict.fromkeys(phrases))
@@ -45,6 +47,7 @@ def for_inference(model: keras.Model, batch_size: int = USUAL_BATCH) -> keras.Mo
 
     copy = keras.models.clone_model(model, clone_function=clone)
     copy.set_weights(model.get_weights())
+    copy = fused(copy, batch_size)
     for layer in _convolutions(copy):
         layer.fold(batch_size)
     return copy
@@ -75,9 +78,9 @@ class _PairwiseMaximum(keras.layers.MaxPooling2D):
         return ops.reshape(inputs, (-1, height // 2, width // 2, channels))
 
 
-def _convolutions(model: keras.Layer) -> Iterator[BaseConv]:
+def _convolutions(model: keras.Layer) -> Iterator[BaseConv | FusedPyramid]:
     for layer in model._flatten_layers(include_self=False, recursive=False):
-        if isinstance(layer, BaseConv):
+        if isinstance(layer, BaseConv | FusedPyramid):
             yield layer
         else:
             yield from _convolutions(layer)

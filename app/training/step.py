@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.layers.base_conv import BaseConv
+from app.layers.fusing import fused
 from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training.fine_tuning import fast_frozen_normalization
@@ -54,7 +55,8 @@ class TrainingStep:
         on_features: bool = False,
     ) -> None:
         self._strategy = tf.distribute.get_strategy()
-        self._look = model.from_features if on_features else model.look
+        share = max(schedule.batch_size // self._strategy.num_replicas_in_sync, 1)
+        self._look = model.from_features if on_features else fused(model, share).look
         target = model.locator.target if model.locator else None
         self._locator = model.locator if target else None
         self.fields = ("image", "label", *([target] if target else []))

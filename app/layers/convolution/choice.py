@@ -33,6 +33,8 @@ _LARGEST_FAST_SIDE, _LARGE_KERNEL_SLOWDOWN, _TALL_BAND_OVERHEAD = 11, 10, 4.5e6
 # Accelerators have well-tuned convolutions, so they keep them up to this many kernel pixels.
 _LARGEST_ON_ACCELERATOR = 32 * 32
 _COST_TO_READ, _COST_TO_COPY, _COST_TO_LOOK_UP = 8, 24, 200
+# A transform's cost for each pixel grows with the side, and a smaller batch leaves its lanes idle.
+_LARGEST_FUSED_SIDE, _SMALLEST_FUSED_BATCH = 96, 8
 
 
 def choose_form(geometry: Geometry, batch_size: int, *, training: bool = True) -> Form:
@@ -43,9 +45,14 @@ def choose_form(geometry: Geometry, batch_size: int, *, training: bool = True) -
     width = geometry.columns.output
     tiles = [tile for tile in (*_TILES, width) if 1 < tile <= width]
     forms: list[Form] = [direct, *(Banded(geometry, tile) for tile in tiles), spectral]
-    if not training:
-        forms += [Unrolled(geometry, tile) for tile in (1, *tiles)]
+    forms += [Unrolled(geometry, tile) for tile in ((1,) if training else (1, *tiles))]
     return min(forms, key=lambda form: _OVERHEAD[type(form)] + _cost(form, batch_size, training))
+
+
+def is_worth_fusing(geometry: Geometry, batch_size: int) -> bool:
+    """Whether the convolution after a pyramid should share the pyramid's spectra."""
+    is_small = max(geometry.rows.size, geometry.columns.size) <= _LARGEST_FUSED_SIDE
+    return is_small and batch_size >= _SMALLEST_FUSED_BATCH and not _has_accelerator()
 
 
 def _cost(form: Form, batch_size: int, training: bool) -> float:
@@ -66,26 +73,28 @@ def _banded_cost(form: Banded, batch_size: int, training: bool) -> float:
     geometry = form.geometry
     lookups = geometry.rows.kernel * form.reach
     inputs, outputs = lookups * form.group * geometry.channels, form.tile * geometry.filters
-    each = inputs * outputs * _waste(geometry, form.group, form.tile, training)
-    if isinstance(form, Unrolled):
-        each += _COST_TO_COPY * inputs + _COST_TO_LOOK_UP * lookups
+    is_unrolled = isinstance(form, Unrolled)
+    each = inputs * outputs * _waste(geometry, form.group, form.tile, training and not is_unrolled)
+    if is_unrolled:
+        copying = _COST_TO_COPY * inputs + _COST_TO_LOOK_UP * lookups
+        each += copying * (2 if training else 1)  # the gradient is scattered back
     return batch_size * geometry.rows.output * form.tiles * each + _COST_TO_READ * inputs * outputs
 
 
 def _spectral_products(form: Spectral, batch_size: int) -> int:
     rows, columns = form.geometry.rows, form.geometry.columns
     channels, filters = form.geometry.channels, form.geometry.filters
-    down, across = form.frequencies
+    down, across = form.basis.down, form.basis.across
 
     def transform(height: int, width: int) -> int:
-        return 2 * down * width * (height + 3 * across)
+        return 2 * down * width * (height + 2 * across)
 
     each = (
         channels * transform(rows.size, columns.size)
         + filters * transform(rows.output, columns.output)
-        + 3 * down * across * channels * filters
+        + 4 * down * across * channels * filters
     )
-    return batch_size * each + channels * filters * transform(rows.kernel, columns.kernel)
+    return batch_size * each + 2 * channels * filters * transform(rows.kernel, columns.kernel)
 
 
 def _waste(geometry: Geometry, group: int, tile: int, training: bool) -> float:

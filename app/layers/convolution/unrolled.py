@@ -1,7 +1,7 @@
-"""The banded form as one lookup and one matrix product, for predicting a few images.
+"""The banded form as one lookup and one matrix product, for few images or small maps.
 
 With so little work, setting up a convolution takes longer than running it. The lookup's gradient
-is slow, so training never uses this form.
+is slow, so training uses only tiles of one pixel, whose band is the kernel itself.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,10 @@ from app.layers.convolution.direct import Tensor
 @dataclass(frozen=True)
 class Unrolled(Banded):
     name = "unrolled"
+
+    def prepare(self, kernel: Tensor) -> Tensor:
+        is_own_band = self.group == 1 and self.tiles > 1
+        return kernel if is_own_band else super().prepare(kernel)
 
     def _slide(self, merged: Tensor, band: Tensor) -> Tensor:
         rows = self.geometry.rows

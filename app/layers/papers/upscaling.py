@@ -1,17 +1,22 @@
 """Upscaling a stack's maps, and the backward passes of Kumar and Sharma 2021, section 3.3."""
 
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from keras import ops
 
 from app.layers.convolution import Tensor
+from app.layers.convolution.fourier import Fourier
 from scaleproof.images.resampling import interpolation_matrix
 
 GRADIENTS = ("signed_max", "max", "exact")
 
 # Up to this many values in a row of a map, one product with a block matrix beats many thin ones.
 _SHORT_ROW = 256
+
+_Map = Callable[[Tensor], Tensor]
 
 
 def upscale(
@@ -21,20 +26,45 @@ def upscale(
     if factor == 1 or gradient == "exact":
         return enlarge(maps, factor, size, interpolation)
 
-    @ops.custom_gradient
-    def pooled_backward(small: Tensor) -> tuple[Tensor, Any]:
-        def backward(*args: Tensor, upstream: Tensor = None) -> Tensor:
-            # PyTorch passes the gradient by name, the other back ends by position.
-            upstream = args[0] if upstream is None else upstream
-            highest = _window_max(upstream, factor)
-            if gradient == "max":
-                return highest
-            negated_lowest = _window_max(-upstream, factor)
-            return ops.where(highest >= negated_lowest, highest, -negated_lowest)
+    def backward(upstream: Tensor) -> Tensor:
+        highest = _window_max(upstream, factor)
+        return highest if gradient == "max" else _larger(highest, -_window_max(-upstream, factor))
 
-        return enlarge(small, factor, size, interpolation), backward
+    return _with_backward(lambda small: enlarge(small, factor, size, interpolation), backward)(maps)
 
-    return pooled_backward(maps)
+
+def upscaled_spectrum(
+    planes: Tensor,
+    factor: int,
+    basis: Fourier,
+    size: tuple[int, int],
+    interpolation: str,
+    gradient: str,
+) -> Tensor:
+    """The spectrum of what `upscale` gives, with the same backward pass, from the small planes."""
+    if factor == 1:
+        return basis.spectrum(planes)
+    small = planes.shape[:2]
+    forward = partial(basis.spectrum, resampling=_matrices(small, factor, size, interpolation))
+    if gradient == "exact":
+        return forward(planes)
+
+    def backward(upstream: Tensor) -> Tensor:
+        # The first row of every window, then the second, and so on; likewise the columns. A
+        # window at a cropped edge repeats its last row.
+        ys, xs = (
+            np.minimum(np.arange(min(factor, large))[:, None] + factor * np.arange(n), large - 1)
+            for n, large in zip(small, size, strict=True)
+        )
+        rows = ops.split(basis.values(upstream, ys.ravel(), xs.ravel()), len(ys))
+
+        def pooled(extreme: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+            return reduce(extreme, ops.split(reduce(extreme, rows), len(xs), axis=1))
+
+        highest = pooled(ops.maximum)
+        return highest if gradient == "max" else _larger(highest, pooled(ops.minimum))
+
+    return _with_backward(forward, backward)(planes)
 
 
 def enlarge(
@@ -49,10 +79,7 @@ def enlarge(
     if factor == 1:
         return maps
     _, height, width, filters = maps.shape
-    down, across = (
-        interpolation_matrix(small, (np.arange(large) + 0.5) / factor - 0.5, interpolation)
-        for small, large in zip((height, width), size, strict=True)
-    )
+    down, across = _matrices((height, width), factor, size, interpolation)
 
     def constant(matrix: np.ndarray) -> Tensor:
         return ops.cast(matrix.astype("float32"), maps.dtype)
@@ -70,6 +97,32 @@ def enlarge(
     else:
         large = ops.matmul(constant(down), lines)
     return ops.reshape(large, (-1, *size, filters))
+
+
+def _matrices(
+    small: tuple[int, int], factor: int, size: tuple[int, int], interpolation: str
+) -> list[np.ndarray]:
+    """The upscaling of the height and of the width, each (large, small)."""
+    return [
+        interpolation_matrix(pixels, (np.arange(large) + 0.5) / factor - 0.5, interpolation)
+        for pixels, large in zip(small, size, strict=True)
+    ]
+
+
+def _with_backward(forward: _Map, backward: _Map) -> _Map:
+    @ops.custom_gradient
+    def function(inputs: Tensor) -> tuple[Tensor, Any]:
+        # PyTorch passes the gradient by name, the other back ends by position.
+        return forward(inputs), lambda *args, upstream=None: backward(
+            args[0] if upstream is None else upstream
+        )
+
+    return function
+
+
+def _larger(highest: Tensor, lowest: Tensor) -> Tensor:
+    """Whichever has the larger magnitude."""
+    return ops.where(highest >= -lowest, highest, lowest)
 
 
 def _window_max(maps: Tensor, factor: int) -> Tensor:

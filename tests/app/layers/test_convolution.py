@@ -52,6 +52,10 @@ def test_every_form_equals_the_definition(kind, rows, columns, channels, filters
     check(kind(geometry, min(tile, columns.output)) if issubclass(kind, Banded) else kind(geometry))
 
 
+def test_spectral_form_with_many_channels():
+    check(Spectral(Geometry(Axis(5, 3, 1, 1, 1), Axis(4, 2), 20, 14)))
+
+
 def test_spectral_form_stays_exact_with_a_photo_sized_kernel():
     check(Spectral(Geometry(Axis(224, 169, 8), Axis(224, 169, 8), 1, 1)), batch_size=1)
 
@@ -83,4 +87,4 @@ def test_the_form_follows_the_vector_width(monkeypatch, has_avx512, limit, expec
     monkeypatch.setattr(choice, "_has_accelerator", lambda: False)
     monkeypatch.setattr(choice, "_has_avx512", lambda: has_avx512)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
-    assert type(choose_form(Geometry(Axis(32, 5), Axis(32, 5), 18, 6), 128)) is expected
+    assert type(choose_form(Geometry(Axis(32, 5), Axis(32, 5), 18, 6), 32)) is expected

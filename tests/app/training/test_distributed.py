@@ -1,7 +1,7 @@
 """Several replicas end with the weights of one.
 
-The batch of 13 does not divide evenly. The optimizer is SGD, because Adam would hide a gradient
-that is off by a factor.
+The batch of 17 does not divide evenly, and each share is large enough to fuse the pyramid. The
+optimizer is SGD, because Adam would hide a gradient that is off by a factor.
 """
 
 import json
@@ -42,7 +42,7 @@ for number, flags in enumerate(json.loads(sys.argv[1])):
 
 @pytest.fixture(scope="module")
 def flags(tiny_npz):
-    schedule = "--epochs 3 --batch-size 13 --optimizer sgd --learning-rate 0.002 --mirror"
+    schedule = "--epochs 3 --batch-size 17 --optimizer sgd --learning-rate 0.002 --mirror"
     rest = "--precision float32 --protocol center-crops --no-export"
     return ["--data", str(tiny_npz), *schedule.split(), *rest.split()]
 
