@@ -55,7 +55,7 @@ class Flags:
     photos: Positional[Path]
     """A folder of photos to send."""
     clients: int = 32
-    seconds: float = 3
+    seconds: float = 2
     """The length of each measurement."""
     page: Path = Path("docs/serving.md")
 

@@ -4,6 +4,7 @@ import ipaddress
 import secrets
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -74,6 +75,7 @@ def _host_name(url: str) -> str:
         return ""
 
 
+@lru_cache
 def _is_address(name: str, only_loopback: bool) -> bool:
     try:
         return ipaddress.ip_address(name).is_loopback or not only_loopback

@@ -9,12 +9,14 @@ import os
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from starlette.requests import Request
 
 from app.serving import limits, metrics, payloads
 from app.serving.bodies import BodyQueue, unzipped
+from app.serving.connections import ON_CLOSE
 from app.serving.limits import MEGABYTE, Allowance, RequestError
 from app.serving.payloads import Payload
 from app.serving.photos import Photo, PixelBudget, checked_photos
@@ -45,8 +47,10 @@ class Admission:
         """
         body = await self._bytes.receive(request)
         size, count = len(body), 0
+        deadline, on_close = asyncio.timeout(None), request.scope["state"][ON_CLOSE]
+        on_close.add(expire := partial(deadline.reschedule, 0))
         try:
-            async with _until_disconnected(request):
+            async with deadline:
                 # Only a whole body is unzipped: a few stalled kilobytes could else fill the queue.
                 if "gzip" in request.headers.get("content-encoding", "").lower():
                     body = await self._unzipped(body)
@@ -58,7 +62,12 @@ class Admission:
                 self._images.take(wanted)
                 count = wanted
                 yield payload
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise RequestError("The connection closed before the answer.", _CLIENT_CLOSED) from None
         finally:
+            on_close.remove(expire)
             self._bytes.give_back(size)
             self._images.give_back(count)
 
@@ -86,23 +95,3 @@ class Admission:
     async def _work(self, large: bool, function: Callable[..., Result], *args: object) -> Result:
         threads = self._large_bodies if large else self._small_bodies
         return await asyncio.get_running_loop().run_in_executor(threads, function, *args)
-
-
-@asynccontextmanager
-async def _until_disconnected(request: Request) -> AsyncIterator[None]:
-    """A timeout that expires when the client hangs up. The body must have been read."""
-
-    async def watch() -> None:
-        await request.receive()  # The only message that can follow the body is the disconnection.
-        timeout.reschedule(0)
-
-    watcher = asyncio.create_task(watch())
-    try:
-        async with asyncio.timeout(None) as timeout:
-            yield
-    except TimeoutError:
-        if not timeout.expired():
-            raise
-        raise RequestError("The connection closed before the answer.", _CLIENT_CLOSED) from None
-    finally:
-        watcher.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+from collections.abc import Callable
 
 from starlette.responses import PlainTextResponse
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -11,6 +12,8 @@ from app.serving import limits
 
 _HTTP2_OFFER = re.compile(rb"\r\nupgrade: *h2c\b", re.IGNORECASE)
 _TOO_LONG = f"The request's headers are longer than {limits.HEAD_BYTES // 1024} KB."
+ON_CLOSE = "scaleproof.on_close"
+"""The key, in a request's state, of the set of functions to call if its connection closes."""
 _SPARE_FILES = 128  # For loading models, and for connections that are being opened or closed.
 
 
@@ -33,7 +36,8 @@ class Connection(HttpToolsProtocol):
     - store a header of any length;
     - drop the body of a request that offers HTTP/2, as Java's client does by default;
     - after refusing a request that said `Connection: close`, as urllib's do, close while the body
-      is still on its way, so that the client gets a broken pipe in place of the reason.
+      is still on its way, so that the client gets a broken pipe in place of the reason;
+    - report a hang-up only to a task that waits for it, which costs a small model 8% of its speed.
 
     Its h11 protocol waits for ever too, and takes nearly three times the CPU time.
     """
@@ -46,6 +50,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._on_close: set[Callable[[], None]] = set()
         self._heard_at = self.loop.time()
         self._allow(limits.HEAD_SECONDS)
         if len(self.connections) > self.capacity:
@@ -56,6 +61,8 @@ class Connection(HttpToolsProtocol):
         if self._timer:
             self._timer.cancel()
         super().connection_lost(exc)
+        for function in self._on_close:
+            function()
 
     def data_received(self, data: bytes) -> None:
         self._heard_at = self.loop.time()
@@ -72,6 +79,7 @@ class Connection(HttpToolsProtocol):
         size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
         too_long = size > limits.HEAD_BYTES
         self.app = PlainTextResponse(_TOO_LONG, 400) if too_long else self.config.loaded_app
+        self.scope["state"][ON_CLOSE] = self._on_close
         super().on_headers_complete()
         self._head_bytes, self._in_body = 0, True
         self._last_request, self.cycle.keep_alive = not self.cycle.keep_alive, True

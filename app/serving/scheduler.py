@@ -122,8 +122,10 @@ class _Pool:
             if not self._queues[model]:
                 del self._queues[model]
             self._running.append(model)
-            turn = asyncio.get_running_loop().run_in_executor(self._threads, _work, model, tasks)
-            turn.add_done_callback(partial(self._end_turn, model, tasks))
+            # `run_in_executor` would leave the thread idle for one more pass of the event loop.
+            notify = asyncio.get_running_loop().call_soon_threadsafe
+            turn = self._threads.submit(_work, model, tasks)
+            turn.add_done_callback(partial(notify, self._end_turn, model, tasks))
 
     def _take(self, model: Loaded, jobs: deque[_Job]) -> list[_Task]:
         """Steps in the order of the queue, up to the first that cannot join their batch."""
