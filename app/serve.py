@@ -1,5 +1,6 @@
 """`scaleproof serve`: answer HTTP requests with the exported models."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     with settings.listen() as listener:
         from app.serving.server import serve
 
+        # TensorFlow imports Keras if it can, which takes 3 s and 160 MB. No export needs it.
+        sys.modules.setdefault("keras", None)  # type: ignore[arg-type]
+        # Its own allocator would keep the memory of the largest photo, and of dropped versions.
+        os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
         # uvicorn passes SIGTERM on once the open requests are finished. That is a clean end.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         serve(settings, listener)

@@ -37,8 +37,9 @@ def load_tensorflow() -> None:
             tf.config.list_physical_devices()
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
-    # TensorFlow has imported Keras, and with it the user's keras.json.
-    importlib.import_module("keras").config.set_image_data_format("channels_last")
+    # TensorFlow has imported Keras, and with it the user's keras.json, except in the server.
+    if keras := sys.modules.get("keras"):
+        keras.config.set_image_data_format("channels_last")
 
 
 def may_see_gpu() -> bool:

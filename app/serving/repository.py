@@ -23,6 +23,7 @@ IDLE_SECONDS = 60
 OLDER_LOADED = 2
 """Of a model's older versions, at most this many stay loaded, and only while they are in use."""
 _POLL_SECONDS = 1.0
+_USES_GLIBC = platform.libc_ver()[0] == "glibc"
 _log = logging.getLogger(__name__)
 
 Stamp = list[tuple[int, int, int]]
@@ -86,11 +87,13 @@ class Repository:
         }
 
     def refresh(self) -> None:
-        """Load what is new or changed, drop what is gone or idle, and give back its memory."""
+        """Load what is new or changed, drop what is gone or idle, and return free memory."""
         self._loader.submit(self._refresh).result()
         if self._has_garbage.is_set():
             self._has_garbage.clear()
-            _release_memory()
+            _collect_garbage()
+        if _USES_GLIBC:  # It keeps what a thread has freed, such as a large photo's pixels.
+            ctypes.CDLL(None).malloc_trim(0)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -196,10 +199,8 @@ def _stamp(folder: Path) -> Stamp:
     return stamp
 
 
-def _release_memory() -> None:
-    """Return to the system what loading or dropping a version has left."""
+def _collect_garbage() -> None:
+    """Free what loading or dropping a version has left."""
     gc.unfreeze()
     gc.collect()
     gc.freeze()  # Otherwise each full collection walks the libraries' objects while requests wait.
-    if platform.libc_ver()[0] == "glibc":  # It keeps freed memory for the thread that freed it.
-        ctypes.CDLL(None).malloc_trim(0)

@@ -22,7 +22,7 @@ def alive(monkeypatch):
         return predictor
 
     monkeypatch.setattr(loaded, "open_version", watched)
-    monkeypatch.setattr(repository, "_release_memory", lambda: None)  # It is slow in this process.
+    monkeypatch.setattr(repository, "_collect_garbage", lambda: None)  # slow in this process
     return lambda: sorted(sessions.values())
 
 
