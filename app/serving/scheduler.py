@@ -123,7 +123,7 @@ class _Pool:
                 del self._queues[model]
             self._running.append(model)
             # `run_in_executor` would leave the thread idle for one more pass of the event loop.
-            notify = asyncio.get_running_loop().call_soon_threadsafe
+            notify: Callable[..., object] = asyncio.get_running_loop().call_soon_threadsafe
             turn = self._threads.submit(_work, model, tasks)
             turn.add_done_callback(partial(notify, self._end_turn, model, tasks))
 

@@ -20,7 +20,7 @@ def get(tmp_path, monkeypatch):
     monkeypatch.delenv("SCALEPROOF_API_KEY", raising=False)
 
     async def get(flags, headers):
-        app = create_app(Repository(tmp_path, 1, True), ServerSettings(**flags))
+        app = create_app(Repository(tmp_path, 1), ServerSettings(**flags))
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
             return await client.get("http://localhost/models", headers=headers)
 
