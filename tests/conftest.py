@@ -17,6 +17,16 @@ CHECKOUT = Path(__file__).parents[1]
 CLASS_NAMES = ("across", "down", "block")
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files of most tests
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left alone with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_collection_finish():
     """Spare the garbage collector the libraries' millions of objects, which stay to the end."""
     gc.freeze()
@@ -49,6 +59,9 @@ def private_environment(shared_folder):
         patch.setenv("SCALEPROOF_CACHE", str(shared_folder / "cache"))
         patch.setenv("PYTHONPATH", str(CHECKOUT), prepend=os.pathsep)
         patch.delenv("TF_CONFIG", raising=False)
+        if sys.dont_write_bytecode:  # each subprocess would compile its imports again
+            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+            patch.setenv("PYTHONPYCACHEPREFIX", str(shared_folder / "bytecode"))
         yield
 
 

@@ -11,6 +11,7 @@ import scaleproof
 from app.evaluation.metrics.detection import CORNERS, overlaps
 from app.exporting.exporter import export_run
 from app.models.loading import load_trained
+from app.object_stage import object_stage
 from scaleproof.errors import UserError
 from tests.resuming import copied_as_killed
 from tests.symbols import write_dinov2, write_mobilenet
@@ -45,6 +46,14 @@ def write_yolo(folder, count=40, **options):
         np.savetxt(folder / f"labels/{seed}.txt", shares, ["%d", *["%.5f"] * 4])
     (folder / "classes.txt").write_text("\n".join(NAMES))
     return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def strict_conversion():
+    """To survive a failing optimizer, tf2onnx copies the graph before each. Let it raise."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TF2ONNX_CATCH_ERRORS", "FALSE")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -108,9 +117,14 @@ def test_the_label_suits_a_photo_an_empty_photo_and_a_close_up(model):
     assert labels == ["square", "unknown", "square"]
 
 
-def test_a_killed_run_resumes_to_the_same_finder(run, folder, train):
-    resumed = train(folder / "small", out=folder / "killed", scan_steps=120, resume=True)
-    first, second = (load_trained(each.model_path) for each in (run, resumed))
+def test_a_killed_run_resumes_to_the_same_finder(run, folder, train, monkeypatch):
+    def stop_before_scoring(*arguments, **options):
+        raise RuntimeError(object_stage(*arguments, **options))
+
+    monkeypatch.setattr("app.workflow.object_stage", stop_before_scoring)
+    with pytest.raises(RuntimeError) as stopped:
+        train(folder / "small", out=folder / "killed", scan_steps=120, resume=True)
+    first, second = load_trained(run.model_path), stopped.value.args[0]
     for ours, theirs in zip(first.finder.get_weights(), second.finder.get_weights(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
     assert first.detection == second.detection

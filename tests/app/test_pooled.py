@@ -21,6 +21,7 @@ def test_padding_is_refused_since_the_gate_would_measure_it():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("undrawn_plots")
 def test_trained_at_one_size_it_reads_and_reports_the_others(tiny_npz, tmp_path):
     flags = "--recipe sicnn-pooled --widths 8 8 --gate-filters 8 --batch-size 12 --epochs 30"
     paths = ["--data", tiny_npz, "--out", tmp_path / "run", "--export-to", tmp_path / "exports"]

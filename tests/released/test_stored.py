@@ -118,6 +118,7 @@ def test_a_new_run_starts_from_a_stored_runs_weights(version, name):
     assert read("runs/warm", "history")["val_loss"][0] < (first + last) / 2 < first
 
 
+@pytest.mark.usefixtures("without_report")
 @pytest.mark.parametrize("version", [1])
 def test_a_killed_search_keeps_its_trials_and_its_splits(version):
     stored = json.loads(Path("runs/search/search.json").read_text())["trials"]

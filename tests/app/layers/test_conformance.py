@@ -29,6 +29,7 @@ from app.layers import (
 )
 from app.layers.base_conv import BaseConv
 from app.layers.image_classifier import ImageClassifier
+from app.layers.objects.finder import ObjectFinder
 from app.training.building import dtype_policy
 from tests.app.layers.backend import assert_close, layer_gradients, noise, randomize
 from tests.app.layers.cases import CASES, IMAGES
@@ -222,9 +223,14 @@ def test_folding_changes_no_answer(kind, tuned_for):
 def test_a_keras_file_opens_in_a_fresh_tensorflow_process(tmp_path):
     """On JAX and PyTorch, this also compares every layer with what TensorFlow computes."""
     images = keras.Input(IMAGES.shape[1:])
-    outputs = {kind: model_of(make(kind))(images) for kind in CASES}
+    layers = {kind: make(kind) for kind in CASES}
+    # Scans take long to trace, so one that is part of another layer runs only there.
+    parts = {type(part) for each in layers.values() for part in each._flatten_layers(False)}
+    parts -= {ObjectFinder}  # which its detector skips for images as small as these
+    kinds = [kind for kind in CASES if not (CASES[kind].scans and kind in parts)]
+    outputs = {kind: model_of(layers[kind])(images) for kind in kinds}
     model = keras.Model(images, [*outputs.values()])
-    has_gradient = [not case.scans for case in CASES.values()]
+    has_gradient = [not CASES[kind].scans for kind in kinds]
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "images.npy", IMAGES)
     script = f"""

@@ -205,6 +205,7 @@ def test_a_backbone_changes_the_defaults_and_flags_still_win():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("undrawn_plots")
 def test_training_tunes_a_users_file_and_its_export_stands_alone(tiny_npz, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     theirs = stacked(extractor(), layers.Flatten(), layers.Dense(9), shape=(28, 28, 3))
