@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: train test quick lint test-jax test-runtime test-backends bench reproduce race scenes objects small-objects simple-models
+.PHONY: train test quick lint test-jax test-runtime test-backends bench reproduce race scenes growth objects small-objects simple-models
 
 train: .venv/installed
 	$(BIN)/python -m app.train $(ARGS)
@@ -45,6 +45,9 @@ reproduce: .venv/installed
 
 race: .venv/installed
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+growth: .venv/installed
+	$(BIN)/python -m benchmarks.growth $(ARGS)
 
 objects: .venv/installed
 	$(BIN)/python -m benchmarks.objects $(ARGS)
