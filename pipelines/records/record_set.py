@@ -109,7 +109,9 @@ def rendered(
 
 def store_together(sets: Sequence[RecordSet], positions: np.ndarray) -> list[Entries]:
     """`stored` for sets that differ only in their views. Each photo is decoded once for all."""
-    first = sets[0]
+    first, found = sets[0], [each.store.find(each.keys[positions]) for each in sets]
+    if not any(entries.is_missing.any() for entries in found):
+        return found
     with one_at_a_time(first.store.folder.name.encode() + first.keys[positions].tobytes()):
         lacking = {each: positions[each.store.missing(each.keys[positions])] for each in sets}
         if incomplete := [each for each in sets if len(lacking[each])]:

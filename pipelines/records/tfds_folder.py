@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from rich.filesize import decimal
 
 from pipelines.atomic import write_text
 from pipelines.records.cache import cache_key, cache_root, locked, require_room
@@ -53,6 +54,8 @@ def write_splits(data: PreparedData, protocols: Sequence[str]) -> dict[str, Path
         if not (folders[name] / (name + INDEX_SUFFIX)).exists()
     )
     require_room(cache_root(), needed, "The records")
+    if needed:
+        _log.info("The records add %s to the cache.", decimal(needed))
     for sets in groups:
         first, folder = next((records, folders[name]) for name, records in sets.items())
         with locked(folder):
