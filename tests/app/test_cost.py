@@ -1,0 +1,87 @@
+"""What `train` says before the work, and what it refuses."""
+
+import re
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+from rich.filesize import decimal
+
+from app import train
+from app.training.stored_views import with_fewer_epochs
+from app.workflow import prepare_data
+from pipelines.records.cache_folders import cache_parts, size_of
+
+
+@pytest.fixture
+def flags(tmp_path, monkeypatch):
+    """For a frozen backbone on 60 photos."""
+    monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(128, 2, 2)]
+    keras.Sequential([keras.Input((None, None, 3)), *layers]).save("backbone.keras")
+    for seed in range(60):
+        (folder := tmp_path / "photos" / "ab"[seed % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(seed).integers(0, 256, (20, 20, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{seed}.png")
+    return [
+        "--data",
+        "photos",
+        "--backbone",
+        "backbone.keras",
+        "--fine-tune",
+        "0",
+        "--image-size",
+        "16",
+    ]
+
+
+def held(root, kind):
+    return size_of(part for part in cache_parts(root) if part.folder.kind == kind)
+
+
+@pytest.mark.slow
+def test_the_disk_that_is_announced_is_what_the_run_adds(flags, tmp_path, monkeypatch, capsys):
+    def announced():
+        with pytest.raises(SystemExit):
+            train.main([*flags, "--epochs", "2", "--known-rate", "1"])
+        said = " ".join(capsys.readouterr().err.split())
+        assert re.search("takes (under a minute|roughly .*?minutes?).* Training robust", said)
+        return re.search(r"This run adds ([\d.]+ \w+) to", said)[1]
+
+    monkeypatch.setattr("app.workflow.score_run", lambda *_, **__: sys.exit())
+    assert announced() == decimal(held(tmp_path / "cache", "features"))
+    assert announced() == "0 bytes"
+
+
+@pytest.mark.parametrize("from_scratch", [False, True])
+def test_a_disk_that_is_too_small_for_the_whole_run_is_refused_at_once(
+    from_scratch, flags, tmp_path, monkeypatch, capsys
+):
+    """Any one split would fit."""
+    if from_scratch:
+        flags = ["--data", "photos", "--recipe", "lenet5", "--image-size", "32"]
+    free = 300_000 if from_scratch else 2_100_000
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
+    with pytest.raises(SystemExit, match="2"):
+        train.main(flags)
+    said = " ".join(capsys.readouterr().err.split())
+    assert re.search(f"This run's .* would take .* has {decimal(free)} free.*--prune", said)
+    assert not held(tmp_path / "cache", "features")
+    assert not (tmp_path / "runs").exists()
+
+
+def test_many_images_get_fewer_epochs_unless_the_user_sets_them(flags, monkeypatch):
+    def epochs(plan):
+        return with_fewer_epochs(plan, data).recipe.schedule.epochs
+
+    plan = train.parse_flags(flags).plan
+    data = prepare_data(plan.recipe, plan.data)
+    assert epochs(plan) == 20
+    monkeypatch.setattr("app.training.stored_views._SAMPLES", 7 * data.train.count)
+    assert epochs(plan) == 7
+    assert epochs(replace(plan, typed=(*plan.typed, "epochs"))) == 20
