@@ -1,7 +1,6 @@
 """The stage of a run that finds doubtful labels, and teaches its model the label `unknown`."""
 
 import logging
-from functools import partial
 from pathlib import Path
 
 from app.evaluation.scoring.classes import spelled_as_data
@@ -33,8 +32,9 @@ def unknown_stage(
     manifest, backbone = run.manifest(), None
     if backbone_of(manifest.recipe.network) and "scan_backbone" not in manifest.pretrained_parts:
         backbone = BackboneEmbeddings.of(model, manifest, data)
-        of_pixels = partial(backbone.histograms.astype, "float32")
-        issues = label_issues(backbone.rows, backbone.vectors, data.class_names, of_pixels)
+        issues = label_issues(
+            backbone.rows, backbone.vectors, data.class_names, backbone.histograms
+        )
         write_csv(issues.round({"score": 6}), run.label_issues_path)
         if len(issues):
             _log.info("%s lists %s.", run.label_issues_path, counted(len(issues), "doubtful label"))

@@ -80,7 +80,7 @@ def found_labels(flags: Flags, run: Run, data: "PreparedData") -> pd.DataFrame:
 
     features = BackboneEmbeddings.of(load_trained(run.model_path), run.manifest(), data)
     true, names, rows = features.rows["label"], np.array(data.class_names), []
-    pixels = features.histograms.astype("float32")
+    pixels = features.histograms()
     for seed in range(flags.draws):
         random, labels = np.random.default_rng(seed), true.copy()
         wrong = random.choice(true.index, round(flags.wrong * len(true)), replace=False)

@@ -34,8 +34,7 @@ class BackboneEmbeddings:
 
     rows: pd.DataFrame
     vectors: np.ndarray
-    histograms: np.ndarray
-    """Of oriented gradients, in float16."""
+    stored: StoredFeatures
     are_the_models: bool
     """The trained model's reader is that backbone, and reads a first look."""
 
@@ -48,17 +47,20 @@ class BackboneEmbeddings:
         weights = zip(fresh.reader.weights, model.reader.weights, strict=True)
         is_same = all(np.array_equal(ours.numpy(), theirs.numpy()) for ours, theirs in weights)
         stored = StoredFeatures(fresh.reader, recipe, data, BATCH, seed)
-        parts = [
-            (fresh.embed(tf.convert_to_tensor(batch["image"])), batch["histograms"].astype("f2"))
-            for split in SPLITS
-            for batch in stored.rows(split).in_order(BATCH)
-        ]
+        vectors = [fresh.embed(tf.convert_to_tensor(each)) for each in _read(stored, "image")]
         rows = pd.concat([data.shuffled_train, data.rows("validation"), data.rows("test")])
-        vectors, histograms = map(np.concatenate, zip(*parts, strict=True))
-        return cls(rows, vectors, histograms, is_same and model.closer_share < 1)
+        return cls(rows, np.concatenate(vectors), stored, is_same and model.closer_share < 1)
+
+    def histograms(self) -> np.ndarray:
+        """Each example's histograms of oriented gradients."""
+        return np.concatenate([*_read(self.stored, "histograms")])
 
     def at(self, rows: pd.DataFrame) -> np.ndarray:
         return self.vectors[self.rows.index.get_indexer(rows.index)]
+
+
+def _read(stored: StoredFeatures, field: str) -> Iterator[np.ndarray]:
+    return (batch[field] for split in SPLITS for batch in stored.rows(split).in_order(BATCH))
 
 
 class Embedder:
