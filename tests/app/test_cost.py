@@ -14,7 +14,6 @@ from rich.filesize import decimal
 from app import train
 from app.training.stored_views import with_fewer_epochs
 from app.workflow import prepare_data
-from pipelines.records.cache_folders import cache_parts, size_of
 
 
 @pytest.fixture
@@ -40,8 +39,8 @@ def flags(tmp_path, monkeypatch):
     ]
 
 
-def held(root, kind):
-    return size_of(part for part in cache_parts(root) if part.folder.kind == kind)
+def feature_bytes(folder):
+    return sum(file.stat().st_size for file in folder.glob("cache/features/*/*.rows"))
 
 
 @pytest.mark.slow
@@ -54,7 +53,7 @@ def test_the_disk_that_is_announced_is_what_the_run_adds(flags, tmp_path, monkey
         return re.search(r"This run adds ([\d.]+ \w+) to", said)[1]
 
     monkeypatch.setattr("app.workflow.score_run", lambda *_, **__: sys.exit())
-    assert announced() == decimal(held(tmp_path / "cache", "features"))
+    assert announced() == decimal(feature_bytes(tmp_path))
     assert announced() == "0 bytes"
 
 
@@ -65,13 +64,13 @@ def test_a_disk_that_is_too_small_for_the_whole_run_is_refused_at_once(
     """Any one split would fit."""
     if from_scratch:
         flags = ["--data", "photos", "--recipe", "lenet5", "--image-size", "32"]
-    free = 300_000 if from_scratch else 2_100_000
+    free = 265_000 if from_scratch else 1_600_000
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
     with pytest.raises(SystemExit, match="2"):
         train.main(flags)
     said = " ".join(capsys.readouterr().err.split())
     assert re.search(f"This run's .* would take .* has {decimal(free)} free.*--prune", said)
-    assert not held(tmp_path / "cache", "features")
+    assert not feature_bytes(tmp_path)
     assert not (tmp_path / "runs").exists()
 
 
@@ -81,7 +80,7 @@ def test_many_images_get_fewer_epochs_unless_the_user_sets_them(flags, monkeypat
 
     plan = train.parse_flags(flags).plan
     data = prepare_data(plan.recipe, plan.data)
-    assert epochs(plan) == 20
+    assert epochs(plan) == 12
     monkeypatch.setattr("app.training.stored_views._SAMPLES", 7 * data.train.count)
     assert epochs(plan) == 7
-    assert epochs(replace(plan, typed=(*plan.typed, "epochs"))) == 20
+    assert epochs(replace(plan, typed=(*plan.typed, "epochs"))) == 12
