@@ -116,9 +116,7 @@ class Cost:
         data, recipe = self.data, self.manifest.recipe
         seconds = _SECONDS_A_RUN + _SECONDS_A_PARAMETER * model.count_params()
         if data.finds_objects:
-            photos = [
-                data.photos(split)[:most] for split, most in (("train", 1000), ("test", None))
-            ]
+            photos = data.photos("train")[:1000], data.photos("test")
             pixels = sum((each["height"] * each["width"]).clip(lower=1e6).sum() for each in photos)
             seconds += _SECONDS_A_DETECTOR + _SECONDS_A_SCANNED_PIXEL * pixels
         if data.only_photos:
@@ -134,7 +132,7 @@ class Cost:
         tested = [(len(data.rows("test", name)), PROTOCOLS[name].views) for name in self._protocols]
         scored = sum(count * len(scales) for count, scales in tested)
         scored += min(_MOST_CHECKED, 8 * data.validation.count) * (recipe.known_rate < 1)
-        seconds += scored * (1 + model.looks_twice) * look / _flops_a_second("float32")
+        seconds += scored * (1 + model.looks_twice / 2) * look / _flops_a_second("float32")
         if data.source.is_photos:
             rows = data.source.examples
             pixels = (rows["height"] * rows["width"])[~rows["digest"].duplicated()].sum() / len(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -41,12 +42,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     source = open_source(flags.data)
     undrawn = undrawn_splits(Plan(flags.data, recipe), source)
     data = prepare_data(recipe, replace(flags.data, undrawn=undrawn), source)
-    train, *others = [*write_splits(data, flags.protocols).values()] or [None]
-    title = "Images in {}, at {}x{}x{}".format(data.source.shown_name, *data.shape)
-    folder = others[-1] if others else train  # None for whole photos, which need no records
-    paths = {"Records": folder, "Enlarged training records": None if train == folder else train}
-    if train:
+    folders = [*write_splits(data, flags.protocols).values()]
+    paths: dict[str, Path | None] = {}
+    if folders:  # Whole photos are read from their files.
         _ = data.border_finding
+        train, last = folders[0], folders[-1]
+        paths = {"Records": last, "Enlarged training records": None if train == last else train}
+    title = "Images in {}, at {}x{}x{}".format(data.source.shown_name, *data.shape)
     print_results([], {title: data.counts()}, paths)
 
 

@@ -115,7 +115,7 @@ def _augmented(data: PreparedData, shown: np.ndarray, moves: Augmentation, numbe
     else:  # by batch, as up to format 4
         batches = np.split(shown, range(BATCH, len(shown), BATCH))
         seeded = [
-            seeded_draws(np.int32([number, at]), len(batch), data.shape[2], data.in_scenes)
+            seeded_draws(np.array([number, at], "i4"), len(batch), data.shape[2], data.in_scenes)
             for at, batch in enumerate(batches)
         ]
         draws = np.pad(np.hstack(seeded).T, ((0, 0), (0, DRAWS - len(seeded[0]))))

@@ -190,7 +190,7 @@ class PreparedData:
         sets, positions = [*self.scaled(split, protocol).values()], np.flatnonzero(chosen)
         stored = store_together(sets, positions)
         places = np.split(np.arange(len(positions)), np.cumsum([keep.sum() for keep in keeps]))
-        return ([entries[at].read() for entries in stored] for at in places if len(at))
+        return ([entries[at].read() for entries in stored] for at in places if len(at))  # type: ignore[misc]
 
     @property
     def default_protocols(self) -> tuple[str, ...]:

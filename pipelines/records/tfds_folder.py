@@ -42,8 +42,8 @@ def write_splits(data: PreparedData, protocols: Sequence[str]) -> dict[str, Path
         if protocol == PHOTOS:  # They are checked, but read from their files.
             data.photos("test")
         elif len(data.rows("test", protocol)):
-            prefix, sets = f"test_{protocol.replace('-', '_')}", data.scaled("test", protocol)
-            groups.append({f"{prefix}_{scale}": records for scale, records in sets.items()})
+            prefix, scaled = f"test_{protocol.replace('-', '_')}", data.scaled("test", protocol)
+            groups.append({f"{prefix}_{scale}": records for scale, records in scaled.items()})
     splits = data.shuffled_train, data.rows("validation"), data.rows("test")
     order = cache_key([rows.index.tolist() for rows in splits])
     folders = {name: _folder(own, order) for sets in groups for name, own in sets.items()}
