@@ -11,7 +11,7 @@ PIXEL_MEAN, PIXEL_STD = 127.5, 64.0
 
 Weights = dict[str, np.ndarray]
 """By Keras's paths, and in its order and layout."""
-Rival = Literal["stock", "eager", "compiled", "onnx"]
+Rival = Literal["stock", "eager", "compiled", "onnx", "openvino"]
 
 AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -25,7 +25,7 @@ class Case:
     network: Literal["sfcnn", "sicnn", "pyramid", "resnet18", "robust"]
     """`sicnn` has the paper's 64 filters a layer. `pyramid` is the SFC layer with a linear head.
     `resnet18` is the published network, of which the last quarter trains. `robust` is the default
-    for photos: two looks of DINOv2-small."""
+    for photos, with both looks of DINOv2-small at every photo."""
     work: Literal["train", "export"]
     batch_size: int
     size: int = 32
@@ -79,6 +79,6 @@ CASES = (
     Case("pyramid", "train", 32, size=224, rivals=("eager",), rivals_batch_size=2),
     Case("resnet18", "train", 32, size=160, rivals=("eager", "compiled")),
     Case("resnet18", "train", 32, size=160, rivals=("eager", "compiled"), precision="bfloat16"),
-    Case("robust", "export", 1, size=168, rivals=("eager", "onnx"), photo=(240, 320)),
-    Case("robust", "export", 32, size=168, rivals=("eager", "onnx"), photo=(240, 320)),
+    Case("robust", "export", 1, size=168, rivals=("eager", "onnx", "openvino"), photo=(240, 320)),
+    Case("robust", "export", 32, size=168, rivals=("eager", "onnx", "openvino"), photo=(240, 320)),
 )

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -26,7 +27,7 @@ from benchmarks.cases import CLASSES, PIXEL_MEAN, PIXEL_STD, Case, Contender, We
 from scaleproof.inference.session import ModelSession
 
 RESNET18 = Pretrained(backbone="hf://timm/resnet18.a1_in1k", fine_tune=0.25)
-DEFAULT = preset("robust", DEFAULT_BACKBONE).network
+DEFAULT = replace(preset("robust", DEFAULT_BACKBONE).network, skip_second_look=False)
 # For each pixel: the forward pass, then the last stage's gradients for its weights and its maps.
 _RESNET18_MULTIPLICATIONS = 36_144 + 8_192 + 6_912
 
