@@ -1,6 +1,8 @@
 """What every command shares: flags, notes, tables and error messages."""
 
+import atexit
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +31,7 @@ def command(main: Callable[Arguments, None]) -> Callable[Arguments, None]:
 
     @functools.wraps(main)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        atexit.register(gc.freeze)  # Python's last collections take a second with TensorFlow.
         try:
             with notes_shown(), missing_packages_explained():
                 main(*args, **kwargs)

@@ -1,12 +1,13 @@
 """Importing and configuring TensorFlow. Importing this module does neither."""
 
+import gc
 import importlib
 import logging
 import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -18,7 +19,7 @@ _PLUGINS = "tensorflow-plugins"
 """The folder in which TensorFlow looks for other devices, such as Apple's."""
 
 
-def load_tensorflow() -> None:
+def load_tensorflow(*, with_keras: bool = True) -> None:
     """Import TensorFlow without its start-up noise. Call it after parsing: it takes seconds.
 
     Setting `TF_CPP_MIN_LOG_LEVEL=0` brings the noise back, to debug a GPU that is not found.
@@ -28,18 +29,25 @@ def load_tensorflow() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if platform.machine() == "x86_64":  # Without AVX-512, TensorFlow would leave oneDNN off.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
-        importlib.import_module("tensorflow")
-    else:
-        with _native_stderr_discarded():
-            import tensorflow as tf
+    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
+    with ExitStack() as undo:
+        if is_quiet:
+            undo.enter_context(_native_stderr_discarded())
+        if gc.isenabled():  # Collecting would take a third of the import's time.
+            gc.disable()
+            undo.callback(gc.enable)
+        if not with_keras and "keras" not in sys.modules:
+            # TensorFlow imports Keras if it can, which takes another third.
+            sys.modules["keras"] = None  # type: ignore[assignment]
+            undo.callback(sys.modules.pop, "keras")
+        import tensorflow as tf
 
-            tf.config.list_physical_devices()
+        tf.config.list_physical_devices()
+    if is_quiet:
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
-    # TensorFlow has imported Keras, and with it the user's keras.json, except in the server.
-    if keras := sys.modules.get("keras"):
-        keras.config.set_image_data_format("channels_last")
+    if with_keras:  # It has read the user's keras.json.
+        importlib.import_module("keras").config.set_image_data_format("channels_last")
 
 
 def may_see_gpu() -> bool:
@@ -57,7 +65,7 @@ def sees_gpu() -> bool:
 def loaded_tensorflow() -> Any:
     """The module. Only a first import gets the settings of `load_tensorflow`."""
     if not sys.modules.get("tensorflow"):
-        load_tensorflow()
+        load_tensorflow(with_keras=False)
     return importlib.import_module("tensorflow")
 
 

@@ -165,7 +165,7 @@ class Pretrained(PixelScaling):
     store_features: bool = False
     """Compute the frozen backbone's features once, for a few augmented views of each image."""
     views: int | None = field(default=None, metadata={"largest": 256})
-    """How many views to store. The default is 3, and 2 for many images."""
+    """How many views to store. The default is 3, or 2 from 3,000 images."""
     linear_readers: bool = False
     """Blend the head with a linear probe on the stored features and, where that helps, with a
     reader of small pixels. With under 20 images a class, also cross-validate."""

@@ -23,7 +23,9 @@ from pipelines.records.store import keys_of
 from pipelines.settings import Augmentation
 from pipelines.splits.folds import balanced_sample
 
-_VIEWS_IN_ALL, _FEWEST_VIEWS, _MOST_VIEWS = 15_000, 2, 3
+_FEWEST_VIEWS = 2
+_VIEWS, _EARLIER_VIEWS = (6000, 3), (15_000, 4)
+"""The views wanted in all, and the most of one image. More gained nothing on validation images."""
 _AUGMENTED = 10_000, 1 / 4
 _SECOND_LOOKS = 1000, 1 / 20
 """So many training images get those, or that share of them if it is more."""
@@ -65,8 +67,8 @@ def training_views(recipe: Recipe, data: PreparedData) -> list[Views]:
     """
     trunk, records = trunk_of(recipe.network), data.train
     assert isinstance(trunk, Pretrained)
-    largest = _MOST_VIEWS if data.settings.rules.compact_features else 4
-    usual = np.clip(math.ceil(_VIEWS_IN_ALL / records.count), _FEWEST_VIEWS, largest)
+    in_all, largest = _VIEWS if data.settings.rules.compact_features else _EARLIER_VIEWS
+    usual = np.clip(math.ceil(in_all / records.count), _FEWEST_VIEWS, largest)
     count = min(trunk.views or int(usual), max(recipe.schedule.epochs, _FEWEST_VIEWS))
     most = records.count if trunk.views else _at_most(data, *_AUGMENTED)
     shown, places = np.unique(_stand_ins(records.rows, most), return_inverse=True)

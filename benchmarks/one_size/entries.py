@@ -109,6 +109,7 @@ def short() -> list[Entry]:
     return [
         *(entry(name, POOLED, _pooled(name, **narrow)) for name in BENCHMARKS),
         Entry("cifar10", POOLED, _pooled("cifar10", epochs=12), sampled=True),
+        Entry("mnist-scale", POOLED, _pooled("mnist-scale"), (0, 1, 2), sampled=True),
         *(
             entry(name, recipe, {} if name == "mnist-scale" else moved)
             for recipe in BASELINES

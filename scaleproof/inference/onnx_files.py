@@ -36,8 +36,8 @@ class OnnxSession:
         self._model = model.absolute() if isinstance(model, Path) else model
         options.intra_op_num_threads = worker_threads()
         options.log_severity_level = _FATAL_ONLY
-        # Idle threads would otherwise spin while TensorFlow reads the next batch.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Idle threads would otherwise go on spinning while the next images are read.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self.inputs = self._session.get_inputs()
         self.outputs = [output.name for output in self._session.get_outputs()]
