@@ -26,7 +26,7 @@ from pipelines.splits.folds import balanced_sample
 _FEWEST_VIEWS = 2
 _VIEWS, _EARLIER_VIEWS = (6000, 3), (15_000, 4)
 """The views wanted in all, and the most of one image. More gained nothing on validation images."""
-_AUGMENTED = 10_000, 1 / 4
+_AUGMENTED = 12_000, 1 / 4
 _SECOND_LOOKS = 1000, 1 / 20
 """So many training images get those, or that share of them if it is more."""
 _SAMPLES, _FEWEST_EPOCHS = 100_000, 4

@@ -16,7 +16,7 @@ from scaleproof.progress import track
 
 _AT_ONCE, _IN_FLIGHT = 2, 32
 _SAMPLES, _SAMPLE_SIDE = 32, 224
-MOST_SCANNED, MOST_JUDGED = 5000, 1000
+MOST_SCANNED, MOST_JUDGED = 5000, 600
 """Training and validation photos. A scan is trained anew in each run, so its windows are too."""
 _Result = TypeVar("_Result")
 
