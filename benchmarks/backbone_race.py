@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 
 from app.console import command, parse
@@ -64,6 +65,7 @@ def measured(data: str, source: Path, backbone: str, pooling: str, side: int) ->
     from app.exporting.graph import write_saved_model
     from app.training import fit, new_model
     from app.workflow import prepare_data
+    from pipelines.records.record_set import store_together
 
     own = f"--backbone {backbone} --pooling {pooling} --image-size {side}"
     words = [*_FLAGS.split(), *own.split(), *_DATA_FLAGS[data], "--data", str(source)]
@@ -72,8 +74,10 @@ def measured(data: str, source: Path, backbone: str, pooling: str, side: int) ->
         os.environ["SCALEPROOF_CACHE"] = folder
         prepared = prepare_data(plan.recipe, plan.data)
         protocol = prepared.source.unit.default_protocol
-        _ = prepared.train, prepared.validation
-        scored = sum(each.count for each in prepared.scaled("validation", protocol).values())
+        scaled = [*prepared.scaled("validation", protocol).values()]
+        for sets in ([prepared.train], [prepared.validation], scaled):  # so that they are not timed
+            store_together(sets, np.arange(sets[0].count))
+        scored = sum(each.count for each in scaled)
         model = new_model(plan.recipe, prepared)
         started = time.process_time()
         fit(model, plan.recipe, prepared)

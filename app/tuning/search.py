@@ -92,7 +92,7 @@ def _set_up(plan: SearchPlan, source: Source) -> tuple[PreparedData, Space, Rand
     training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
     algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
-    _ = data.validation, data.scaled("validation", data.protocols(plan.protocols)[0])
+    data.rows_to_score("validation", data.protocols(plan.protocols)[0])  # refuses if none suit
     return data, space, algorithm
 
 

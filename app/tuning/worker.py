@@ -86,7 +86,6 @@ def _hypermodel(plan: SearchRecord, location: str) -> ScaleHyperModel:
     plan.check_same_data(data.source, "search")
     # A machine that lacks the backbone must refuse now, or it would fail every trial in seconds.
     new_model(plan.recipe, data)
-    _ = data.scaled("validation", plan.protocols[0])
     # Without the user's limits: the chief applies them, and trial one trains even outside them.
     return ScaleHyperModel(
         plan.recipe, data, protocol=plan.protocols[0], seed=plan.seed, precision=plan.precision

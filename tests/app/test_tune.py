@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -88,7 +89,7 @@ def story(tmp_path_factory, tiny_npz):
         chief.kill()
         seen.workers, seen.orphans = len(workers), survivors(workers)
         seen.first_trial = folder.manifest().trials[0]
-        seen.early_records = [path.name for path in (home / "cache").rglob("*.tfrecord*")]
+        seen.early_records = b"".join(map(Path.read_bytes, (home / "cache").rglob("*.tfrecord")))
         (folder.folder / ".partial-0000-search.json").write_text('{"plan": {')  # a write cut short
 
         # It resumes with no worker of its own. Another process joins, whose worker is killed.
@@ -148,8 +149,9 @@ def test_a_guest_leaves_when_the_search_is_over_and_ctrl_c_says_how_to_go_on(sto
 
 
 def test_no_test_record_exists_during_the_search(story):
-    assert any("-validation_" in name for name in story.early_records)
-    assert not any("-test" in name for name in story.early_records)
+    """A record holds its image's name, which begins with its split in the file."""
+    assert b"train/" in story.early_records
+    assert b"test/" not in story.early_records
 
 
 def test_the_winner_and_the_paper_are_retrained_alike_and_compared(story):

@@ -49,18 +49,13 @@ def test_a_damaged_note_of_the_export_is_named(run, content, capsys):
 
 
 @pytest.mark.slow
-def test_a_cache_that_is_deleted_during_training_is_named_and_the_run_resumes(
-    tiny_npz, tmp_path, monkeypatch, capsys
-):
+def test_a_cache_that_is_deleted_during_training_is_filled_again(tiny_npz, tmp_path, monkeypatch):
     def delete_the_cache(*_):
         shutil.rmtree(tmp_path / "cache")
 
     monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path / "cache"))
     flags = ["--data", str(tiny_npz), "--recipe", "lenet5", "--epochs", "2", "--no-export"]
     flags += ["--protocol", "unscaled", "--out", str(tmp_path / "run"), "--resume"]
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):  # noqa: PT012
-        patch.setattr("app.training.loop._report", delete_the_cache)
-        train.main(flags)
-    assert "deleted from the cache" in capsys.readouterr().err
+    monkeypatch.setattr("app.training.loop._report", delete_the_cache)
     train.main(flags)
     assert len(Run(tmp_path / "run").history()) == 2

@@ -65,7 +65,7 @@ def whole(rows):
 
 def test_only_new_photos_are_computed_and_the_result_is_that_of_an_empty_cache(photos, computed):
     _ = stored(photos)[0].views
-    assert len(computed) == 4 * 40
+    assert len(computed) == 3 * 40
     (photos / "train/a/0.png").rename(photos / "train/b/relabelled.png")
     computed.clear()
     _ = stored(photos, split_seed=1)[0].views
@@ -75,13 +75,13 @@ def test_only_new_photos_are_computed_and_the_result_is_that_of_an_empty_cache(p
     save_photo(photos / "train/a/new.png", 100)
     features, _, data = stored(photos)
     grown = [*map(whole, features.views)]
-    assert computed.count("train/a/new.png") == 4
+    assert computed.count("train/a/new.png") == 3
     assert len(set(computed)) <= 3  # and the two photos whose backdrop has changed
     for view in grown:
         np.testing.assert_array_equal(view["label"], data.shuffled_train["label"])
     shutil.rmtree(photos.with_name("cache") / "features")
     np.testing.assert_equal([*map(whole, stored(photos)[0].views)], grown)
-    assert len({view["image"].tobytes() for view in grown}) == 4
+    assert len({view["image"].tobytes() for view in grown}) == 3
 
 
 def test_another_reader_or_augmentation_computes_only_what_it_changes(photos, computed):

@@ -11,6 +11,7 @@ from pipelines.augment.surroundings import photo_extents, scene_windows, surroun
 from pipelines.examples import Content, Example, as_table
 from pipelines.records.batches import TrainingBatches, ordered_batches
 from pipelines.records.prepared import PreparedData
+from pipelines.records.record_set import store_together
 from pipelines.settings import Augmentation, DataSettings
 from pipelines.sources import Source
 from pipelines.views import scenes
@@ -112,12 +113,15 @@ def boxed(own_cache):
     return Source("boxed", "boxed", ("white", "black"), as_table(listed), load), loads
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_records_of_every_kind_decode_a_photo_once(boxed):
     source, loads = boxed
     data = PreparedData(source, DataSettings(), (22, 22, 3), 1.5, zooms_out=True)
     assert data.train.image_shape == (66, 66, 3)
     sets = data.scaled("test", "scenes")
     assert data.validation.count == 2
+    for own in ([data.train], [data.validation], [*sets.values()]):
+        store_together(own, np.arange(own[0].count))
     assert list(loads.values()) == [1] * 12
     for scale, records in sets.items():
         (batch,) = ordered_batches(records, 99).as_numpy_iterator()
