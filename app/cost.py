@@ -91,7 +91,7 @@ class Cost:
             return 0, 0
         views = [Views.plain(each) for each in (data.train, data.validation, data.test)]
         views += training_views(recipe, data)[1:] if stores_features(recipe.network) else []
-        store = feature_store(reader, self.manifest.precision, recipe, data)
+        store = feature_store(reader, self.manifest.precision, data)
         count = len(store.missing(np.concatenate([each.keys for each in views])))
         return count, count * store.entry.itemsize
 

@@ -1,6 +1,5 @@
 """A frozen reader's features as training inputs. They are computed once, and read from disk."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from functools import cached_property, partial
@@ -10,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.inference.trained import frozen
+from app.models.identity import model_sha256
 from app.recipes import Recipe
 from app.recipes.networks import Pretrained, trunk_of
 from app.training.feature_pass import FeaturePass
@@ -109,7 +109,7 @@ class StoredFeatures:
 
     @cached_property
     def _store(self) -> Store:
-        return feature_store(self._reader, self._reader.compute_dtype, self._recipe, self._data)
+        return feature_store(self._reader, self._reader.compute_dtype, self._data)
 
     def _stored(self, records: RecordSet, views: list[Views], title: str) -> list[Rows]:
         """Compute what the store lacks. A process that wants the same views waits for them."""
@@ -137,13 +137,8 @@ def row_format(reader: keras.Model, data: PreparedData) -> RowFormat:
     return RowFormat(reader.output_shape[1:], compact, described=True)
 
 
-def feature_store(reader: keras.Model, precision: str, recipe: Recipe, data: PreparedData) -> Store:
-    """That of a pretrained reader with these weights, when it computes in that precision."""
-    trunk, row, weights = trunk_of(recipe.network), row_format(reader, data).dtype, hashlib.sha256()
-    assert isinstance(trunk, Pretrained)
-    for values in reader.weights:
-        weights.update(np.ascontiguousarray(values.numpy()).data)
-    scalings = [layer for layer in reader.layers if isinstance(layer, keras.layers.Rescaling)]
-    pixels = [np.ravel([layer.scale, layer.offset]).tolist() for layer in scalings]
-    identity = (weights.hexdigest(), trunk.weights_sha256, pixels, data.shape, precision)
-    return Store(f"features/{cache_key(FEATURES_VERSION, identity, row.descr)}", row, ".rows")
+def feature_store(reader: keras.Model, precision: str, data: PreparedData) -> Store:
+    """That of a pretrained reader, when it computes in that precision."""
+    row = row_format(reader, data).dtype
+    key = cache_key(FEATURES_VERSION, model_sha256(reader), precision, row.descr)
+    return Store(f"features/{key}", row, ".rows")

@@ -83,8 +83,9 @@ class RecordSet:
     def images_at(self, positions: np.ndarray) -> np.ndarray:
         """From the store or else from the source. Nothing is written."""
         entries = self._found[positions]
-        images, missing = entries.read(), np.flatnonzero(entries.is_missing)
-        if len(missing):
+        images = np.empty((len(positions), *self.image_shape), np.uint8)
+        images[~entries.is_missing] = entries[~entries.is_missing].read()
+        if len(missing := np.flatnonzero(entries.is_missing)):
             with closing(rendered([self], positions[missing])) as new:
                 for at, (image,) in zip(missing, new, strict=True):
                     images[at] = image

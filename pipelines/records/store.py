@@ -55,9 +55,11 @@ class Entries:
         return replace(self, packs=self.packs[chosen], offsets=self.offsets[chosen])
 
     def read(self) -> np.ndarray:
-        """Files are read, not mapped, so memory stays flat. Missing entries are left unset."""
+        """Files are read, not mapped, so memory stays flat."""
+        if self.is_missing.any():
+            raise OSError(GONE)
         data = np.empty((len(self.packs), self.entry.itemsize), np.uint8)
-        for pack in np.unique(self.packs[~self.is_missing]):
+        for pack in np.unique(self.packs):
             places = np.flatnonzero(self.packs == pack)
             try:
                 with self.files[pack].open("rb", buffering=0) as file:

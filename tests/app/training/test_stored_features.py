@@ -92,6 +92,38 @@ def test_another_reader_or_augmentation_computes_only_what_it_changes(photos, co
         assert len(computed) == count
 
 
+def test_a_backbone_that_differs_only_outside_its_weights_gets_its_own_features(photos, computed):
+    weights = keras.saving.load_model(file := photos.with_name("backbone.keras")).get_weights()
+
+    def views_computed(scale, activation, offset):
+        pixels, convolution = keras.Input((None, None, 3)), keras.layers.Conv2D(4, 4, 4)
+        x = convolution(keras.layers.Rescaling(scale)(pixels) - offset)
+        convolution.set_weights(weights)
+        keras.Model(pixels, keras.layers.Activation(activation)(x)).save(file)
+        computed.clear()
+        _ = stored(photos, "--views 1 --pixel-range 0 255")[0].views
+        return len(computed)
+
+    first = (1 / 255, "relu", 0.5)
+    changes = [first, (1 / 128, "relu", 0.5), (1 / 255, "tanh", 0.5), (1 / 255, "relu", 1.0), first]
+    assert [views_computed(*each) for each in changes] == [40, 40, 40, 40, 0]
+
+
+def test_features_that_are_deleted_during_the_pass_are_not_trained_on(photos, monkeypatch):
+    entries, chunks = FeaturePass.entries, []
+
+    def deleting(work, chunk):
+        if chunks:
+            shutil.rmtree(photos.with_name("cache") / "features")
+        chunks.append(chunk)
+        return entries(work, chunk)
+
+    monkeypatch.setattr(FeaturePass, "entries", deleting)
+    monkeypatch.setattr("app.training.feature_pass._LARGEST_CHUNK", 32)
+    with pytest.raises(OSError, match="deleted from the cache"):
+        whole(stored(photos, "--views 1")[0].views[0])
+
+
 def test_a_run_of_an_earlier_format_gets_the_views_that_it_began_with(photos):
     features, recipe, data = stored(photos, "--views 2", reading_version=4)
     expected = [
