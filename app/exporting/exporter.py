@@ -84,7 +84,7 @@ def export_run(
             f"{run.folder} has none. Leave it out."
         )
     card = _card(run, model)
-    if second_look:  # the run's scores are those of one look
+    if second_look or check_int8:  # the run's scores are those of another model
         card = card.model_copy(update={"accuracy_by_scale": {}})
     try:
         with draft(export_to) as folder:
