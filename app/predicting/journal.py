@@ -3,8 +3,9 @@
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,25 +16,30 @@ from scaleproof.inference.batches import Result
 Settings = dict[str, tuple[Any, str]]
 """What decides the rows: by name, a value that JSON can hold, and what messages call it."""
 
-_APPLICATION_ID = b"spj1"
+_APPLICATION_ID = b"spj2"
 """Bytes 68 to 71 of the file. Change it with the tables."""
+_HEADER_BYTES = 2048
 _TABLES = f"""
 BEGIN EXCLUSIVE;
 PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)};
 CREATE TABLE IF NOT EXISTS state (settings TEXT, length INT, checksum INT, tail BLOB);
 CREATE TABLE IF NOT EXISTS files (
-    name BLOB PRIMARY KEY, place BLOB, size INT, time INT, next_frame INT, levels TEXT, problem TEXT
+    name BLOB PRIMARY KEY, place BLOB, size INT, time INT,
+    next_frame INT, header INT, levels TEXT, problem TEXT, is_finished INT
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS places ON files (place);
 COMMIT;
 """
 _FIND = """
-SELECT size, time, next_frame, levels, problem FROM files WHERE name = ?1 OR place = ?2
-ORDER BY next_frame DESC NULLS FIRST LIMIT 1
+SELECT size, time, next_frame, header, levels, problem, is_finished FROM files
+WHERE name = ?1 OR place = ?2 ORDER BY place = ?2 DESC
 """
 _ADD = """
-INSERT INTO files VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (name) DO UPDATE
-SET size = ?3, time = ?4, next_frame = ?5, problem = coalesce(?7, problem)
+INSERT INTO files VALUES (
+    coalesce((SELECT name FROM files WHERE place = ?2), ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?5 IS NULL
+) ON CONFLICT (name) DO UPDATE
+SET size = ?3, time = ?4, next_frame = coalesce(?5, next_frame), header = coalesce(?6, header),
+    problem = coalesce(?8, problem), is_finished = ?5 IS NULL
 WHERE next_frame IS NOT NULL AND (?5 IS NULL OR ?5 > next_frame)
 """
 
@@ -50,10 +56,20 @@ class State(NamedTuple):
 class Done(NamedTuple):
     stamp: tuple[int, int]
     next_frame: int | None
-    """Set for a video that has not been read to its end."""
+    """Set for a video."""
+    header: int | None
+    """The video's `header_checksum`."""
     levels: Levels | None
     problem: str | None
     """Why one of a video's frames has no rows."""
+    is_finished: bool
+
+
+def header_checksum(video: str) -> int | None:
+    """Of its first bytes, which stay the same while the rest is being copied."""
+    with suppress(OSError), open(video, "rb") as file:  # noqa: PTH123
+        return zlib.crc32(file.read(_HEADER_BYTES))
+    return None
 
 
 class Journal:
@@ -75,15 +91,16 @@ class Journal:
         """By the path as it is printed, or as another spelling of the same place."""
         if not (found := self._database.execute(_FIND, self._keys(name)).fetchone()):
             return None
-        size, time, next_frame, levels, problem = found
+        size, time, next_frame, header, levels, problem, is_finished = found
         stored = (levels and Levels(*json.loads(levels)), problem and json.loads(problem))
-        return Done((size, time), next_frame, *stored)
+        return Done((size, time), next_frame, header, *stored, bool(is_finished))
 
     def add(self, result: Result, problem: str | None = None) -> bool:
         """False if it is there already. It counts only after the next `commit`."""
         facts = (
             *(result.stamp or (0, 0)),
             None if result.frame is None else result.frame + 1,
+            None if result.frame is None else header_checksum(result.file or ""),
             json.dumps(result.levels) if result.levels and result.frame is None else None,
             problem and json.dumps(problem),  # It names a file, which need not be valid UTF-8.
         )

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from app.predicting.formats import Format, Json
-from app.predicting.journal import Journal, Settings, State, open_journal
+from app.predicting.journal import Journal, Settings, State, header_checksum, open_journal
 from scaleproof.errors import UserError
 from scaleproof.images.blank import LevelCounts
 from scaleproof.inference.batches import Input, Result
@@ -46,8 +46,11 @@ class OutFile:
                 yield each
                 continue
             stamp = stamp_of(each.image) or done.stamp
-            has_grown = done.next_frame is not None and stamp[0] > done.stamp[0]
-            if stamp != done.stamp and not has_grown:
+            # A download may reserve the video's full size at its start.
+            may_have_grown = done.next_frame is not None and stamp[0] >= done.stamp[0]
+            if stamp != done.stamp and not (
+                may_have_grown and header_checksum(each.image) == done.header
+            ):
                 fail(
                     f"{each.image} has changed since its rows were written to {self._file.name}. "
                     "To classify it again, give another --out"
@@ -57,7 +60,7 @@ class OutFile:
                 fail(done.problem)
             if done.levels:
                 levels.add(each.image, done.levels)
-            if done.next_frame is None:
+            if done.is_finished and stamp == done.stamp:
                 finished += 1
             else:
                 yield each._replace(first_frame=done.next_frame)
@@ -70,7 +73,9 @@ class OutFile:
             self._damage = result
             return
         lost, self._damage, problem = self._damage, None, None
-        if lost and lost.file == result.file:  # The video goes on after a damaged frame.
+        if lost and lost.frame is not None and lost.position == result.position:
+            if result.frame is None:  # A video that ends in damage may be a partial copy.
+                return
             problem = f"Cannot classify {lost.path}: {lost.problem}"
         if self._journal.add(result, problem) and result.value:
             text = self._form.text(result.path or "", result.value)

@@ -18,6 +18,7 @@ from scaleproof.cluster import on_cluster
 from scaleproof.errors import UserError
 from scaleproof.inference.batches import Result
 from scaleproof.inference.classifier import Classifier
+from scaleproof.inference.exports import CARD_FILE, ONNX_FILE, SAVED_MODEL_FILE
 from scaleproof.inference.files import CORNERS, classify, find_objects
 from scaleproof.inference.objects import close_up_warning, require_detection
 from scaleproof.inference.stream import Reading
@@ -113,9 +114,12 @@ def _settings(model_path: Path, flags: PredictionSettings) -> Settings:
 
 
 def _digest(path: Path) -> str:
-    """Of a file's or a folder's contents, wherever it lies."""
-    digest = hashlib.sha256()
-    for file in [path / name for name in files_below(path)] if path.is_dir() else [path]:
+    """Of a file, or of those files in an export's version that decide its answers."""
+    digest, files = hashlib.sha256(), [path]
+    if path.is_dir():
+        deciding = (CARD_FILE, ONNX_FILE, SAVED_MODEL_FILE, "variables/")
+        files = [path / name for name in files_below(path) if name.startswith(deciding)]
+    for file in files:
         with file.open("rb") as opened:
             hashlib.file_digest(opened, lambda: digest)
     return digest.hexdigest()

@@ -164,6 +164,31 @@ def test_files_that_came_went_or_changed_meanwhile(colours, mixed, capsys, pictu
     assert "in/0.png has changed" in err
 
 
+@pytest.mark.parametrize(("name", "is_reserved"), [("a.ts", False), ("a.mkv", True)])
+def test_a_video_is_continued_only_if_it_is_the_same(colours, mixed, capsys, name, is_reserved):
+    """MPEG streams state no length, and a download may fill its file with zeros first."""
+    whole = Path(write_clip(name, 250)).read_bytes()
+    expected = [row[0] for row in rows_of(run(capsys, colours.folder, name)[1])]
+    Path(name).write_bytes(whole[: len(whole) // 2].ljust(len(whole) * is_reserved, b"\0"))
+    os.utime(name, (1, 1))
+    flags = [colours.folder, name, "--out", "out.csv"]
+    run(capsys, *flags)
+    assert 0 < len(pd.read_csv("out.csv")) < len(expected)
+    Path(name).write_bytes(whole)
+    assert [run(capsys, *flags)[0] for _ in range(2)] == [0, 0]
+    write_clip(name, 500, rate=10)
+    assert "has changed" in run(capsys, *flags)[2]
+    assert pd.read_csv("out.csv")["path"].tolist() == expected
+
+
+def test_a_file_gets_rows_once_and_the_output_may_lie_beside_the_model(colours, mixed, capsys):
+    version = shutil.copytree(colours.export_path(), "copy")
+    for _ in range(2):
+        run(capsys, version, "in", Path("in").absolute(), "--out", "copy/out.csv")
+        assert len(pd.read_csv("copy/out.csv")) == 6 + 4
+    assert "of 7 files already" in run(capsys, version, "in", "--out", "copy/out.csv")[2]
+
+
 def test_given_boxes_go_on_too(colours, mixed, capsys, picture, png):
     table = pd.DataFrame({"path": ["in/m.MP4#t=1", "in/n.jpg"] * 2, "xmin": [0, 1, 2, 3]})
     table.assign(ymin=0, xmax=9, ymax=9).to_csv("boxes.csv", index=False)
