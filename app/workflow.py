@@ -37,7 +37,6 @@ from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
 from app.training.loop import EpochTrainer, new_trainer
 from app.training.scan.decision import with_context
-from app.training.stored_views import with_fewer_epochs
 from app.training.trainer import checked_batch_size
 from app.training.transfer import transferred
 from app.unknown_stage import unknown_stage
@@ -191,7 +190,6 @@ def _settle(
     if plan.start_from:
         plan = with_earlier_classes(plan, plan.start_from.class_names, source.class_names)
         plan = against_forgetting(plan, data)
-    plan = with_fewer_epochs(plan, data)
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,

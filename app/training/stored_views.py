@@ -5,15 +5,13 @@ A key covers the pixels, the random draws and any backdrop, but no name, label, 
 
 import hashlib
 import math
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from app.recipes import Recipe
-from app.recipes.networks import Pretrained, stores_features, trunk_of
-from app.runs import Plan
+from app.recipes.networks import Pretrained, trunk_of
 from app.training.second_looks import BATCH
 from pipelines.augment.transforms import DRAWS, has_clutter, seeded_draws
 from pipelines.records.cache import cache_key
@@ -29,7 +27,6 @@ _VIEWS, _EARLIER_VIEWS = (6000, 3), (15_000, 4)
 _AUGMENTED = 12_000, 1 / 4
 _SECOND_LOOKS = 1000, 1 / 20
 """So many training images get those, or that share of them if it is more."""
-_SAMPLES, _FEWEST_EPOCHS = 100_000, 4
 
 
 class Views(NamedTuple):
@@ -74,16 +71,6 @@ def training_views(recipe: Recipe, data: PreparedData) -> list[Views]:
     shown, places = np.unique(_stand_ins(records.rows, most), return_inverse=True)
     augmented = (_augmented(data, shown, recipe.augmentation, n) for n in range(1, count))
     return [Views.plain(records), *(views.only(places) for views in augmented)]
-
-
-def with_fewer_epochs(plan: Plan, data: PreparedData) -> Plan:
-    """Unless the user has set them: a head on many images' stored features needs few epochs."""
-    recipe = plan.recipe
-    if plan.typed is None or "epochs" in plan.typed or not stores_features(recipe.network):
-        return plan
-    enough = max(math.ceil(_SAMPLES / len(data.shuffled_train)), _FEWEST_EPOCHS)
-    schedule = replace(recipe.schedule, epochs=min(recipe.schedule.epochs, enough))
-    return replace(plan, recipe=replace(recipe, schedule=schedule))
 
 
 def second_look_count(data: PreparedData) -> int:

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import keras
@@ -12,8 +11,6 @@ from PIL import Image
 from rich.filesize import decimal
 
 from app import train
-from app.training.stored_views import with_fewer_epochs
-from app.workflow import prepare_data
 
 
 @pytest.fixture
@@ -72,15 +69,3 @@ def test_a_disk_that_is_too_small_for_the_whole_run_is_refused_at_once(
     assert re.search(f"This run's .* would take .* has {decimal(free)} free.*--prune", said)
     assert not feature_bytes(tmp_path)
     assert not (tmp_path / "runs").exists()
-
-
-def test_many_images_get_fewer_epochs_unless_the_user_sets_them(flags, monkeypatch):
-    def epochs(plan):
-        return with_fewer_epochs(plan, data).recipe.schedule.epochs
-
-    plan = train.parse_flags(flags).plan
-    data = prepare_data(plan.recipe, plan.data)
-    assert epochs(plan) == 12
-    monkeypatch.setattr("app.training.stored_views._SAMPLES", 7 * data.train.count)
-    assert epochs(plan) == 7
-    assert epochs(replace(plan, typed=(*plan.typed, "epochs"))) == 12
