@@ -92,6 +92,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes, self._in_body = 0, False
         super().on_message_complete()
+        if not self.pipeline:  # A large body pauses the reading, which would hide a hang-up.
+            self.flow.resume_reading()
         if self._last_request:
             self.shutdown()  # Closes now if the request has its answer, and otherwise after it.
 

@@ -247,6 +247,17 @@ def test_nothing_more_is_decoded_or_run_for_clients_that_hung_up(start, kind):
     assert server.metric(counter) - before == (0 if kind == "page" else 2)
 
 
+def test_a_hang_up_is_noticed_after_a_body_that_paused_the_reading(start, monkeypatch):
+    """uvicorn stops reading once it holds 64 KB of a body, as it does for most photos."""
+    monkeypatch.setattr("uvicorn.protocols.http.httptools_impl.HIGH_WATER_LIMIT", 0)
+    server = start()
+    sent = server.send("a", [1] * 50, padding=" " * 10**6)  # which takes several reads
+    server.started()
+    sent.close()
+    server.wait_for(0)
+    assert server.calls.empty()
+
+
 def test_photos_held_between_turns_wait_for_room(start, monkeypatch, eventually):
     monkeypatch.setattr(limits, "HELD_PIXELS", 500)
     server = start()
