@@ -30,6 +30,14 @@ def name_of(module: str) -> str:
     return _prefix() + module
 
 
+@cache
+def loggers_of(package: str) -> tuple[str, ...]:
+    """The loggers above all of our package's modules, and above none of the user's."""
+    if _prefix() or not _users_folders(package):
+        return (name_of(package),)
+    return tuple(f"{package}.{module}" for module in _modules_in([_ROOT / package]))
+
+
 def shared_path(package: str, own: list[str]) -> list[str]:
     """The `__path__` for our package, which would hide a user's folder that has no `__init__.py`.
 
@@ -46,13 +54,16 @@ def _prefix() -> str:
 
 
 def _is_ours(package: str) -> bool:
-    """Whether an import of this name gives our package alone. Nothing is imported to find out."""
+    """Whether an import of this name gives our modules. Nothing is imported to find out.
+
+    They must then not be imported privately too: Keras registers one class for each layer's name.
+    """
     if package in sys.modules:
         folders = getattr(sys.modules[package], "__path__", ())
     else:
         own = getattr(find_spec(package), "submodule_search_locations", None) or ()
-        folders = (*own, *_users_folders(package))
-    return {Path(folder).resolve() for folder in folders} == {(_ROOT / package).resolve()}
+        folders = shared_path(package, list(own))
+    return (_ROOT / package).resolve() in {Path(folder).resolve() for folder in folders}
 
 
 def _users_folders(package: str) -> list[str]:

@@ -54,6 +54,24 @@ def test_our_modules_stay_importable_beside_a_folder_of_scripts(tmp_path):
     run_in(tmp_path, LAYOUTS["no __init__.py"], script)
 
 
+def test_beside_a_folder_of_scripts_ours_are_imported_once_and_their_logs_are_left(tmp_path):
+    """With two copies of the layers, Keras would load a run as the other copy's classes."""
+    script = """
+import logging
+from scaleproof.interface.process import borrowed
+from scaleproof.packages import imported
+
+settings = imported("pipelines.settings")
+import pipelines.settings
+assert settings is pipelines.settings
+with borrowed("app", "pipelines"):
+    for name in ("app", "app.main", "pipelines.etl", "app.workflow", "pipelines.records.cache"):
+        logging.getLogger(name).info(name)
+"""
+    said = run_in(tmp_path, LAYOUTS["no __init__.py"], script).stderr
+    assert said.split() == ["app.workflow", "pipelines.records.cache"]
+
+
 @pytest.mark.slow
 def test_a_web_project_trains_evaluates_and_loads(tiny_npz, tiny_run, tmp_path):
     script = f"""

@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import chain
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,7 @@ from PIL import Image
 from scaleproof.errors import UserError
 from scaleproof.installation import missing_packages_explained
 from scaleproof.notes import logger_shown
-from scaleproof.packages import PACKAGES, name_of
+from scaleproof.packages import PACKAGES, loggers_of
 from scaleproof.tensorflow_setup import load_tensorflow
 
 _VARIABLES = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
@@ -30,7 +31,7 @@ _undo: dict[Hashable, ExitStack] = {}
 def borrowed(*packages: str, tensorflow: bool = False) -> Iterator[None]:
     """Show notes, also those of these `packages`, and set up the libraries as a command would."""
     with missing_packages_explained(), ExitStack() as held:
-        for name in ("scaleproof", *map(name_of, PACKAGES if tensorflow else packages)):
+        for name in chain(["scaleproof"], *map(loggers_of, PACKAGES if tensorflow else packages)):
             held.enter_context(_shared(logger_shown, name))
         held.enter_context(_shared(_pillow_set_up))
         if tensorflow:
