@@ -35,10 +35,7 @@ class QuantizationCheck:
             error.add_note("--quantize needs the run's data. If it has moved, give it with --data.")
             raise
         manifest.check_same_data(source)
-        finds_objects = PHOTOS in manifest.protocols
-        self._data = PreparedData(
-            source, settings, manifest.input_shape, finds_objects=finds_objects
-        )
+        self._data = PreparedData(source, settings, manifest.input_shape, finds_objects=True)
 
     def __call__(self, exact: Classifier, quantized: Classifier) -> None:
         quantized.name, exact.name = "int8", "float32"
@@ -69,7 +66,7 @@ class QuantizationCheck:
         return {f"Accuracy on {count:,} {split} images, over all scales,": shares}
 
     def _of_photos(self, models: tuple[Classifier, ...]) -> dict[str, list[float]]:
-        if not (models[0].detection and self._data.finds_objects):
+        if not models[0].detection:
             return {}
         photos = _sample(self._data.photos("validation"))
         found = (answer_photos(x, self._data.whole_photos, photos).candidates for x in models)

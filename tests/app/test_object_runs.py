@@ -1,5 +1,6 @@
 """`train` on boxes, from a YOLO export to the objects of a new photo."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,11 @@ from app.evaluation.metrics.detection import CORNERS, overlaps
 from app.exporting.exporter import export_run
 from app.models.loading import load_trained
 from app.object_stage import object_stage
+from app.quantization_check import QuantizationCheck
 from scaleproof.errors import UserError
+from scaleproof.inference.onnx_files import load_onnx
+from scaleproof.inference.predictor import Predictor
+from scaleproof.interface.model import Model
 from tests.resuming import copied_as_killed
 from tests.symbols import write_dinov2, write_mobilenet
 
@@ -105,7 +110,7 @@ def test_both_formats_find_hundreds_of_objects_in_a_larger_photo(model, version)
     objects = model.objects([image])
     assert found_share(objects, rows) > 0.75
     assert len(objects) < 1.4 * len(rows)
-    others = scaleproof.load(version / "model.onnx").objects([image])
+    others = Model(Predictor(version)).objects([image])  # the SavedModel
     assert abs(len(others) - len(objects)) <= 2
     assert found_share(others, rows) == pytest.approx(found_share(objects, rows), abs=0.01)
 
@@ -115,6 +120,21 @@ def test_the_label_suits_a_photo_an_empty_photo_and_a_close_up(model):
     close_up = photo.crop((rows[0, 1:] + [-1, -1, 1, 1]).tolist())
     labels = model.predict([photo, empty, close_up])["label"].tolist()
     assert labels == ["square", "unknown", "square"]
+
+
+def test_int8_must_keep_the_average_precision_whatever_the_runs_protocols(
+    run, version, monkeypatch
+):
+    manifest = replace(run.manifest(), protocols=("scenes",))
+    monkeypatch.setattr(run, "manifest", lambda: manifest)
+    exact = load_onnx(version / "model.onnx")
+
+    def misplacing(images):
+        outputs = exact.forward(images)
+        return outputs | {"candidate_boxes": outputs["candidate_boxes"] / 2}
+
+    with pytest.raises(UserError, match=r"AP50 on \d+ validation photos is 0\.\d% in int8"):
+        QuantizationCheck(run)(exact, replace(exact, forward=misplacing))
 
 
 def test_a_killed_run_resumes_to_the_same_finder(run, folder, train, monkeypatch):
