@@ -248,11 +248,7 @@ def test_an_export_and_its_onnx_file_score_as_the_run_does(scored, tmp_path):
     run.begin(scored[0].manifest(), scored[0].seen())
     run.model_path.write_bytes(scored[0].model_path.read_bytes())
     version = export_run(run, export_to=tmp_path / "exports", format="onnx")
-    models = (
-        run.folder,
-        version,
-        version / "model.onnx",
-    )
+    models = (run.folder, version, (version / "model.onnx").rename(tmp_path / "alone.onnx"))
     _, results = evaluate(EvaluationSettings(models, protocol=("photos",), out=tmp_path / "out"))
     assert totals(results) == [[8, 10, 8, 2]] * 3
     assert (

@@ -130,7 +130,7 @@ def test_predict_takes_the_onnx_file(make_run, picture, png, tmp_path, capsys):
     version = export_run(make_run(tmp_path / "run"), export_to=tmp_path / "out", format="onnx")
     (tmp_path / "a.png").write_bytes(png(picture(0, 40, 30)))
     rows = []
-    for model in (version, version / "model.onnx"):
+    for model in (version, (version / "model.onnx").rename(tmp_path / "alone.onnx")):
         predict.main([str(model), str(tmp_path / "a.png"), "--json"])
         rows += json.loads(capsys.readouterr().out)
     assert rows[1] == rows[0] | {"probability": pytest.approx(rows[0]["probability"], abs=1e-5)}

@@ -97,7 +97,7 @@ def test_evaluate_compares_both_and_the_export_gives_the_same_answers(
     export.main(f"{run.folder} --second-look --format onnx --export-to {tmp_path}/live".split())
     version = run.export_path()
     assert read_card(version).reads_originals
-    models = [run.folder, version, version / "model.onnx"]
+    models = [run.folder, version, (version / "model.onnx").rename(tmp_path / "alone.onnx")]
     flags = f"--second-look --protocol unscaled --data {photos} --out {out}".split()
     evaluate.main([*map(str, models), *flags])
     answers = pd.read_csv(out / "predictions.csv").pivot_table("probability", "source", "model")
