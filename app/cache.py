@@ -17,7 +17,7 @@ from pipelines.records.cache import cache_path
 from pipelines.records.cache_folders import Part, cache_parts, prune, size_of
 from scaleproof.errors import UserError
 
-_SIZE = re.compile(r"(\d+\.?\d*) ?([kmgt])(i?)b?|0", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+) ?([kmgt])(i?)b?|0", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 

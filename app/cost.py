@@ -1,10 +1,13 @@
 """What a run will take of the disk and of time, said before the work begins."""
 
 import logging
+import shutil
 import time
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -20,11 +23,12 @@ from app.training.scan.decision import could_scan
 from app.training.scan.photos import MOST_JUDGED, MOST_SCANNED
 from app.training.stored_features import LESS_DISK, feature_store, row_format
 from app.training.stored_views import Views, second_look_count, training_views
-from pipelines.records.cache import cache_root, free_bytes, require_room
+from pipelines.records.cache import cache_root, free_bytes, nearest_existing, require_room
 from pipelines.records.prepared import PreparedData
 from pipelines.records.record_set import RecordSet
 from pipelines.sources.source import DECODERS
 from pipelines.views.protocols import PHOTOS, PROTOCOLS
+from scaleproof.errors import UserError
 from scaleproof.wording import counted
 
 _SCAN_BYTES = 12 * 64 * 64 * 3
@@ -54,14 +58,33 @@ class Cost:
         if not backbone_of(self.manifest.recipe.network):
             self._announce_disk(0, 0)
 
-    def announce(self, model: ImageClassifier) -> None:
-        """Raises a `UserError` if the disk is too small."""
+    def announce(self, model: ImageClassifier, out: Path) -> None:
+        """Raises a `UserError` if a disk is too small. `out` is the run's folder, or above it."""
         views, kept = self._missing_features(model.reader)
-        self._announce_disk(kept, self._temporary_bytes(model))
+        cached = self._announce_disk(kept, self._temporary_bytes(model))
+        self._require_room_for_models(model, out, cached)
         more = ", or longer if it scans for small objects" * self._may_scan
         _log.info("From start to export it takes %s%s.", _rough(self._seconds(model, views)), more)
 
-    def _announce_disk(self, features: int, temporary: int) -> None:
+    def _require_room_for_models(self, model: ImageClassifier, out: Path, cached: int) -> None:
+        """These files are written last. They may share a disk with each other and the cache."""
+        weights, export = 4 * model.count_params(), self.manifest.export
+        trained = 4 * sum(prod(each.shape) for each in model.trainable_weights)
+        # A checkpoint has the optimizer's two moments, and an export a SavedModel and ONNX.
+        places = [("--out", out, weights + 3 * trained)]
+        places += [("--export-to", export.export_to, 2 * weights)] * export.export
+        needed = Counter({free_bytes(cache_root())[1].stat().st_dev: cached})
+        for flag, path, size in places:
+            folder = nearest_existing(path.absolute())
+            needed[disk := folder.stat().st_dev] += size
+            if needed[disk] > (free := shutil.disk_usage(folder).free):
+                raise UserError(
+                    f"With its model's files this run would take {decimal(needed[disk])}, and "
+                    f"{folder} has {decimal(free)} free. Make room, or put {flag} on a larger disk."
+                )
+
+    def _announce_disk(self, features: int, temporary: int) -> int:
+        """Returns all that the cache's disk must have room for."""
         kept = features + sum(
             count * each.store.entry.itemsize for each, count in self._missing_records().items()
         )
@@ -72,6 +95,7 @@ class Cost:
             more = f", and up to {decimal(temporary)} of temporary files" * bool(temporary)
             _log.info(f"This run adds {decimal(kept)} to {folder}{more}; {decimal(free)} is free.")
         self._has_said_disk = True
+        return kept + temporary
 
     def _missing_records(self) -> dict[RecordSet, int]:
         data, network = self.data, self.manifest.recipe.network

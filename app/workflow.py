@@ -27,6 +27,7 @@ from app.object_stage import can_find_objects, object_stage
 from app.reader_stage import held_classes, linear_readers, undrawn_splits
 from app.recipes import Recipe
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
+from app.runs.folder import RUNS
 from app.scan_stage import check_scan, scan_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
 from app.training.building import decided
@@ -104,7 +105,7 @@ def train(
         with cluster.together():
             (cost := Cost(manifest, data)).before_building()
             model = _checked_model(manifest, data, cluster, first)
-            cost.announce(model)
+            cost.announce(model, run.folder if run else out or RUNS)
         with cluster.together():
             inherited = inherited_stage(manifest, run)
             run = run or _begin(manifest, data, out, held)

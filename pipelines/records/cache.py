@@ -71,8 +71,12 @@ def unless_read_only() -> Iterator[None]:
 
 def writable(folder: Path) -> Path:
     """That place in the cache or, if it is read-only, in a folder that goes with this process."""
-    nearest = next(each for each in (folder, *folder.parents) if each.exists())
-    return folder if os.access(nearest, os.W_OK) else _temporary_root() / folder.name
+    is_writable = os.access(nearest_existing(folder), os.W_OK)
+    return folder if is_writable else _temporary_root() / folder.name
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
 
 
 @cache

@@ -33,6 +33,8 @@ _LAYOUT = {
 """For each kind of folder, the patterns of its path and of its files' names."""
 _PLACES = ("*", "backbones/*", "features/*", "records/*")
 _PRUNED_WHOLE = ("prepared records", "backbone")
+_PRUNED_LAST = ("backbone", "image checks")
+"""They are small, and getting them back takes the network, or decoding every photo."""
 _SCRATCH = r"\.partial-[0-9a-f]{8}-"
 _START_OF_CHECKS = re.compile(rb'(\x80|\{\})\Z|.{2,7}[0-9a-f]{32}([\x90-\x9f]|": \[)', re.DOTALL)
 """A map from files' hashes to lists, in MessagePack or, up to release 0.4, in JSON."""
@@ -115,7 +117,9 @@ def prune(root: Path, limit: int) -> tuple[list[Part], list[Part]]:
     Whatever was used since a running job began stays, even beyond the limit.
     """
     with jobs_paused() as oldest_job:
-        parts = sorted(cache_parts(root), key=lambda part: part.last_used)
+        parts = sorted(
+            cache_parts(root), key=lambda x: (x.folder.kind in _PRUNED_LAST, x.last_used)
+        )
         links = Counter(facts.st_ino for part in parts for facts in part.files.values())
         size, deleted, kept = size_of(parts), [], []
         for part in parts:

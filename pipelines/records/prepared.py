@@ -74,6 +74,7 @@ class PreparedData:
         self.finds_objects = finds_objects and source.has_boxes and not settings.close_ups
         self._splits = Splits(source, settings, allow_one_class=self.finds_objects)
         self._scaled: dict[tuple[str, str], dict[int, RecordSet]] = {}
+        self._scenes: dict[str, pd.DataFrame] = {}
 
     @cached_property
     def shuffled_train(self) -> pd.DataFrame:
@@ -127,7 +128,9 @@ class PreparedData:
         rows = self._splits.examples if split == "all" else self._splits.rows(split)
         if not PROTOCOLS[protocol].views[0].is_scene:
             return rows
-        rows = rows[why_left_out(rows) == ""]
+        if split not in self._scenes:  # A cluster's worker asks again for each of its tasks.
+            self._scenes[split] = rows[why_left_out(rows) == ""]
+        rows = self._scenes[split]
         if protocol == CONTROL and len(rows) > _OBJECTS_IN_CONTROL:
             sample = np.random.default_rng(0).permutation(len(rows))[:_OBJECTS_IN_CONTROL]
             return rows.iloc[np.sort(sample)]

@@ -149,6 +149,15 @@ def test_pruning_deletes_what_was_used_least_recently(tmp_path, monkeypatch, cap
     assert store.missing(keys).tolist() == [1, 2]
 
 
+def test_pruning_takes_backbones_and_image_checks_last(root):
+    """A run uses them before its records and features."""
+    small = files_in(root / "backbones") | files_in(root / "contents")
+    for path in [*small, *root.glob("backbones/*")]:
+        os.utime(path, (1, 1))
+    cache.main(["--prune", f"{sum(map(len, small.values())) / 1000 + 0.01}kB"])
+    assert files_in(root) == small
+
+
 def test_pruning_spares_what_a_running_job_has_used_but_not_a_killed_ones(tmp_path, monkeypatch):
     monkeypatch.setenv("SCALEPROOF_CACHE", str(tmp_path))
     store, keys = aged_packs(3)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import keras
@@ -69,3 +70,17 @@ def test_a_disk_that_is_too_small_for_the_whole_run_is_refused_at_once(
     assert re.search(f"This run's .* would take .* has {decimal(free)} free.*--prune", said)
     assert not feature_bytes(tmp_path)
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_disk_of_the_run_and_its_export_is_checked_too(flags, tmp_path, monkeypatch, capsys):
+    def usage(folder):
+        return SimpleNamespace(free=1000 if Path(folder).name == "small" else 10**9)
+
+    monkeypatch.setattr("shutil.disk_usage", usage)
+    (tmp_path / "small").mkdir()
+    for flag in ("--out", "--export-to"):
+        with pytest.raises(SystemExit, match="2"):
+            train.main([*flags, flag, "small/new"])
+        said = " ".join(capsys.readouterr().err.split())
+        assert re.search(f"small has 1.0 kB free.*{flag}", said)
+    assert not feature_bytes(tmp_path)
