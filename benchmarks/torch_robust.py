@@ -175,5 +175,6 @@ class TwoLooks(nn.Module):
         rows = _bicubic(self.shape[0], self.size, centres[:, 1:], sides[:, 1:])
         columns = _bicubic(self.shape[1], self.size, centres[:, :1], sides[:, :1])
         second, _ = self.pooling(self.look(photos, rows, columns.flip(1)))
-        pooled, mapped = first.lerp(second, 1 / 3).tensor_split([len(self.mean)], dim=1)
+        both = first.lerp(second, 1 / 3)
+        pooled, mapped = both[:, : len(self.mean)], both[:, len(self.mean) :]
         return (self.classifier((pooled - self.mean) * self.gain) + mapped) / 2
