@@ -1,7 +1,9 @@
 """ONNX files in ONNX Runtime, and our own as a classifier. None of this needs TensorFlow."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +33,13 @@ class OnnxSession:
     """A model of one input, on the CPU. Weights in other files are read from beside it."""
 
     def __init__(self, model: Path | bytes) -> None:
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
         self._model = model.absolute() if isinstance(model, Path) else model
-        options.intra_op_num_threads = worker_threads()
-        options.log_severity_level = _FATAL_ONLY
-        # Idle threads would otherwise go on spinning while the next images are read.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = _session(model, worker_threads())
         self.inputs = self._session.get_inputs()
         self.outputs = [output.name for output in self._session.get_outputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.producer: str = self._session.get_modelmeta().producer_name
+        self._on_one_core = _session(model, 1) if QUANTIZATION_KEY in self.metadata else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(model := self._model, bytes):
@@ -51,12 +48,24 @@ class OnnxSession:
         return by_content(open_onnx, model, [model, *filter(Path.is_file, weights)])
 
     def run(self, images: np.ndarray) -> Outputs:
-        if QUANTIZATION_KEY in self.metadata and len(images) > 1:
+        if self._on_one_core and len(images) > 1:
             # A batch would share one quantisation range, so an answer would depend on the others.
-            with ThreadPoolExecutor(2) as pool:
-                return joined(pool.map(self.run, images[:, None]))
-        outputs = self._session.run(self.outputs, {self.inputs[0].name: images})
+            with ThreadPoolExecutor(worker_threads() or os.cpu_count()) as pool:
+                return joined(pool.map(partial(self._run, self._on_one_core), images[:, None]))
+        return self._run(self._session, images)
+
+    def _run(self, session: onnxruntime.InferenceSession, images: np.ndarray) -> Outputs:
+        outputs = session.run(self.outputs, {self.inputs[0].name: images})
         return dict(zip(self.outputs, outputs, strict=True))
+
+
+def _session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
+    # Idle threads would otherwise go on spinning while the next images are read.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def open_onnx(path: Path) -> OnnxSession:
