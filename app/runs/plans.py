@@ -107,10 +107,11 @@ class Plan(Checked):
         undecided = {
             "precision": self.precision == "auto",
             "protocol": not self.protocols,
-            "linear_readers": "linear_readers" not in (*(self.typed or ()), *(stored.typed or ())),
             "mirror": self.recipe.augmentation.check_mirror,
             "known_rate": stored.recipe.known_rate == 1 and "known_rate" not in (self.typed or ()),
         }
+        for name in ("linear_readers", "skip_second_look"):  # earlier runs lack these defaults
+            undecided[name] = name not in (*(self.typed or ()), *(stored.typed or ()))
         if not stored.recipe.scan:  # it began before there was a scan
             undecided |= dict.fromkeys({*vars(ScanSettings())} - {*(self.typed or ())}, True)
         for name in ("weights_sha256", "commit", "pixel_range", "pixel_mean", "pixel_std"):
