@@ -1,7 +1,10 @@
 """`scaleproof.images.geometry` as TensorFlow operations, for records, scoring and exports."""
 
+from collections.abc import Callable
+from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import tensorflow as tf
 
 from pipelines.views.protocols import View
@@ -19,6 +22,19 @@ def view_images(images: tf.Tensor, size: tuple[int, int], fit: Fit, view: View) 
     images = tf.convert_to_tensor(images, tf.uint8)
     shown = geometry.view_images(images, size, fit, view.keep, view.zoom, view.fill, _TENSORFLOW)
     return tf.ensure_shape(shown, (images.shape[0], *size, images.shape[3]))
+
+
+def view_array(images: np.ndarray, size: tuple[int, int], fit: Fit, view: View) -> np.ndarray:
+    """`view_images` with the same pixels, in one call of TensorFlow in place of dozens."""
+    ops = SimpleNamespace(**vars(geometry.NUMPY) | {"resize": _array_resizer(images.shape[3])})
+    return geometry.view_images(images, size, fit, view.keep, view.zoom, view.fill, ops)
+
+
+@cache
+def _array_resizer(channels: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    specs = tf.TensorSpec((None, None, None, channels), tf.uint8), tf.TensorSpec((2,), tf.int32)
+    graph = tf.function(_resize, autograph=False).get_concrete_function(*specs)
+    return lambda images, size: graph(tf.constant(images), tf.constant(size)).numpy()
 
 
 def _resize(images: tf.Tensor, size: tf.Tensor) -> tf.Tensor:

@@ -14,10 +14,10 @@ from pipelines.untuned import untuned
 from pipelines.views.clutter import backdrop_rows, on_backdrop
 from pipelines.views.cutting import cut
 from pipelines.views.fitting import canvas
-from pipelines.views.geometry import fit_images, view_images
+from pipelines.views.geometry import fit_images, view_array, view_images
 from pipelines.views.protocols import View
 from scaleproof.errors import UserError
-from scaleproof.images import MAX_PIXELS, geometry
+from scaleproof.images import MAX_PIXELS
 from scaleproof.images.resizing import bounded, rescaled
 from scaleproof.shapes import Fit, Shape
 
@@ -78,7 +78,7 @@ def originals(
 
     def shown(photo: np.ndarray, size: tuple[int, int], view: View) -> np.ndarray:
         size, view = _without_clutter(size, view)
-        return geometry.view_images(photo[None], size, fit, view.keep, view.zoom, view.fill)[0]
+        return view_array(photo[None], size, fit, view)[0]
 
     if views[0].is_whole:
         for photo in decoded(cut(source, rows[chosen], shape)):

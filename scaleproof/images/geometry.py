@@ -41,7 +41,7 @@ def _resampled(lines: np.ndarray, length: int) -> np.ndarray:
     return resampled
 
 
-_NUMPY = SimpleNamespace(
+NUMPY = SimpleNamespace(
     shape=lambda images: np.array(images.shape),
     cast=np.asarray,
     round=np.round,
@@ -63,7 +63,7 @@ def view_images(
     keep: float = 1,
     zoom: float = 1,
     fill: str = "black",
-    ops: Any = _NUMPY,
+    ops: Any = NUMPY,
 ) -> Array:
     """Show uint8 (n, H, W, c) at (n, *size, c), resampling the original pixels only once.
 
