@@ -86,6 +86,7 @@ def _benchmarks(short: pd.DataFrame, results: Path) -> pd.DataFrame:
             ),
             row("MNIST Large Scale, worst size from 1/2 to 4", own(large), "98.5", "Nearly flat"),
             row("MNIST-scale", own("benchmark == 'mnist-scale'"), "98.5", "97.92, 98.30"),
+            row("MNIST-scale at full width", full.query("benchmark == 'mnist-scale'"), "98.5"),
         ]
     )
 

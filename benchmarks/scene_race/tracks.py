@@ -35,6 +35,8 @@ class Track:
 
     def flags_of(self, recipe: str, seed: int) -> str:
         own = self.jitter_flags if recipe == "jitter" else ""
+        if self.flags != _SCRATCH:  # as in the published runs
+            own = own or "--views 4" + " --no-skip-second-look" * (recipe == "robust")
         return " ".join(f"--recipe {recipe} --mirror {self.flags} {own} --seed {seed}".split())
 
 

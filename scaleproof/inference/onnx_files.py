@@ -63,8 +63,8 @@ def _session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
-    # Idle threads would otherwise go on spinning while the next images are read.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Idle threads would otherwise spin, and take cores from other calls and from decoding.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
