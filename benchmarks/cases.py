@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,8 @@ AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    # From a cache that it shares with AVX-512, `torch.compile` gives wrong answers.
+    "TORCHINDUCTOR_CACHE_DIR": str(Path("runs/torchinductor-avx2").absolute()),
 }
 
 
