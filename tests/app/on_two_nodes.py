@@ -39,18 +39,23 @@ def check_the_map():
     import ray
 
     calls = []
+    (started := Path("started").absolute()).mkdir()
 
     def slow(number):
+        """Waits for the other node, or the first worker to start could do all the work."""
         calls.append(number)
+        (started / (node := ray.get_runtime_context().get_node_id())).touch()
+        while len([*started.iterdir()]) < 2:
+            time.sleep(0.05)
         time.sleep(0.2 * (number % 2))
-        return number, ray.get_runtime_context().get_node_id(), len(calls)
+        return number, node, len(calls)
 
     def refuse(_):
         raise UserError("Mend it.")
 
     numbers, nodes, counts = zip(*ordered_map(slow, range(20)), strict=True)
-    assert (numbers, len(set(nodes)), calls) == (tuple(range(20)), 2, [])
-    assert max(counts) > 2
+    assert (numbers, len(set(nodes)), calls) == (tuple(range(20)), 2, []), (numbers, nodes, calls)
+    assert max(counts) > 2, counts
     with pytest.raises(UserError, match=r"^Mend it\.\nA worker"):
         next(ordered_map(refuse, [0]))
 

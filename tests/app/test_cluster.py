@@ -70,12 +70,14 @@ def test_results_equal_one_machines(colours, finder, colour_model, tmp_path, mon
             monkeypatch.setenv("SCALEPROOF_CACHE", str(alone / "cache"))
             for command, *flags in commands:
                 importlib.import_module(f"app.{command}").main(flags)
-            assert cluster.wait(600) == 0
+            status = cluster.wait(600)
         finally:
             cluster.kill()
 
+    errors = capfd.readouterr().err
+    assert status == 0, errors[-4000:]
     assert (spread / "stdout").read_text() == ""  # Ray's own reports went to standard error.
-    assert "A worker could not find /proc/self/fd/900" in capfd.readouterr().err
+    assert "A worker could not find /proc/self/fd/900" in errors
     predicting, training, *scoring = json.loads((spread / "maps.json").read_text())
     assert predicting == 1
     assert training >= 3  # The features of two splits, and the scoring.
