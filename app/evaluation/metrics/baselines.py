@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from app.evaluation.metrics.intervals import accuracy_row, paired_difference, units_that_differ
-from app.evaluation.metrics.verdict import FEWEST_DIFFERING
+from app.evaluation.metrics.intervals import accuracy_row, paired_difference
 from app.reporting.tables import percent, points
 from scaleproof.wording import counted
 
@@ -22,9 +21,7 @@ def baseline_table(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
         labels = classes.categories.get_indexer(own)  # -1 for a class that the data lacks
         theirs = rows.assign(predicted_class=pd.Categorical.from_codes(labels, dtype=classes))
         lead = paired_difference(rows, theirs)
-        is_beaten = (
-            units_that_differ(rows, theirs) >= FEWEST_DIFFERING and lead["difference_low"] > 0
-        )
+        is_beaten = lead["difference_low"] > 0
         table.append({"classifier": name} | accuracy_row(theirs) | lead | {"beaten": is_beaten})
     return pd.DataFrame(table)
 
@@ -37,10 +34,7 @@ def unbeaten(table: pd.DataFrame) -> list[str]:
         return []
     best = rivals.loc[rivals["accuracy"].idxmax()]
     low, high = best["difference_low"], best["difference_high"]
-    doubt = f"95% interval {points(low)} to {points(high)}"
-    if low >= 0:
-        doubt = "they differ on too few images to tell"
-    lead = f"{points(best['difference'])} points ({doubt})"
+    lead = f"{points(best['difference'])} points (95% interval {points(low)} to {points(high)})"
     return [
         f"{model['classifier']} does not clearly beat a simple baseline, the {best['classifier']}: "
         f"{percent(model['accuracy'])} against {percent(best['accuracy'])} on "

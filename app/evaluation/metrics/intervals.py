@@ -8,6 +8,8 @@ from scipy.special import ndtr, ndtri, stdtrit
 from app.evaluation.predictions import is_correct
 
 _RESAMPLES = 10_000
+_FEWEST_DIFFERING = 6
+"""Five units fall the same way once in 16 times by luck, but their bootstrap leaves out zero."""
 
 
 def effective_size(predictions: pd.DataFrame) -> float:
@@ -64,6 +66,8 @@ def paired_difference(own: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, fl
     )
     gained, answers = np.concatenate([each @ kinds for each in draws]).T
     low, high = bootstrap_interval(gained / answers, own)
+    if np.count_nonzero(gains) < _FEWEST_DIFFERING:
+        low, high = min(low, 0.0), max(high, 0.0)
     difference = gains.sum() / len(own)
     return {"difference": difference, "difference_low": low, "difference_high": high}
 
@@ -73,11 +77,6 @@ def bootstrap_interval(resampled: np.ndarray, predictions: pd.DataFrame) -> tupl
     levels = ndtr(np.array([-1, 1]) * _critical_value(predictions)).round(9)
     low, high = np.quantile(resampled, levels)
     return low, high
-
-
-def units_that_differ(own: pd.DataFrame, baseline: pd.DataFrame) -> int:
-    """On how many units one side has more right answers than the other."""
-    return int((_by_unit(own)["sum"] - _by_unit(baseline)["sum"]).ne(0).sum())
 
 
 def _critical_value(predictions: pd.DataFrame) -> float:

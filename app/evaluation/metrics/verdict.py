@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from app.evaluation.metrics.intervals import paired_difference, units_that_differ
+from app.evaluation.metrics.intervals import paired_difference
 from app.evaluation.predictions import is_correct
 from app.reporting.tables import points
 
@@ -12,8 +12,6 @@ Answers = dict[str, pd.DataFrame]
 """Each model's rows. The first model is the baseline."""
 Pair = tuple[str, str]
 
-FEWEST_DIFFERING = 6
-"""Five units fall the same way once in 16 times by luck, but their bootstrap leaves out zero."""
 _SEED_CAVEAT = (
     "An interval covers the choice of test images, not the training seed. To rank recipes, and "
     "not only these models, train each with several seeds."
@@ -63,13 +61,11 @@ def _judged(pair: Pair, answers: Answers) -> tuple[str | None, str]:
     """The clear winner, if any, and the figures with the winner first."""
     own, other = (answers[name] for name in pair)
     gain, low, high = paired_difference(own, other).values()
-    differing, winner = units_that_differ(own, other), None
-    if differing >= FEWEST_DIFFERING and low > 0:
+    winner = None
+    if low > 0:
         winner = pair[0]
-    elif differing >= FEWEST_DIFFERING and high < 0:
+    elif high < 0:
         winner, own, other, gain, low, high = pair[1], other, own, -gain, -high, -low
     doubt = f"95% interval {points(low)} to {points(high)}"
-    if not winner and (low > 0 or high < 0):
-        doubt = "they differ on too few images to tell"
     accuracies = f"{is_correct(own).mean():.1%} against {is_correct(other).mean():.1%}"
     return winner, f"{accuracies}, {points(gain)} points ({doubt})"

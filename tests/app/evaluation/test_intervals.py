@@ -70,6 +70,14 @@ def test_repeating_each_copy_does_not_narrow_the_paired_interval():
     assert repeated == pytest.approx(paired_interval(first, second))
 
 
+@pytest.mark.parametrize("differing", range(1, 9))
+def test_a_few_gains_leave_out_zero_only_where_the_sign_test_does(differing):
+    better, worse = np.ones((7, 150), bool), np.tile(np.arange(150) >= differing, (7, 1))
+    is_clear = binomtest(differing, differing).pvalue < 0.05
+    assert (paired_interval(better, worse)[0] > 0) == is_clear
+    assert (paired_interval(worse, better)[1] < 0) == is_clear
+
+
 def test_a_model_does_not_differ_from_itself():
     correct = simulate(np.random.default_rng(3))
     assert paired_interval(correct, correct) == (0, 0)
