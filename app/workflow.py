@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from app.baseline_stage import baseline_stage
 from app.cost import Cost
-from app.evaluation.evaluator import score_run, stored_headlines
+from app.evaluation.run_scores import score_run, stored_headlines
 from app.evaluation.scoring.classes import spelled_as_data
 from app.evaluation.scoring.columns import check_by
 from app.evaluation.scoring.folds import FoldModel

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from app.analysis.settings import AnalysisSettings
-from app.evaluation.evaluator import open_data
+from app.evaluation.reopening import open_data
 from app.evaluation.scoring.selection import choose_images
 from app.evaluation.settings import EvaluationSettings
 from app.layers.objects.detector import ObjectDetector

@@ -114,7 +114,7 @@ def story(tmp_path_factory, tiny_npz):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
-        patch.setattr("app.evaluation.evaluator.write_report", lambda *_: None)  # of the two runs
+        patch.setattr("app.evaluation.run_scores.write_report", lambda *_: None)  # of the two runs
         patch.setenv("SCALEPROOF_CACHE", cache["SCALEPROOF_CACHE"])
         main(["--data", str(tiny_npz), *NARROWED, "--resume"])
     seen.trials = pd.read_csv(folder.folder / "trials.csv")

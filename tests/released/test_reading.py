@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from app import train, tune, workflow
-from app.evaluation.evaluator import open_data
+from app.evaluation.reopening import open_data
 from app.evaluation.settings import EvaluationSettings
 from app.runs import Manifest, Run
 from app.tuning import search

@@ -37,7 +37,8 @@ def unpacked(version, tmp_path, monkeypatch):
 @pytest.fixture
 def without_report(monkeypatch):
     """These tests read only the tables."""
-    monkeypatch.setattr("app.evaluation.evaluator.write_report", lambda *args, **kwargs: None)
+    for module in ("evaluator", "run_scores"):
+        monkeypatch.setattr(f"app.evaluation.{module}.write_report", lambda *args, **kwargs: None)
 
 
 def read(folder, name):

@@ -11,8 +11,9 @@ from PIL import Image
 
 from app import evaluate as command
 from app import prepare, workflow
-from app.evaluation.evaluator import evaluate, score_run, stored_headlines
+from app.evaluation.evaluator import evaluate
 from app.evaluation.report.photo_display import stored_photos_for_display
+from app.evaluation.run_scores import score_run, stored_headlines
 from app.evaluation.scoring.detectors import on_windows
 from app.evaluation.settings import EvaluationSettings
 from app.exporting.exporter import export_run

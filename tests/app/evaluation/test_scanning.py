@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.evaluation.evaluator import evaluate, score_run, stored_headlines
+from app.evaluation.evaluator import evaluate
 from app.evaluation.predictions import read_predictions
 from app.evaluation.report.strips import deciding_windows
+from app.evaluation.run_scores import score_run, stored_headlines
 from app.evaluation.scoring.runner import Candidate
 from app.evaluation.scoring.selection import Images
 from app.evaluation.settings import EvaluationSettings

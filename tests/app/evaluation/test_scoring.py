@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from app.evaluation.evaluator import score_run
+from app.evaluation.run_scores import score_run
 from app.evaluation.scoring.runner import mean_accuracy
 from pipelines.records.batches import ordered_batches
 from tests.parts import stacked_classifier

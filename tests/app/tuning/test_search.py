@@ -36,7 +36,7 @@ def test_a_frame_that_gives_the_class_away_is_said_before_the_scores(tmp_path, m
         oracle.record = replace(oracle.record, trials=(trial,))
 
     monkeypatch.setattr(search, "_run_trials", one_trial)
-    monkeypatch.setattr("app.evaluation.evaluator.write_report", lambda *_: None)
+    monkeypatch.setattr("app.evaluation.run_scores.write_report", lambda *_: None)
     data = DataSettings(str(tmp_path / "photos"), image_size=28)
     settings = SearchSettings(trials=1, final_epochs=1)
     plan = SearchPlan(data, preset("lenet5"), ExportSettings(False), ("unscaled",), search=settings)
