@@ -23,8 +23,8 @@ from scaleproof.errors import UserError
 class Flags:
     """Race the designs on validation images, or measure the recipes on test images."""
 
-    stage: Positional[Literal["race", "short", "final"]]
-    """`short` trains for a few epochs on a CPU. The others need a GPU."""
+    stage: Positional[Literal["columns", "race", "short", "final"]]
+    """`columns` and `short` train for a few epochs on a CPU. The others need a GPU."""
     data: Positional[Path]
     """A folder with fashion.npz, cifar10.npz, mnist.npz and mnist-scale.npz."""
     out: Positional[Path]
@@ -45,9 +45,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not chosen:
         raise UserError(f"--only {flags.only} matches no entry.")
     flags.out.mkdir(parents=True, exist_ok=True)
-    backend = "tensorflow" if flags.stage == "short" else "jax"
+    backend = "tensorflow" if flags.stage in ("columns", "short") else "jax"
     os.environ |= {"KERAS_BACKEND": backend, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    split = "validation" if flags.stage == "race" else "test"
+    split = "validation" if flags.stage in ("columns", "race") else "test"
     chosen = [replace(each, seeds=flags.seeds or each.seeds) for each in chosen]
     with ProcessPoolExecutor(flags.workers, multiprocessing.get_context("spawn")) as pool:
         jobs = [pool.submit(record, entry, flags.data, split, flags.out) for entry in chosen]

@@ -74,17 +74,24 @@ def _pooled(benchmark: str, **changes: Any) -> dict[str, Any]:
     return needed | changes
 
 
+def columns() -> list[Entry]:
+    """Scored on validation images. Minutes each on one core."""
+    return [
+        Entry(name, POOLED, _pooled(name, masked=0.0, epochs=5), (0,), rival, 20_000, sampled=True)
+        for name in RACED
+        for rival in RIVALS
+    ]
+
+
 def race() -> list[Entry]:
     """Scored on validation images."""
 
-    def entry(benchmark: str, rival: str = "", **changes: Any) -> Entry:
+    def entry(benchmark: str, **changes: Any) -> Entry:
         if benchmark not in (*STIR, "mnist-scale"):
             changes |= {"epochs": 12}
-        changes = _pooled(benchmark, **changes)
-        return Entry(benchmark, POOLED, changes, rival=rival, most_images=20_000)
+        return Entry(benchmark, POOLED, _pooled(benchmark, **changes), most_images=20_000)
 
     return [
-        *(entry(name, rival, masked=0.0) for rival in RIVALS for name in RACED),
         *(entry(name, **c) for name in RACED for c in ({}, {"masked": 0.0}, {"octaves": 1})),
         *(entry("stir-large", recentre=recentre) for recentre in (True, False)),
         *(entry("mnist-large-scale", image_size=side) for side in (64, 112)),
@@ -115,6 +122,8 @@ def short() -> list[Entry]:
             for recipe in BASELINES
             for name in DIGITS
         ),
+        *(Entry("fashion", recipe, sampled=True) for recipe in ("cnn", "sicnn")),
+        Entry("cifar10", "cnn", sampled=True),
     ]
 
 

@@ -1,6 +1,7 @@
-"""The designs that `sicnn-pooled` was raced against, all on one small network."""
+"""Scaled filters and scaled windows under each way of pooling, all on one small network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,6 +10,7 @@ from keras import ops
 from app.layers import TiedColumnsConv
 from app.layers.convolution import Tensor
 from app.layers.head import Head
+from app.layers.image_classifier import ImageClassifier, Outputs
 from app.layers.looks.windows import around, coverage, read_windows, whole_frame
 from app.layers.papers.pooled_columns import PooledClassifier
 from app.models import Task, pooled
@@ -20,40 +22,41 @@ _SCALES = tuple((size - 1) / 4 for size in _FILTER_SIZES)
 _WIDTHS = (32, 64, 128)
 
 
-def build(design: str, network: PooledColumns, task: Task) -> keras.Model:
+def build(design: str, network: PooledColumns, task: Task) -> ImageClassifier:
     """`design` is `one-column`, `small-gate`, or the columns and the pooling, as `filters-max`."""
+    head = Head(keras.layers.Dense(task.classes, kernel_initializer="zeros"))
+    reader = _reader(_FILTER_SIZES if design.startswith("filters") else (5,), task)
+    if design == "one-column":
+        return ImageClassifier(reader, head)
     if design == "small-gate":
-        head = Head(keras.layers.Dense(task.classes, kernel_initializer="zeros"))
-        return PooledClassifier(_reader((5,), task), head, **pooled.looks(network, task))
-    return AllColumns(*design.split("-"), task)
+        return PooledClassifier(reader, head, **pooled.looks(network, task))
+    gate = keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32")
+    gate.build(reader.output_shape)
+    return AllColumns(*design.split("-"), gate, reader=reader, head=head)
 
 
-class AllColumns(keras.Model):
+class AllColumns(ImageClassifier):
     """Runs every column in full, in training too.
 
     `max` and `mean` pool the columns' logits, so the labels reach all columns. With `gate`, they
     reach only the middle one, and a linear gate on each column's features learns to prefer that.
     """
 
-    def __init__(self, columns: str, pooling: str, task: Task) -> None:
-        super().__init__(autocast=False)
-        self.kind, self.pooling = columns, pooling
-        self.reader = _reader(_FILTER_SIZES if columns == "filters" else (5,), task)
-        self.classifier = keras.layers.Dense(task.classes + 1, kernel_initializer="zeros")
-        self.classifier.build(self.reader.output_shape)
-        self.built = True
+    def __init__(self, columns: str, pooling: str, gate: keras.Layer, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.columns, self.pooling, self.gate = columns, pooling, gate
 
-    def look(self, images: Tensor, training: bool = False) -> dict[str, Tensor]:
+    def look(self, images: Tensor, training: bool = False, boxes: None = None) -> Outputs:
         pixels, size = ops.cast(images, "float32"), images.shape[1:3]
-        if self.kind == "windows":
-            sides = ops.tile(ops.array(_SCALES)[None, :, None], (len(pixels), 1, 2))
+        if self.columns == "windows":
+            sides = ops.tile(ops.array(_SCALES)[None, :, None], (ops.shape(pixels)[0], 1, 2))
             boxes = around(0.5, sides)
             pixels = read_windows(pixels, whole_frame(), boxes, size, coverage(boxes, size))
-        outputs = ops.cast(self.classifier(self.reader(pixels, training=training)), "float32")
-        outputs = ops.reshape(outputs, (len(images), -1, outputs.shape[-1]))
-        logits, gate = outputs[..., 1:], ops.log_softmax(outputs[..., 0])
+        features = self.reader(pixels, training=training)
+        logits = ops.reshape(self.head(features)["logits"], (-1, len(_SCALES), self.classes))
         if self.pooling != "gate":
             return {"logits": (ops.max if self.pooling == "max" else ops.mean)(logits, axis=1)}
+        gate = ops.log_softmax(ops.reshape(self.gate(features), (-1, len(_SCALES))))
         if training:
             middle = _SCALES.index(1)
             return {"logits": logits[:, middle], "locator_loss": -gate[:, middle]}

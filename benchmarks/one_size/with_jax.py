@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from app.models import Task, build_model
-from benchmarks.one_size import rivals
 from benchmarks.one_size.data import Split, load
 from benchmarks.one_size.entries import RACED, Entry
 from benchmarks.one_size.scoring import fitted, predictions, scored
@@ -35,8 +34,6 @@ def measure(entry: Entry, folder: Path, split: Split) -> Iterator[pd.DataFrame]:
         keras.utils.set_random_seed(seed)
         keras.config.set_dtype_policy(policy)
         with jax.default_device(jax.devices("cpu")[0]):
-            if entry.rival:
-                return rivals.build(entry.rival, recipe.network, task)
             return build_model(recipe.network, task)
 
     def report(epoch: int, loss: float) -> None:
