@@ -19,6 +19,7 @@ def two_nodes() -> Iterator[str]:
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray then takes loopback as its address.
+    os.environ |= {"RAY_worker_niceness": "0"}  # At its usual 15, other work starves the workers.
     from ray.cluster_utils import Cluster
 
     with TemporaryDirectory(dir="/tmp") as folder:  # The paths of its sockets must be short.

@@ -92,9 +92,9 @@ def test_an_export_whose_boxes_are_wrong_on_whole_photos_is_refused(finder):
         exporter._compare("copy", transposed, square_finder(), exported.card, any_size=True)
 
 
-def test_the_check_needs_no_huge_photos_where_close_ups_are_large(finder):
+def test_the_check_needs_no_huge_photos_where_close_ups_are_large(finder, monkeypatch):
     model, shapes = square_finder(), []
-    type(model).detection = replace(model.detection, close_up_side=1300)
+    monkeypatch.setattr(type(model), "detection", replace(model.detection, close_up_side=1300))
 
     def exported(images):
         shapes.append(images.shape[1:3])
