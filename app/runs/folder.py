@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
@@ -42,7 +43,7 @@ class Record(Plan):
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
-        return TypeAdapter(type(self)).dump_json(self, indent=2).decode() + "\n"
+        return _adapter(type(self)).dump_json(self, indent=2).decode() + "\n"
 
     @classmethod
     def from_json(cls, text: str, origin: object = "these settings") -> Self:
@@ -50,7 +51,7 @@ class Record(Plan):
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(f"A newer scaleproof wrote {origin}. Upgrade to go on.")
         migrate(stored)
-        return TypeAdapter(cls).validate_python(stored)
+        return _adapter(cls).validate_python(stored)
 
     def check_same_data(self, source: "Source", holder: str = "run") -> None:
         if source.fingerprint != self.fingerprint:
@@ -58,6 +59,12 @@ class Record(Plan):
                 f"The images or labels in {source.location or source.name} are not those that the "
                 f"{holder} began with. Point --data at an unchanged copy, or start a new {holder}."
             )
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter:
+    """Building one takes far longer than reading a record."""
+    return TypeAdapter(kind)
 
 
 Stored = TypeVar("Stored", bound=Record)
