@@ -20,11 +20,13 @@ _TIMED_PHOTOS = 100
 
 @dataclass(frozen=True)
 class Flags:
-    """Train with no flag but the seed, and put the run's row into the table of results."""
+    """Train with the defaults, and put the run's row into the table of results."""
 
     name: Positional[str]
     data: Positional[Path]
     seed: int = 0
+    classes: tuple[str, ...] = ()
+    """Keep only these, as for COCO."""
     runs: Path = Path("runs/objects")
     """A run that is finished there is not trained again."""
     results: Path = Path("docs/results/objects.csv")
@@ -53,6 +55,7 @@ def main() -> None:
     if not run.is_finished():
         words = ["--data", flags.data, "--seed", flags.seed, "--out", run.folder, "--resume"]
         words += ["--export-to", flags.runs / "exports"]
+        words += ["--classes", *flags.classes] if flags.classes else []
         began = time.perf_counter()
         subprocess.run([sys.executable, "-m", "app.train", *map(str, words)], check=True)
         times["seconds_to_export"] = round(time.perf_counter() - began)

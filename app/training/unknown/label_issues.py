@@ -30,7 +30,7 @@ def label_issues(
 ) -> pd.DataFrame:
     """`source`, `split`, `label`, `suggested` and `score`, the most doubtful first.
 
-    The score is the probability that the image has another class than its label. The table has
+    The score is the classifier's probability for the classes other than the label. The table has
     the examples for which another class is likeliest, under their own index.
 
     A backbone confuses small symbols, so features `of_pixels` join its `vectors` if that leaves
