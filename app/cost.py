@@ -1,4 +1,4 @@
-"""What a run will take of the disk and of time, said before the work begins."""
+"""What a run or a search will take of the disk and of time, said before the work begins."""
 
 import logging
 import shutil
@@ -18,7 +18,7 @@ from app.models import ImageClassifier
 from app.object_stage import scratch_bytes
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Robust, backbone_of, stores_features
-from app.runs import Manifest
+from app.runs import Plan
 from app.training.scan.decision import could_scan
 from app.training.scan.photos import MOST_JUDGED, MOST_SCANNED
 from app.training.stored_features import LESS_DISK, feature_store, row_format
@@ -49,13 +49,16 @@ _log = logging.getLogger(__name__)
 class Cost:
     """What the cache holds already is not counted, and is marked as in use."""
 
-    manifest: Manifest
+    plan: Plan
+    """With its recipe and its precision decided."""
     data: PreparedData
+    trials: int = 0
+    """Of a search, which also scores scaled validation images."""
     _has_said_disk: bool = False
 
     def before_building(self) -> None:
         """Building a network from scratch reads every training image, so its disk comes first."""
-        if not backbone_of(self.manifest.recipe.network):
+        if not backbone_of(self.plan.recipe.network):
             self._announce_disk(0, 0)
 
     def announce(self, model: ImageClassifier, out: Path) -> None:
@@ -63,12 +66,20 @@ class Cost:
         views, kept = self._missing_features(model.reader)
         cached = self._announce_disk(kept, self._temporary_bytes(model))
         self._require_room_for_models(model, out, cached)
+        if self.trials:
+            once, trials = _rough(self._seconds(model, views)), counted(self.trials, "trial")
+            _log.info("One run of this recipe takes %s. The search has up to %s.", once, trials)
+            return
         more = ", or longer if it scans for small objects" * self._may_scan
         _log.info("From start to export it takes %s%s.", _rough(self._seconds(model, views)), more)
 
+    @property
+    def _subject(self) -> str:
+        return "This search" if self.trials else "This run"
+
     def _require_room_for_models(self, model: ImageClassifier, out: Path, cached: int) -> None:
         """These files are written last. They may share a disk with each other and the cache."""
-        weights, export = 4 * model.count_params(), self.manifest.export
+        weights, export = 4 * model.count_params(), self.plan.export
         trained = 4 * sum(prod(each.shape) for each in model.trainable_weights)
         # A checkpoint has the optimizer's two moments, and an export a SavedModel and ONNX.
         places = [("--out", out, weights + 3 * trained)]
@@ -79,7 +90,7 @@ class Cost:
             needed[disk := folder.stat().st_dev] += size
             if needed[disk] > (free := shutil.disk_usage(folder).free):
                 raise UserError(
-                    f"With its model's files this run would take {decimal(needed[disk])}, and "
+                    f"With the model's files this would take {decimal(needed[disk])}, and "
                     f"{folder} has {decimal(free)} free. Make room, or put {flag} on a larger disk."
                 )
 
@@ -88,17 +99,20 @@ class Cost:
         kept = features + sum(
             count * each.store.entry.itemsize for each, count in self._missing_records().items()
         )
-        advice = LESS_DISK if backbone_of(self.manifest.recipe.network) else ""
-        require_room(cache_root(), kept + temporary, "This run's records and features", advice)
+        advice = LESS_DISK if backbone_of(self.plan.recipe.network) else ""
+        require_room(
+            cache_root(), kept + temporary, f"{self._subject}'s records and features", advice
+        )
         if not self._has_said_disk:
             free, folder = free_bytes(cache_root())
             more = f", and up to {decimal(temporary)} of temporary files" * bool(temporary)
-            _log.info(f"This run adds {decimal(kept)} to {folder}{more}; {decimal(free)} is free.")
+            added = f"{decimal(kept)} to {folder}{more}"
+            _log.info("%s adds %s; %s is free.", self._subject, added, decimal(free))
         self._has_said_disk = True
         return kept + temporary
 
     def _missing_records(self) -> dict[RecordSet, int]:
-        data, network = self.data, self.manifest.recipe.network
+        data, network = self.data, self.plan.recipe.network
         if data.only_photos:
             return {}
         sets = [] if stores_features(network) else [data.train, data.validation]
@@ -106,22 +120,24 @@ class Cost:
             sets += [
                 each for name in self._protocols for each in data.scaled("test", name).values()
             ]
+            if self.trials:
+                sets += data.scaled("validation", data.protocols(self.plan.protocols)[0]).values()
         return {each: len(each.store.missing(each.keys)) for each in sets}
 
     def _missing_features(self, reader: keras.Model) -> tuple[int, int]:
         """Views, and their bytes. A backbone that is fine-tuned still checks the labels."""
-        data, recipe = self.data, self.manifest.recipe
+        data, recipe = self.data, self.plan.recipe
         if data.only_photos or not backbone_of(recipe.network):
             return 0, 0
         views = [Views.plain(each) for each in (data.train, data.validation, data.test)]
         views += training_views(recipe, data)[1:] if stores_features(recipe.network) else []
-        store = feature_store(reader, self.manifest.precision, data)
+        store = feature_store(reader, self.plan.precision, data)
         count = len(store.missing(np.concatenate([each.keys for each in views])))
         return count, count * store.entry.itemsize
 
     def _temporary_bytes(self, model: ImageClassifier) -> int:
         """The most at any one time."""
-        data, recipe = self.data, self.manifest.recipe
+        data, recipe = self.data, self.plan.recipe
         if data.finds_objects:
             return scratch_bytes(data)
         row = 2 * prod(data.shape)
@@ -137,7 +153,7 @@ class Cost:
         return max(sizes)
 
     def _seconds(self, model: ImageClassifier, new_views: int) -> float:
-        data, recipe = self.data, self.manifest.recipe
+        data, recipe = self.data, self.plan.recipe
         seconds = _SECONDS_A_RUN + _SECONDS_A_PARAMETER * model.count_params()
         if data.finds_objects:
             photos = data.photos("train")[:1000], data.photos("test")
@@ -150,7 +166,7 @@ class Cost:
         if stores_features(recipe.network):
             sample = _FLOPS_A_STORED_VALUE * prod(model.reader.output_shape[1:])
         views = new_views + self._second_looks(model)
-        seconds += (views * look + samples * sample) / _flops_a_second(self.manifest.precision)
+        seconds += (views * look + samples * sample) / _flops_a_second(self.plan.precision)
         seconds += _SECONDS_A_STEP * samples / recipe.schedule.batch_size
 
         tested = [(len(data.rows("test", name)), PROTOCOLS[name].views) for name in self._protocols]
@@ -171,7 +187,7 @@ class Cost:
         return seconds
 
     def _second_looks(self, model: ImageClassifier) -> int:
-        network, locator = self.manifest.recipe.network, model.locator
+        network, locator = self.plan.recipe.network, model.locator
         if (
             not (isinstance(network, Robust) and network.train_on_second_looks)
             or not locator
@@ -182,12 +198,12 @@ class Cost:
 
     @cached_property
     def _protocols(self) -> list[str]:
-        names = self.data.protocols(self.manifest.protocols)
+        names = self.data.protocols(self.plan.protocols)
         return [name for name in names if name != PHOTOS and len(self.data.rows("test", name))]
 
     @cached_property
     def _may_scan(self) -> bool:
-        scan, source = self.manifest.recipe.scan, self.data.source
+        scan, source = self.plan.recipe.scan, self.data.source
         if not (scan and scan.scan) or source.has_boxes:
             return False
         return not scan.check_scan or bool(could_scan(source.examples))

@@ -43,7 +43,7 @@ class Record(Plan):
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
-        return _adapter(type(self)).dump_json(self, indent=2).decode() + "\n"
+        return self._adapter().dump_json(self, indent=2).decode() + "\n"
 
     @classmethod
     def from_json(cls, text: str, origin: object = "these settings") -> Self:
@@ -51,7 +51,13 @@ class Record(Plan):
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(f"A newer scaleproof wrote {origin}. Upgrade to go on.")
         migrate(stored)
-        return _adapter(cls).validate_python(stored)
+        return cls._adapter().validate_python(stored)
+
+    @classmethod
+    @cache
+    def _adapter(cls) -> TypeAdapter:
+        """Building it takes far longer than reading a record."""
+        return TypeAdapter(cls)
 
     def check_same_data(self, source: "Source", holder: str = "run") -> None:
         if source.fingerprint != self.fingerprint:
@@ -59,12 +65,6 @@ class Record(Plan):
                 f"The images or labels in {source.location or source.name} are not those that the "
                 f"{holder} began with. Point --data at an unchanged copy, or start a new {holder}."
             )
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter:
-    """Building one takes far longer than reading a record."""
-    return TypeAdapter(kind)
 
 
 Stored = TypeVar("Stored", bound=Record)

@@ -15,10 +15,14 @@ import psutil
 import tensorflow as tf
 
 from app import training, workflow
+from app.cost import Cost
 from app.exporting.versions import check_target
 from app.recipes import Recipe
 from app.runs import ExportSettings, Plan, Run, is_run
+from app.runs.folder import RUNS
+from app.training.building import decided
 from app.training.cluster import read_tf_config
+from app.training.devices import choose_execution, find_hardware
 from app.tuning.algorithms import ALGORITHMS, RandomSearch
 from app.tuning.oracle import SearchOracle
 from app.tuning.pool import Address, WorkerPool, assign_devices
@@ -58,7 +62,7 @@ def tune(
     with ExitStack() as held:
         reopened = Search.reopen(plan, source, out, held) if resume else None
         _, asked, source = reopened or (None, plan, source)
-        data, space, algorithm = _set_up(asked, source)
+        data, space, algorithm = _set_up(asked, source, out or RUNS)
         check_target(asked.export, data.class_names, data.shape[-1])
         if reopened:
             search, record, _ = reopened
@@ -80,7 +84,9 @@ def tune(
         return _finish(oracle.record, space, data, search)
 
 
-def _set_up(plan: SearchPlan, source: Source) -> tuple[PreparedData, Space, RandomSearch]:
+def _set_up(
+    plan: SearchPlan, source: Source, out: Path
+) -> tuple[PreparedData, Space, RandomSearch]:
     if PHOTOS in plan.protocols[:1]:
         raise UserError("A search compares classifiers of close-ups. Use --protocol scenes.")
     if source.has_boxes and len(source.class_names) < 2:
@@ -89,10 +95,15 @@ def _set_up(plan: SearchPlan, source: Source) -> tuple[PreparedData, Space, Rand
             "class. To find its objects, use `scaleproof train`."
         )
     data = workflow.prepare_data(_without_scan(plan.recipe), plan.data, source)
-    training.new_model(plan.recipe, data)
+    data.rows_to_score("validation", data.protocols(plan.protocols)[0])  # refuses if none suit
+    recipe = decided(_without_scan(plan.recipe), data)
+    precision = choose_execution(find_hardware(), recipe.hints, plan.precision).precision
+    cost = Cost(replace(plan, recipe=recipe, precision=precision), data, plan.search.trials)
+    cost.before_building()
+    model = training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
     algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
-    data.rows_to_score("validation", data.protocols(plan.protocols)[0])  # refuses if none suit
+    cost.announce(model, out)
     return data, space, algorithm
 
 

@@ -11,7 +11,10 @@ import pytest
 from PIL import Image
 from rich.filesize import decimal
 
-from app import train
+from app import train, tune
+from app.recipes import preset
+from app.workflow import prepare_data
+from pipelines.settings import DataSettings
 
 
 @pytest.fixture
@@ -69,6 +72,21 @@ def test_a_disk_that_is_too_small_for_the_whole_run_is_refused_at_once(
     said = " ".join(capsys.readouterr().err.split())
     assert re.search(f"This run's .* would take .* has {decimal(free)} free.*--prune", said)
     assert not feature_bytes(tmp_path)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_search_counts_its_scaled_validation_images_too(flags, tmp_path, monkeypatch, capsys):
+    def megabytes(command):
+        with pytest.raises(SystemExit, match="2"):
+            command.main(["--data", "photos", "--recipe", "lenet5", "--image-size", "224"])
+        said = " ".join(capsys.readouterr().err.split())
+        return float(re.search(r"features would take ([\d.]+) MB", said)[1])
+
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=12 * 10**6))
+    data = prepare_data(preset("lenet5"), DataSettings("photos"))
+    validation_images, other_scales = len(data.rows("validation")), 6
+    more = validation_images * other_scales * 224 * 224 * 3 / 1e6
+    assert megabytes(tune) - megabytes(train) == pytest.approx(more, abs=0.15)
     assert not (tmp_path / "runs").exists()
 
 
