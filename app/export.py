@@ -33,14 +33,17 @@ class Flags:
     over a point of accuracy on the run's validation images."""
     data: Annotated[str | None, arg(metavar="PATH")] = None
     """For --quantize: where the run's data is now, if it has moved."""
+    image_root: Annotated[str | None, arg(metavar="FOLDER")] = None
+    """For --quantize: where a table's images are now, if the run was given their folder."""
     second_look: FlagCreatePairsOff[bool] = False
     """Let a `plain` or `jitter` model look twice, with no retraining. It is about half as fast."""
 
     def __post_init__(self) -> None:
         if self.quantize and self.format != "onnx":
             raise UserError("--quantize writes an ONNX file. Add --format onnx.")
-        if self.data and not self.quantize:
-            raise UserError("--data is read only to check --quantize. Leave it out.")
+        if (self.data or self.image_root) and not self.quantize:
+            flag = "--data" if self.data else "--image-root"
+            raise UserError(f"{flag} is read only to check --quantize. Leave it out.")
 
 
 @command
@@ -50,11 +53,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     load_tensorflow()
     from app.exporting.exporter import export_run
 
-    options = {k: v for k, v in vars(flags).items() if k not in ("run", "quantize", "data")}
+    others = ("run", "quantize", "data", "image_root")
+    options = {name: value for name, value in vars(flags).items() if name not in others}
     if flags.quantize:
         from app.quantization_check import QuantizationCheck
 
-        options["check_int8"] = QuantizationCheck(run, flags.data)
+        options["check_int8"] = QuantizationCheck(run, flags.data, flags.image_root)
     print(export_run(run, **options))
 
 

@@ -26,9 +26,11 @@ _log = logging.getLogger(__name__)
 class QuantizationCheck:
     """For `export_run`. It reads the run's data at once, from `location` if that has moved."""
 
-    def __init__(self, run: Run, location: str | None = None) -> None:
+    def __init__(
+        self, run: Run, location: str | None = None, image_root: str | None = None
+    ) -> None:
         self._manifest = manifest = run.manifest()
-        settings = manifest.data.at(location or manifest.data.data)
+        settings = manifest.data.at(location or manifest.data.data, image_root)
         try:
             source = open_source(settings)
         except UserError as error:
