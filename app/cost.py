@@ -122,7 +122,9 @@ class Cost:
             ]
             if self.trials:
                 sets += data.scaled("validation", data.protocols(self.plan.protocols)[0]).values()
-        return {each: len(each.store.missing(each.keys)) for each in sets}
+        # A split at scale 100 has the split's own records.
+        distinct = {(each.store.folder, each.keys.tobytes()): each for each in sets}
+        return {each: len(each.store.missing(each.keys)) for each in distinct.values()}
 
     def _missing_features(self, reader: keras.Model) -> tuple[int, int]:
         """Views, and their bytes. A backbone that is fine-tuned still checks the labels."""

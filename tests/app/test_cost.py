@@ -86,7 +86,8 @@ def test_a_search_counts_its_scaled_validation_images_too(flags, tmp_path, monke
     data = prepare_data(preset("lenet5"), DataSettings("photos"))
     validation_images, other_scales = len(data.rows("validation")), 6
     more = validation_images * other_scales * 224 * 224 * 3 / 1e6
-    assert megabytes(tune) - megabytes(train) == pytest.approx(more, abs=0.15)
+    of_a_run = megabytes(train)
+    assert megabytes(tune) - of_a_run == pytest.approx(more, abs=0.15)
     assert not (tmp_path / "runs").exists()
 
 
