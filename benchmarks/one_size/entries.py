@@ -12,6 +12,7 @@ RACED = ("fashion", "cifar10")
 DIGITS = (*STIR, "mnist-large-scale", "mnist-scale")
 BENCHMARKS = (*RACED, *DIGITS)
 BASELINES = ("sicnn", "cnn", "sfcnn")
+_SEEDS = (0, 1, 2)
 RIVALS = (
     "one-column",
     *(
@@ -109,14 +110,15 @@ def short() -> list[Entry]:
     narrow = {"widths": (16, 48, 96), "gate_filters": 16}
 
     def entry(benchmark: str, recipe: str, changes: dict[str, Any]) -> Entry:
-        return Entry(benchmark, recipe, {**changes, "epochs": epochs[benchmark]}, sampled=True)
+        changes = changes | {"epochs": epochs[benchmark]}
+        return Entry(benchmark, recipe, changes, _SEEDS, sampled=True)
 
     # The baselines get the shifts of `sicnn-pooled`. At its 64 pixels they cost four times as much.
     moved = {"image_size": 32, "shift": 0.0625, "fills": ("mirror",)}
     return [
         *(entry(name, POOLED, _pooled(name, **narrow)) for name in BENCHMARKS),
         Entry("cifar10", POOLED, _pooled("cifar10", epochs=12), sampled=True),
-        Entry("mnist-scale", POOLED, _pooled("mnist-scale"), (0, 1, 2), sampled=True),
+        Entry("mnist-scale", POOLED, _pooled("mnist-scale"), _SEEDS, sampled=True),
         *(
             entry(name, recipe, {} if name == "mnist-scale" else moved)
             for recipe in BASELINES
@@ -129,13 +131,12 @@ def short() -> list[Entry]:
 
 def final() -> list[Entry]:
     """Scored on test images. The slowest come first."""
-    seeds = (0, 1, 2)
     sides = {name: {"image_size": 64} for name in (*STIR, "mnist-large-scale")}
     return [
         *(Entry("cifar10", name) for name in ("sicnn-paper", "cnn-paper")),
-        *(Entry(name, POOLED, _pooled(name), seeds) for name in BENCHMARKS),
+        *(Entry(name, POOLED, _pooled(name), _SEEDS) for name in BENCHMARKS),
         *(
-            Entry(name, recipe, sides.get(name, {}), seeds)
+            Entry(name, recipe, sides.get(name, {}), _SEEDS)
             for recipe in BASELINES
             for name in BENCHMARKS
         ),

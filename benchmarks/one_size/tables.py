@@ -1,6 +1,7 @@
 """The tables of `docs/papers.md`, from the committed `one-size-*.csv`."""
 
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 
@@ -9,22 +10,28 @@ from benchmarks.one_size.entries import BASELINES, POOLED, RACED, STIR
 
 _NOT_RUN = "not run"
 _DESIGNS = (
-    # The label, the design, a flag that it has, the pooling, and whether a gate learned
-    ("Small: one column", "one-column", "masked", "model", False),
-    ("Small: filters, maximum", "filters-max", "masked", "model", False),
-    ("Small: filters, mean", "filters-mean", "masked", "model", False),
-    ("Small: filters, linear gate", "filters-gate", "masked", "model", True),
-    ("Small: windows, gate", "small-gate", "masked", "model", True),
-    ("Residual: middle column", POOLED, "", "middle-column", False),
-    ("Residual: windows, maximum", POOLED, "", "max", False),
-    ("Residual: windows, mean", POOLED, "", "mean", False),
-    ("The same with `--octaves 1`", POOLED, "octaves", "mean", False),
-    ("**Residual: windows, gate (`sicnn-pooled`)**", POOLED, "", "model", True),
-    ("`--read-columns 1`", POOLED, "", "read-1", True),
-    ("`--read-columns 17`", POOLED, "", "read-17", True),
-    ("`--octaves 1`", POOLED, "octaves", "model", True),
-    ("`--masked 0`", POOLED, "masked", "model", True),
+    # The label, a flag that the run has, the pooling, and whether a gate learned
+    ("The middle column", "", "middle-column", False),
+    ("Maximum", "", "max", False),
+    ("Mean", "", "mean", False),
+    ("Mean, `--octaves 1`", "octaves", "mean", False),
+    ("**Gate (`sicnn-pooled`)**", "", "model", True),
+    ("`--read-columns 1`", "", "read-1", True),
+    ("`--read-columns 17`", "", "read-17", True),
+    ("`--octaves 1`", "octaves", "model", True),
+    ("`--masked 0`", "masked", "model", True),
 )
+_RIVALS = {
+    "one-column": "One column",
+    "filters-max": "Filters, maximum",
+    "windows-max": "Windows, maximum",
+    "filters-mean": "Filters, mean",
+    "windows-mean": "Windows, mean",
+    "filters-gate": "Filters, linear gate",
+    "windows-gate": "Windows, linear gate",
+    "small-gate": "**Windows, the gate of `sicnn-pooled`**",
+}
+_TITLES = {"fashion": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 _PUBLISHED_ERRORS = {"cnn-paper": (17.33, 24.82), "sicnn-paper": (14.22, 18.83)}
 
 
@@ -32,6 +39,7 @@ def tables(results: Path) -> dict[str, pd.DataFrame]:
     race, short, final = (read(results, f"one-size-{each}") for each in ("race", "short", "final"))
     return {
         "one-size-benchmarks": _benchmarks(short, results),
+        "one-size-columns": _columns(read(results, "one-size-columns")),
         "one-size-race": _race(race),
         "sicnn-published-size": _published_size(final),
     }
@@ -52,15 +60,20 @@ def _benchmarks(short: pd.DataFrame, results: Path) -> pd.DataFrame:
 
     def row(label: str, rows: pd.DataFrame, target: str = "", published: str = "") -> dict:
         benchmark = rows["benchmark"].iloc[0]
+        decimals = 2 if "mnist-" in benchmark else 1
+
+        def score(own: pd.DataFrame) -> float:
+            if benchmark == "mnist-large-scale":
+                return min(_accuracy(part) for _, part in own.groupby("scale"))
+            return _accuracy(own)
 
         def figure(design: str, pooling: str) -> str:
             own = rows[(rows["design"] == design) & (rows["pooling"] == pooling)]
             if own.empty:
                 return ""
-            parts = [own]
-            if benchmark == "mnist-large-scale":
-                parts = [part for _, part in own.groupby("scale")]
-            return percentage(min(map(_accuracy, parts)), 2 if "mnist-" in benchmark else 1)
+            seeds = [score(part) for _, part in own.groupby("seed")]
+            mean, low, high = (percentage(of(seeds), decimals) for of in (fmean, min, max))
+            return mean + f" ({low} to {high})" * (len(seeds) > 1 and pooling == "model")
 
         figures = {title: figure(*keys) for title, keys in columns.items()}
         return {"Benchmark": label} | figures | {"Target": target, "Published": published}
@@ -94,20 +107,33 @@ def _benchmarks(short: pd.DataFrame, results: Path) -> pd.DataFrame:
 def _reproduced(results: Path) -> pd.DataFrame:
     """The baselines' runs from the papers' experiments, as rows of `one-size-short.csv`."""
     scales = pd.concat(read(results, name) for name in ("scales", "sicnn-scales"))
-    runs = read(results, "runs")[["run", "data", "variant"]]
+    runs = read(results, "runs")[["run", "data", "variant", "seed"]]
     rows = scales.query("scale != 'all'").merge(runs[runs["variant"].isin(BASELINES)], on="run")
     rows = rows.rename(columns={"data": "benchmark", "variant": "design"})
     return rows.assign(flags="", pooling="model", right=rows["accuracy"] * rows["images"])
+
+
+def _columns(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.query("protocol == 'seven-scales' and pooling == 'model'")
+    table = []
+    for design, label in _RIVALS.items():
+        row = {"Design": label, "A gate learned": "yes" if design.endswith("gate") else "no"}
+        for name, title in _TITLES.items():
+            own = rows[(rows["design"] == design) & (rows["benchmark"] == name)]
+            unscaled = _accuracy(own.query("scale == '100'"))
+            row[title] = f"{percentage(_accuracy(own))} ({percentage(unscaled)})"
+        table.append(row)
+    return pd.DataFrame(table)
 
 
 def _race(race: pd.DataFrame) -> pd.DataFrame:
     race = race.query("protocol == 'seven-scales'")
     flag = race["flags"].str.extract("(masked|octaves)")[0].fillna("")
     table = []
-    for label, design, has, pooling, gated in _DESIGNS:
-        own = race[(race["design"] == design) & (flag == has) & (race["pooling"] == pooling)]
+    for label, has, pooling, gated in _DESIGNS:
+        own = race[(flag == has) & (race["pooling"] == pooling)]
         row = {"Design": label, "A gate learned": "yes" if gated else "no"}
-        for name, title in (("fashion", "Fashion-MNIST"), ("cifar10", "CIFAR-10")):
+        for name, title in _TITLES.items():
             rows = own[own["benchmark"] == name]
             row[title] = percentage(_accuracy(rows)) if len(rows) else _NOT_RUN
         table.append(row)
