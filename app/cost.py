@@ -53,7 +53,7 @@ class Cost:
     """With its recipe and its precision decided."""
     data: PreparedData
     trials: int = 0
-    """Of a search, which also scores scaled validation images."""
+    """Those left in a search, which also scores scaled validation images."""
     _has_said_disk: bool = False
 
     def before_building(self) -> None:
@@ -68,7 +68,9 @@ class Cost:
         self._require_room_for_models(model, out, cached)
         if self.trials:
             once, trials = _rough(self._seconds(model, views)), counted(self.trials, "trial")
-            _log.info("One run of this recipe takes %s. The search has up to %s.", once, trials)
+            _log.info(
+                "One run of this recipe takes %s. The search has up to %s to go.", once, trials
+            )
             return
         more = ", or longer if it scans for small objects" * self._may_scan
         _log.info("From start to export it takes %s%s.", _rough(self._seconds(model, views)), more)
@@ -82,7 +84,10 @@ class Cost:
         weights, export = 4 * model.count_params(), self.plan.export
         trained = 4 * sum(prod(each.shape) for each in model.trainable_weights)
         # A checkpoint has the optimizer's two moments, and an export a SavedModel and ONNX.
-        places = [("--out", out, weights + 3 * trained)]
+        # A search keeps every trial's checkpoint, and then writes two runs.
+        written = weights + 3 * trained
+        searched = max(3 * trained * self.trials, weights + written)
+        places = [("--out", out, searched if self.trials else written)]
         places += [("--export-to", export.export_to, 2 * weights)] * export.export
         needed = Counter({free_bytes(cache_root())[1].stat().st_dev: cached})
         for flag, path, size in places:

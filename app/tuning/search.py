@@ -62,7 +62,8 @@ def tune(
     with ExitStack() as held:
         reopened = Search.reopen(plan, source, out, held) if resume else None
         _, asked, source = reopened or (None, plan, source)
-        data, space, algorithm = _set_up(asked, source, out or RUNS)
+        left = _trials_left(*reopened[:2]) if reopened else plan.search.trials
+        data, space, algorithm = _set_up(asked, source, out or RUNS, left)
         check_target(asked.export, data.class_names, data.shape[-1])
         if reopened:
             search, record, _ = reopened
@@ -84,9 +85,15 @@ def tune(
         return _finish(oracle.record, space, data, search)
 
 
+def _trials_left(search: Search, record: SearchRecord) -> int:
+    over = sum(trial.is_over for trial in record.trials)
+    return 0 if search.is_finished() else max(record.search.trials - over, 0)
+
+
 def _set_up(
-    plan: SearchPlan, source: Source, out: Path
+    plan: SearchPlan, source: Source, out: Path, trials_left: int
 ) -> tuple[PreparedData, Space, RandomSearch]:
+    """Once the trials are over, each retraining checks its own cost."""
     if PHOTOS in plan.protocols[:1]:
         raise UserError("A search compares classifiers of close-ups. Use --protocol scenes.")
     if source.has_boxes and len(source.class_names) < 2:
@@ -98,12 +105,14 @@ def _set_up(
     data.rows_to_score("validation", data.protocols(plan.protocols)[0])  # refuses if none suit
     recipe = decided(_without_scan(plan.recipe), data)
     precision = choose_execution(find_hardware(), recipe.hints, plan.precision).precision
-    cost = Cost(replace(plan, recipe=recipe, precision=precision), data, plan.search.trials)
-    cost.before_building()
+    cost = Cost(replace(plan, recipe=recipe, precision=precision), data, trials_left)
+    if trials_left:
+        cost.before_building()
     model = training.new_model(plan.recipe, data)
     space, kind = space_for(plan.recipe, data.shape, plan.search.narrowing), plan.search.algorithm
     algorithm = ALGORITHMS[kind](space, len(data.class_names), plan.search.trials, plan.seed)
-    cost.announce(model, out)
+    if trials_left:
+        cost.announce(model, out)
     return data, space, algorithm
 
 
