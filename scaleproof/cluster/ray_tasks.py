@@ -44,21 +44,21 @@ class RayCluster:
         _log.info("The cluster has %s of %s, on %s.", workers, each, nodes)
 
     def map(self, function: Callable[[Any], Iterable[Any]], chunks: Iterable[Any]) -> Iterator[Any]:
-        """For each chunk in order, the list of what the function yields."""
+        """For each chunk in order, the list of what the function yields.
+
+        After an error the few pending tasks run on, until the connection closes. `ray.cancel` of a
+        task that is just ending fails a check in Ray 2.61, which ends this process without a word.
+        """
         version, set_up = import_module("scaleproof").__version__, None
         pending: deque[tuple[ray.ObjectRef, int]] = deque()
-        try:
-            for chunk in chunks:
-                set_up = set_up or self._set_up(function)
-                data = pickle.dumps(chunk, pickle.HIGHEST_PROTOCOL)
-                pending.append((self._task.remote(version, set_up, data), len(data)))
-                while pending and self._is_full(pending):
-                    yield self._next(pending)
-            while pending:
+        for chunk in chunks:
+            set_up = set_up or self._set_up(function)
+            data = pickle.dumps(chunk, pickle.HIGHEST_PROTOCOL)
+            pending.append((self._task.remote(version, set_up, data), len(data)))
+            while pending and self._is_full(pending):
                 yield self._next(pending)
-        finally:
-            for task, _ in pending if ray.is_initialized() else ():
-                ray.cancel(task)
+        while pending:
+            yield self._next(pending)
 
     def _set_up(self, function: Callable[[Any], Any]) -> tuple[Any, ...]:
         """The arguments of `worker_function`."""
@@ -69,13 +69,11 @@ class RayCluster:
         return uuid.uuid4().hex, pickled, self._cpus, uses_tensorflow
 
     def _next(self, pending: deque[tuple[ray.ObjectRef, int]]) -> list[Any]:
-        task = pending[0][0]
+        task, _ = pending.popleft()
         if not (self._has_warned or ray.wait([task], timeout=_SECONDS_TO_WARN)[0]):
             self._has_warned = True
             _log.info("Waiting for the cluster. `ray status` shows whether it has free CPUs.")
-        result = _result(task)
-        pending.popleft()
-        return result
+        return _result(task)
 
     def _is_full(self, pending: deque[tuple[ray.ObjectRef, int]]) -> bool:
         """Machines may join and leave meanwhile, so the workers are counted each time."""

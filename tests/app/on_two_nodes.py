@@ -56,8 +56,9 @@ def check_the_map():
     numbers, nodes, counts = zip(*ordered_map(slow, range(20)), strict=True)
     assert (numbers, len(set(nodes)), calls) == (tuple(range(20)), 2, []), (numbers, nodes, calls)
     assert max(counts) > 2, counts
-    with pytest.raises(UserError, match=r"^Mend it\.\nA worker"):
-        next(ordered_map(refuse, [0]))
+    for _ in range(100):  # Cancelling the task that had failed would end this process at times.
+        with pytest.raises(UserError, match=r"^Mend it\.\nA worker"):
+            next(ordered_map(refuse, [0]))
 
 
 def run(command, *flags):
