@@ -34,7 +34,8 @@ class QuantizationCheck:
         try:
             source = open_source(settings)
         except UserError as error:
-            error.add_note("--quantize needs the run's data. If it has moved, give it with --data.")
+            flags = "--data" + " and --image-root" * bool(manifest.data.image_root)
+            error.add_note(f"--quantize needs the run's data. If it moved, give it with {flags}.")
             raise
         manifest.check_same_data(source)
         self._data = PreparedData(source, settings, manifest.input_shape, finds_objects=True)

@@ -6,25 +6,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
-from app.exporting.candidates import MOST_UNMATCHED, cluttered, is_decided_alike, unmatched_share
+from app.exporting.comparison import Comparison
 from app.exporting.converters import CONVERTERS
 from app.exporting.graph import write_saved_model
 from app.exporting.versions import check_target, draft, publish, unused_name
 from app.exporting.warmup import write_warmup
 from app.inference.added_look import with_second_look
 from app.layers.backbones.transformer import blocks_of
-from app.layers.folding import multiplications
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.recipes.incremental import Refitting
 from app.recipes.networks import Pretrained, trunk_of, with_trunk
 from app.runs import ExportSettings, Manifest, Run
-from pipelines.views.geometry import fit_images
 from scaleproof.errors import UserError
-from scaleproof.inference.classifier import Classifier, Forward, joined
+from scaleproof.inference.classifier import Classifier
 from scaleproof.inference.copies import packed
 from scaleproof.inference.exports import (
     CARD_FILE,
@@ -39,17 +36,9 @@ from scaleproof.inference.exports import (
     Format,
     ModelCard,
 )
-from scaleproof.inference.objects import CANDIDATES
 from scaleproof.inference.onnx_files import load_onnx
 from scaleproof.inference.predictor import Predictor
-from scaleproof.inference.session import LARGE_BATCH
-from scaleproof.shapes import Shape
-from scaleproof.wording import counted, first_line
-
-TOLERANCE = 1e-4
-"""The most that an export's probability, scale or box may differ from the Keras model's."""
-SECOND_LOOK_TOLERANCE = 2e-3
-"""Rounding moves its window a little, and a deep backbone amplifies the difference."""
+from scaleproof.wording import first_line
 
 _log = logging.getLogger(__name__)
 
@@ -90,15 +79,17 @@ def export_run(
         with draft(export_to) as folder:
             metadata = _write_extras(folder, run, card)
             write_saved_model(model, folder, card.class_names, card.fit, metadata)
-            _compare("SavedModel", (saved := Predictor(folder)).forward, model, card, any_size=True)
+            comparison = Comparison(model, card)
+            comparison.check("SavedModel", (saved := Predictor(folder)).forward)
             if converter and check_int8:
                 converter.write(model, card, folder, metadata | {QUANTIZATION_KEY: "int8"})
                 check_int8(saved, load_onnx(folder / converter.file_name))
             elif converter:
                 converted = converter.write(model, card, folder, metadata)
                 # Where ONNX does the fitting, it rounds some pixels the other way.
-                any_size = converter.takes_any_size and card.reads_originals
-                _compare(converter.title, converted, model, card, any_size=any_size)
+                if not (converter.takes_any_size and card.reads_originals):
+                    comparison = Comparison(model, card, any_size=False)
+                comparison.check(converter.title, converted)
             # Another exporter may have taken the name while this one waited for its turn.
             check_target(target, card.class_names, card.input_shape[-1])
             version = publish(folder, export_to / (name or unused_name(export_to, run.name)))
@@ -163,62 +154,3 @@ def _card(run: Run, model: ImageClassifier) -> ModelCard:
         scans=model.scans,
         detection=model.detection,
     )
-
-
-def _compare(
-    what: str,
-    exported: Forward,
-    model: ImageClassifier,
-    card: ModelCard,
-    *,
-    any_size: bool = False,
-) -> None:
-    """Refuse an export that does not give the Keras model's outputs."""
-    height, width, channels = card.input_shape
-    batches = [_probes(LARGE_BATCH if any_size and multiplications(model) else 8, card.input_shape)]
-    batches.append(
-        _probes(1, (2 * height + 1, 3 * width, channels)) if any_size else batches[0][:1]
-    )
-    if model.detection:  # It may read all of those as close-ups.
-        side = min(max(limit := model.detection.close_up_side, 256), 600)
-        batches.append(cluttered(_probes(2, (side + 33, max(2 * side, limit) + 1, channels))))
-    fed = batches
-    if not card.reads_originals:
-        fed = [np.concatenate([fit_images(batch, (height, width), card.fit) for batch in batches])]
-    expected = joined(model.answers(tf.cast(batch, tf.float32)) for batch in fed)
-    if not all(np.isfinite(values).all() for values in expected.values()):
-        raise UserError(
-            "The model's outputs are not finite, so nothing was exported. "
-            "Train it again with a lower --learning-rate."
-        )
-    actual = joined(map(exported, batches))
-    tolerance = SECOND_LOOK_TOLERANCE if model.looks_twice or model.scans else TOLERANCE
-    if "is_known" in expected and np.sum(expected["is_known"] != actual["is_known"]) == 1:
-        del expected["is_known"]  # Rounding may take one image across the threshold.
-    names = [name for name in expected if name not in CANDIDATES]
-    first, second = (np.column_stack([each[name] for name in names]) for each in (expected, actual))
-    differences = np.abs(first - second)
-    if model.detection:
-        if not (share := unmatched_share(expected, actual, tolerance)) <= MOST_UNMATCHED:
-            raise UserError(
-                f"The {what} differs from the Keras model in {share:.0%} of its candidate "
-                "objects, so nothing was exported."
-            )
-        count = int(np.count_nonzero(expected["candidate_probabilities"]))
-        _log.info("Compared %s in generated images.", counted(count, "candidate object"))
-        differences[~is_decided_alike(expected, actual, model.detection.threshold, tolerance)] = 0
-    difference = differences.max()
-    if not difference <= tolerance:
-        raise UserError(
-            f"The {what} differs from the Keras model by {difference:.1e} in an output, "
-            f"more than {tolerance:.0e}, so nothing was exported."
-        )
-    _log.info("The %s matches the Keras model (largest difference %.0e).", what, difference)
-
-
-def _probes(count: int, shape: Shape) -> np.ndarray:
-    """Smooth images with some noise. Pure noise saturates the softmax, which hides errors."""
-    random = np.random.default_rng(0)
-    blobs = tf.image.resize(random.uniform(0, 224, (count, 5, 5, shape[-1])), shape[:2]).numpy()
-    brightness = np.linspace(1, 0.25, count).reshape(-1, 1, 1, 1)
-    return (brightness * (blobs + random.uniform(0, 31, blobs.shape))).astype(np.uint8)

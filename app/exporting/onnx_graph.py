@@ -15,6 +15,7 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 from onnx import helper
+from tf2onnx import optimizer
 from tf2onnx.handler import tf_op
 
 from app.exporting.graph import with_label
@@ -22,6 +23,16 @@ from app.exporting.onnx_branches import flat_cond, make_branches
 from scaleproof.inference.exports import ModelCard
 
 OPSET = 18  # the first whose Resize antialiases
+
+# tf2onnx copies the whole graph before each optimizer. Its other six change none of our graphs.
+_OPTIMIZERS = {
+    "transposes": optimizer.TransposeOptimizer,
+    "constants": optimizer.ConstFoldOptimizer,
+    "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
+    "reshapes": optimizer.ReshapeOptimizer,
+    "identities": optimizer.IdentityOptimizer,
+    "pairs": optimizer.BackToBackOptimizer,
+}
 
 # It would warn that it cannot infer the shapes of our placeholders.
 logging.getLogger("tf2onnx.shape_inference").setLevel(logging.ERROR)
@@ -104,7 +115,8 @@ def to_onnx(network: Any, card: ModelCard, metadata: Mapping[str, str]) -> onnx.
         with patch.object(keras.ops, "cond", flat_cond):
             return with_label(network(images), card.class_names, card.detection)
 
-    model = tf2onnx.convert.from_function(labelled, network.input_signature, opset=OPSET)[0]
+    with patch.object(optimizer, "_optimizers", _OPTIMIZERS):  # `from_function` takes none
+        model = tf2onnx.convert.from_function(labelled, network.input_signature, opset=OPSET)[0]
     make_branches(model.graph)
     graph, fitting = model.graph, fitting_graph(card)
     if card.reads_originals:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import scaleproof
-from app.exporting import exporter
 from app.exporting.candidates import is_decided_alike, unmatched_share
+from app.exporting.comparison import Comparison
 from app.exporting.exporter import export_run
 from scaleproof.errors import UserError
 from scaleproof.inference.exports import CARD_FILE
@@ -89,7 +89,7 @@ def test_an_export_whose_boxes_are_wrong_on_whole_photos_is_refused(finder):
         return outputs | {"candidate_boxes": outputs["candidate_boxes"][..., order]}
 
     with pytest.raises(UserError, match="of its candidate objects"):
-        exporter._compare("copy", transposed, square_finder(), exported.card, any_size=True)
+        Comparison(square_finder(), exported.card).check("copy", transposed)
 
 
 def test_the_check_needs_no_huge_photos_where_close_ups_are_large(finder, monkeypatch):
@@ -100,6 +100,6 @@ def test_the_check_needs_no_huge_photos_where_close_ups_are_large(finder, monkey
         shapes.append(images.shape[1:3])
         return {name: np.asarray(each) for name, each in model.answers(images).items()}
 
-    exporter._compare("copy", exported, model, Predictor(finder.export_path()).card, any_size=True)
+    Comparison(model, Predictor(finder.export_path()).card).check("copy", exported)
     assert not model.detection.is_close_up(max(shapes[-1]), min(shapes[-1]))
     assert np.prod(shapes[-1]) < 1e6

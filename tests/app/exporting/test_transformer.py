@@ -62,8 +62,10 @@ def run(tmp_path_factory):
         pixels[..., number % 2] += 150
         (own := folder / "photos" / "rg"[number % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(own / f"{number}.png")
+    rows = (f"{label}/{number}.png,{label}\n" for number, label in enumerate("rg" * 30))
+    (folder / "labels.csv").write_text("path,label\n" + "".join(rows))
     flags = "--image-size 16 --epochs 3 --no-scan --no-near-duplicates --known-rate 1"
-    places = {"data": "photos", "out": "run", "export-to": "exports"}
+    places = {"data": "labels.csv", "image-root": "photos", "out": "run", "export-to": "exports"}
     train.main(
         [
             *f"{flags} --precision float32 --protocol unscaled".split(),
@@ -89,6 +91,18 @@ def test_int8_is_checked_on_validation_images_and_answers_each_image_alone(run, 
     np.testing.assert_array_equal(together["embedding"][:1], alone["embedding"])
     cosines = np.sum(together["embedding"] * saved.forward(images)["embedding"], axis=1)
     assert 0.99 < cosines.min() < 1 - 1e-6
+
+
+def test_the_check_finds_images_that_have_moved(run, tmp_path, capsys):
+    photos, flags = run.folder.with_name("photos"), f"{run.folder} --format onnx --quantize int8"
+    moved = photos.rename(tmp_path / "moved")
+    try:
+        with pytest.raises(SystemExit, match="2"):
+            export.main(flags.split())
+        assert "with --data and --image-root" in " ".join(capsys.readouterr().err.split())
+        QuantizationCheck(run, image_root=str(moved))(*map(Predictor, [run.export_path()] * 2))
+    finally:
+        moved.rename(photos)
 
 
 def test_a_file_that_loses_accuracy_is_refused(run):
