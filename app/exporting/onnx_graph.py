@@ -24,7 +24,7 @@ from scaleproof.inference.exports import ModelCard
 
 OPSET = 18  # the first whose Resize antialiases
 
-# tf2onnx copies the whole graph before each optimizer. Its other six change none of our graphs.
+# tf2onnx copies the whole graph before each optimizer. Its other six shrink none of our graphs.
 _OPTIMIZERS = {
     "transposes": optimizer.TransposeOptimizer,
     "constants": optimizer.ConstFoldOptimizer,
