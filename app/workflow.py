@@ -36,7 +36,6 @@ from app.training.checkpoints import stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
 from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
-from app.training.head_schedule import with_head_schedule
 from app.training.loop import EpochTrainer, new_trainer
 from app.training.scan.decision import with_context
 from app.training.trainer import checked_batch_size
@@ -192,8 +191,6 @@ def _settle(
     if plan.start_from:
         plan = with_earlier_classes(plan, plan.start_from.class_names, source.class_names)
         plan = against_forgetting(plan, data)
-    if not data.only_photos:
-        plan = with_head_schedule(plan, len(data.shuffled_train), len(data.class_names))
     manifest = Manifest(
         **settled(plan, data),
         class_names=source.class_names,
