@@ -188,9 +188,9 @@ class Cost:
             decoded = (
                 min(views, len(rows)) + sum(self._missing_records().values()) + data.test.count
             )
-            seconds += (
-                _SECONDS_A_PIXEL * pixels * decoded + _SECONDS_A_VIEW * (views + scored)
-            ) / DECODERS
+            seconds += _SECONDS_A_PIXEL * pixels * decoded / DECODERS
+        if data.source.is_photos or backbone_of(recipe.network):
+            seconds += _SECONDS_A_VIEW * (views + scored) / DECODERS
         return seconds
 
     def _second_looks(self, model: ImageClassifier) -> int:
