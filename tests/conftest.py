@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ from filelock import FileLock
 from PIL import Image
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if platform.machine() == "x86_64":  # The commands' kernels: tests use TensorFlow before they run.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 CHECKOUT = Path(__file__).parents[1]
 CLASS_NAMES = ("across", "down", "block")
