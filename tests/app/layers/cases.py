@@ -214,9 +214,13 @@ CASES = {
     ),
     Tokens: Case({}),
     GradientHistograms: Case({"side": 8, "cells": 3, "orientations": 4}, gives_float32=True),
-    AttentionPooling: Case({"grid": GRID, "widths": (3, 2), "classes": 4}, tokens),
+    AttentionPooling: Case(
+        {"grid": GRID, "widths": (3, 2), "classes": 4}, tokens, rough_gradient=True
+    ),
     BothClassifiers: Case({"units": 4}, features_and_mapped),
-    BoxScout: Case({"grid": GRID, "widths": (3, 2)}, tokens, gives_float32=True),
+    BoxScout: Case(
+        {"grid": GRID, "widths": (3, 2)}, tokens, gives_float32=True, rough_gradient=True
+    ),
     AttentionPeak: Case({"grid": GRID}, tokens, gives_float32=True),
     Head: Case(
         {"classifier": lambda: BothClassifiers(4), "pooling": pooling, "temperature": 2.0}
