@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from app.layers.looks.scout import Scout, thumbnail_size
 from app.recipes import Schedule
+from app.training.bias_gradient import float32_bias_sums
 from app.training.optimizers import Muon
 from app.training.schedules import learning_rates
 from app.training.variables import copy_values, values_of
@@ -51,7 +52,8 @@ def pretrained_scout(
             error = tf.reduce_mean(
                 Scout.error(copy(batch["image"], training=True), batch["placement"])
             )
-        gradients = tape.gradient(error, [weight.value for weight in weights])
+        with float32_bias_sums():
+            gradients = tape.gradient(error, [weight.value for weight in weights])
         optimizer.apply(gradients, [rate] * len(weights))
 
     random, batch_size = np.random.default_rng(seed), _SCHEDULE.batch_size
