@@ -66,15 +66,18 @@ def test_a_scan_is_chosen_and_holds_only_its_own_network(run):
     assert terms_of(run) == ["The scanner's terms."]
 
 
-def test_the_onnx_file_alone_finds_the_symbol_in_a_larger_photo(version, tmp_path, capsys):
+@pytest.mark.parametrize("seed", [900, 901], ids=["top left", "bottom right"])
+def test_the_onnx_file_alone_finds_the_symbol_in_a_larger_photo(seed, version, tmp_path, capsys):
     model = shutil.copy(version / "model.onnx", tmp_path)
-    image, box = photo(901, "ring", (1500, 1100))  # which is scanned in two strips
+    image, box = photo(seed, "ring", (1500, 1100))  # which is scanned in two strips
     image.save(tmp_path / "large.png", compress_level=1)
     predict.main([str(model), str(tmp_path / "large.png"), "--json"])
     [row] = json.loads(capsys.readouterr().out)
     assert row["label"] == "ring"
-    (first, last), centre = np.reshape(row["box"], (2, 2)), (box[:2] + box[2:]) / 2
-    assert ((first < centre) & (centre < last) & (last - first < 3 * (box[2:] - box[:2]))).all()
+    found, drawn = (np.reshape(each, (2, 2)) * image.size for each in (row["box"], box))
+    # A backbone of random weights responds up to 35 pixels beside the symbol.
+    np.testing.assert_allclose(found.mean(axis=0), drawn.mean(axis=0), atol=48)
+    assert (np.ptp(found, axis=0) < 150).all()
 
 
 def test_every_form_gets_whole_photos_of_any_size_and_answers_alike(run, version, tmp_path):

@@ -74,7 +74,8 @@ def test_predictions_and_accuracy_are_those_of_the_plain_model(scored):
         assert rows["source"].tolist() == [source.decode() for source in batch["source"]]
         named = rows["predicted_class"].str.removeprefix("'")
         assert named.tolist() == [NAMES[label] for label in expected.argmax(axis=1)]
-        np.testing.assert_allclose(rows["probability"], expected.max(axis=1), atol=1e-5)
+        # Logits near 40 sum 256 terms in float32, in an order that differs between kernels.
+        np.testing.assert_allclose(rows["probability"], expected.max(axis=1), atol=1e-4)
         assert accuracy[scale] == np.mean(expected.argmax(axis=1) == batch["label"])
     assert accuracy[50] < accuracy["all"] < accuracy[100]
 
