@@ -4,20 +4,23 @@ On a CPU, TensorFlow's `BiasAddGrad` accumulates bfloat16 in bfloat16, so a thou
 256. A gradient tape ignores `gradient_override_map`, so the registry's entry is replaced instead.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import tensorflow as tf
 from tensorflow.python.framework.ops import _gradient_registry
 
 
-@contextmanager
-def float32_bias_sums() -> Iterator[None]:
-    """Take gradients in this context, or trace the function that takes them."""
+def gradients_of(
+    tape: tf.GradientTape,
+    target: tf.Tensor,
+    variables: Sequence[tf.Variable],
+    unconnected: str = "none",
+) -> list[tf.Tensor]:
+    """`tape.gradient`, with the biases' sums in float32."""
     entry = _gradient_registry._registry["BiasAdd"]
     before, entry["type"] = entry["type"], _gradient
     try:
-        yield
+        return list(tape.gradient(target, variables, unconnected_gradients=unconnected))
     finally:
         entry["type"] = before
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from app.layers.looks.scout import Scout, thumbnail_size
 from app.recipes import Schedule
-from app.training.bias_gradient import float32_bias_sums
+from app.training.bias_gradient import gradients_of
 from app.training.optimizers import Muon
 from app.training.schedules import learning_rates
 from app.training.variables import copy_values, values_of
@@ -52,8 +52,7 @@ def pretrained_scout(
             error = tf.reduce_mean(
                 Scout.error(copy(batch["image"], training=True), batch["placement"])
             )
-        with float32_bias_sums():
-            gradients = tape.gradient(error, [weight.value for weight in weights])
+        gradients = gradients_of(tape, error, [weight.value for weight in weights])
         optimizer.apply(gradients, [rate] * len(weights))
 
     random, batch_size = np.random.default_rng(seed), _SCHEDULE.batch_size

@@ -10,7 +10,7 @@ from app.layers.base_conv import BaseConv
 from app.layers.fusing import fused
 from app.models import ImageClassifier
 from app.recipes import Schedule
-from app.training.bias_gradient import float32_bias_sums
+from app.training.bias_gradient import gradients_of
 from app.training.fine_tuning import fast_frozen_normalization
 from app.training.optimizers import Gradients, LossScale, Sgd, optimizer_for
 from app.training.variables import checkpointed
@@ -161,8 +161,7 @@ class TrainingStep:
                 objective += tf.reduce_sum(outputs["locator_loss"]) / batch_size
             if self._loss_scale:
                 objective *= self._loss_scale.factor
-        with float32_bias_sums():
-            gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
+        gradients = gradients_of(tape, objective, weights, unconnected="zero")
         return [tf.stack([loss, right / batch_size]), *map(tf.convert_to_tensor, gradients)]
 
     def _update(self, gradients: Gradients, rate: tf.Tensor) -> None:

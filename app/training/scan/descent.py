@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from app.recipes import Schedule
-from app.training.bias_gradient import float32_bias_sums
+from app.training.bias_gradient import gradients_of
 from app.training.optimizers import AdamW
 from app.training.schedules import learning_rates
 from scaleproof.progress import track
@@ -30,8 +30,7 @@ def descend(
     def step(rate: tf.Tensor, *arrays: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
             value = loss(*arrays)
-        with float32_bias_sums():
-            gradients = tape.gradient(value, [weight.value for weight in weights])
+        gradients = gradients_of(tape, value, [weight.value for weight in weights])
         gradients, _ = tf.clip_by_global_norm(gradients, _LONGEST_GRADIENT)
         optimizer.apply(gradients, [rate] * len(weights))
 

@@ -10,7 +10,7 @@ from app.layers.head import Head
 from app.models import ImageClassifier
 from app.recipes import Schedule
 from app.training import TrainingStep
-from app.training.bias_gradient import float32_bias_sums
+from app.training.bias_gradient import gradients_of
 from app.training.building import dtype_policy
 
 IMAGES = np.random.default_rng(0).normal(size=(16, 28, 28, 3)).astype(np.float32)
@@ -38,5 +38,4 @@ def test_ones_add_up_to_their_number(layout, shape):
     bias = tf.Variable(tf.zeros(2, tf.bfloat16))
     with tf.GradientTape() as tape:
         maps = tf.nn.bias_add(tf.zeros(shape, tf.bfloat16), bias, layout)
-    with float32_bias_sums():
-        assert tape.gradient(maps, bias).numpy().tolist() == [1024, 1024]
+    assert gradients_of(tape, maps, [bias])[0].numpy().tolist() == [1024, 1024]
