@@ -27,8 +27,7 @@ def load_tensorflow(*, with_keras: bool = True) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Otherwise the first operation, or the first session, reserves nearly all of every GPU.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if platform.machine() == "x86_64":  # Without AVX-512, TensorFlow would leave oneDNN off.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    enable_onednn()
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
     with ExitStack() as undo:
         if is_quiet:
@@ -48,6 +47,12 @@ def load_tensorflow(*, with_keras: bool = True) -> None:
         logging.getLogger("absl").setLevel(logging.ERROR)
     if with_keras:  # It has read the user's keras.json.
         importlib.import_module("keras").config.set_image_data_format("channels_last")
+
+
+def enable_onednn() -> None:
+    """Without AVX-512, TensorFlow would leave oneDNN off. Call it before TensorFlow's import."""
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def may_see_gpu() -> bool:

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +11,10 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+from scaleproof.tensorflow_setup import enable_onednn
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if platform.machine() == "x86_64":  # The commands' kernels: tests use TensorFlow before they run.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+enable_onednn()  # Tests import TensorFlow before any command does.
 
 CHECKOUT = Path(__file__).parents[1]
 CLASS_NAMES = ("across", "down", "block")
