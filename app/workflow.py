@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -15,26 +14,22 @@ from app.baseline_stage import baseline_stage
 from app.cost import Cost
 from app.evaluation.run_scores import score_run, stored_headlines
 from app.evaluation.scoring.classes import spelled_as_data
-from app.evaluation.scoring.columns import check_by
 from app.evaluation.scoring.folds import FoldModel
 from app.exporting.exporter import export_run
-from app.exporting.versions import check_target
-from app.inheritance import against_forgetting, inherited_stage, seen_before, with_earlier_classes
+from app.inheritance import inherited_stage, seen_before
 from app.layers.scan.classifier import ScanningClassifier
 from app.models import ImageClassifier
 from app.models.loading import load_trained
 from app.object_stage import can_find_objects, object_stage
-from app.reader_stage import held_classes, linear_readers, undrawn_splits
-from app.recipes import Recipe
+from app.planning import prepare_data, prepared, settle
+from app.reader_stage import held_classes, linear_readers
 from app.runs import ExportSettings, Manifest, Plan, Run, warm_start
 from app.runs.folder import RUNS
 from app.scan_stage import check_scan, scan_stage
 from app.training import DivergedError, OutOfMemoryError, fit, new_model
-from app.training.building import decided
 from app.training.calibration import calibrate
 from app.training.checkpoints import stored_checkpoint
 from app.training.cluster import Cluster, join_cluster
-from app.training.devices import choose_execution, find_hardware
 from app.training.events import write_events
 from app.training.loop import EpochTrainer, new_trainer
 from app.training.scan.decision import with_context
@@ -44,12 +39,11 @@ from app.unknown_stage import unknown_stage
 from pipelines.atomic import atomic_file
 from pipelines.records.prepared import PreparedData
 from pipelines.records.record_set import reading_records
-from pipelines.settings import DataSettings
-from pipelines.sources import Source, open_source
-from pipelines.views.protocols import PHOTOS
+from pipelines.sources import open_source
 from scaleproof.errors import UserError
 from scaleproof.inference.exports import find_export
-from scaleproof.shapes import Shape
+
+__all__ = ["Outcome", "Plan", "export_once", "prepare_data", "train"]
 
 _log = logging.getLogger(__name__)
 
@@ -59,14 +53,6 @@ class Outcome:
     run: Run
     export: Path | None
     headlines: list[str]
-
-
-def prepare_data(
-    recipe: Recipe, settings: DataSettings, source: Source | None = None
-) -> PreparedData:
-    """The records that `recipe` trains on, at the input size that suits it and the images."""
-    source = source or open_source(settings)
-    return _records(source, recipe, settings, _input_shape(source, recipe, settings))
 
 
 @reading_records()
@@ -90,7 +76,7 @@ def train(
             _follow(plan, cluster)
             return None
         with cluster.together():
-            run, manifest, data = _settle(plan, out, resume, held)
+            run, manifest, data = settle(plan, out, resume, held)
             finished = run is not None and run.is_finished()
             first = None if finished else warm_start.first_model(manifest, run)
         cluster.from_chief(b"" if finished else manifest.to_json().encode())
@@ -147,104 +133,11 @@ def _follow(plan: Plan, cluster: Cluster) -> None:
         settings = manifest.data.at(plan.data.data or manifest.data.data, plan.data.image_root)
         source = open_source(settings)
         manifest.check_same_data(source)
-        data = _records(source, manifest.recipe, settings, manifest.input_shape)
+        data = prepared(source, manifest.recipe, settings, manifest.input_shape)
         model = _checked_model(manifest, data, cluster, first if sent else None)
     cluster.wait()
     _fit(model, manifest, data, None)
     cluster.wait()
-
-
-def _settle(
-    plan: Plan, out: Path | None, resume: bool, held: ExitStack
-) -> tuple[Run | None, Manifest, PreparedData]:
-    """Find and lock the run to resume, if there is one, and fix every setting."""
-    Run.check_out(plan, out, resume)
-    source = Run.open_data(plan, out, resume)
-    reopened = Run.reopen(plan, source, out, held) if resume else None
-    run, asked, source = reopened or (None, plan, source)
-    shape = reopened[1].input_shape if reopened else _planned_shape(source, plan)
-    check_target(asked.export, source.class_names, shape[2])
-    if source.is_photos and not asked.recipe.hints.suits_photos:
-        _log.info(
-            "%s is a paper's small network. For photos, the default of --recipe robust is far "
-            "more accurate.",
-            asked.recipe.name,
-        )
-    if reopened:
-        run, manifest, _ = reopened
-        if plan.by not in ((), manifest.by):
-            check_by(plan.by, source, manifest.data)
-            manifest = replace(manifest, by=plan.by)
-        if manifest != run.manifest():
-            run.write_manifest(manifest)
-        data = _records(source, manifest.recipe, manifest.data, manifest.input_shape)
-        if not (run.is_finished() or data.seen().keys() <= run.seen().keys()):
-            raise UserError(
-                f"The near duplicates found here split the images otherwise than {run.folder} "
-                "began with. Resume with the version and the machine that began it, or start anew."
-                + " Its photos without objects must be unchanged too."
-                * data.finds_objects
-            )
-        return run, manifest, data
-    plan = replace(plan, data=replace(plan.data, undrawn=undrawn_splits(plan, source)))
-    data = _records(source, plan.recipe, plan.data, shape)
-    if plan.start_from:
-        plan = with_earlier_classes(plan, plan.start_from.class_names, source.class_names)
-        plan = against_forgetting(plan, data)
-    manifest = Manifest(
-        **settled(plan, data),
-        class_names=source.class_names,
-        input_shape=data.shape,
-        published=source.is_published,
-        has_boxes=source.has_boxes,
-    )
-    return None, manifest, data
-
-
-def settled(plan: Plan, data: PreparedData) -> dict[str, Any]:
-    """The fields of the plan's `Record`: its choices made, and paths that hold anywhere."""
-    plan.refuse_unused_flags(data.source.has_boxes)
-    check_by(plan.by, data.source, plan.data)
-    return vars(plan) | {
-        "protocols": _protocols(plan, data),
-        "recipe": decided(plan.recipe, data),
-        "data": replace(plan.data.at(data.source.location), undrawn=plan.data.undrawn or ()),
-        "export": plan.export.absolute(),
-        "precision": choose_execution(find_hardware(), plan.recipe.hints, plan.precision).precision,
-        "fingerprint": data.source.fingerprint,
-        "border_finding": data.border_finding,
-    }
-
-
-def _protocols(plan: Plan, data: PreparedData) -> tuple[str, ...]:
-    """A detector is scored on whole photos, even if the run that it starts from was not."""
-    is_inherited = plan.start_from and plan.protocols and "protocol" not in (plan.typed or ())
-    if is_inherited and data.only_photos:
-        return data.default_protocols
-    data.protocols(plan.protocols)  # refuses those that do not suit the data
-    if is_inherited and data.finds_objects:
-        return tuple(dict.fromkeys([PHOTOS, *plan.protocols]))
-    return plan.protocols or data.default_protocols
-
-
-def _input_shape(source: Source, recipe: Recipe, settings: DataSettings) -> Shape:
-    return (*recipe.input_size(source.native_size, settings.image_size), source.channels)
-
-
-def _planned_shape(source: Source, plan: Plan) -> Shape:
-    if not plan.start_from:
-        return _input_shape(source, plan.recipe, plan.data)
-    (height, width, channels), side = plan.start_from.input_shape, plan.data.image_size
-    if source.channels > channels:
-        _log.info("%s takes grey images, so these lose their colour.", plan.start_from)
-    return side or height, side or width, channels
-
-
-def _records(source: Source, recipe: Recipe, settings: DataSettings, shape: Shape) -> PreparedData:
-    moves, scans = recipe.augmentation, bool(recipe.scan and recipe.scan.scan)
-    return PreparedData(
-        source, settings, shape, moves.headroom, zooms_out=moves.zoom[0] < 1, finds_objects=scans
-    )
 
 
 def _checked_model(

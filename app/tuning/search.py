@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import tensorflow as tf
 
-from app import training, workflow
+from app import planning, training, workflow
 from app.cost import Cost
 from app.exporting.versions import check_target
 from app.recipes import Recipe
@@ -68,7 +68,7 @@ def tune(
         if reopened:
             search, record, _ = reopened
         else:
-            record = SearchRecord(**workflow.settled(plan, data))
+            record = SearchRecord(**planning.settled(plan, data))
             search = Search.create(plan, data.source, out, held)
         search.write_manifest(record)
         held.enter_context(search.resumable())
@@ -101,7 +101,7 @@ def _set_up(
             f"A search compares classifiers of close-ups, and {source.location} has only one "
             "class. To find its objects, use `scaleproof train`."
         )
-    data = workflow.prepare_data(_without_scan(plan.recipe), plan.data, source)
+    data = planning.prepare_data(_without_scan(plan.recipe), plan.data, source)
     data.rows_to_score("validation", data.protocols(plan.protocols)[0])  # refuses if none suit
     recipe = decided(_without_scan(plan.recipe), data)
     precision = choose_execution(find_hardware(), recipe.hints, plan.precision).precision

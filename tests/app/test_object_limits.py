@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import scaleproof
-from app import workflow
+from app import planning, workflow
 from app.analysis.settings import AnalysisSettings
 from app.models.backbones import load_backbone
 from app.recipes.networks import Pretrained
@@ -63,7 +63,7 @@ def test_a_run_can_start_from_one_class_and_is_told_that_the_search_is_new(run, 
     plan = warm_start.starting_from(run.folder, None, None, None)
     plan = replace(plan, protocols=("photos", "scenes"), typed=())  # as from several classes
     with ExitStack() as held:
-        _, manifest, data = workflow._settle(plan, run.folder.with_name("next"), False, held)
+        _, manifest, data = planning.settle(plan, run.folder.with_name("next"), False, held)
     assert manifest.protocols == ("photos",)
     assert workflow._checked_model(manifest, data, join_cluster(), run.model_path).reader.weights
     assert "trained anew" in caplog.text

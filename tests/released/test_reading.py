@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from app import train, tune, workflow
+from app import planning, train, tune, workflow
 from app.evaluation.reopening import open_data
 from app.evaluation.settings import EvaluationSettings
 from app.runs import Manifest, Run
@@ -46,7 +46,7 @@ def settled(command, flags):
     plan = command.parse_flags([*FLAGS.split(), "--label-column", "kind", *flags]).plan
     plan = replace(plan, data=replace(plan.data, reading_version=4))
     data = workflow.prepare_data(plan.recipe, plan.data)
-    return workflow.settled(plan, data), data
+    return planning.settled(plan, data), data
 
 
 def earlier_run(*flags):
@@ -60,7 +60,7 @@ def earlier_run(*flags):
 def settle(flags):
     parsed = train.parse_flags(flags.split())
     with ExitStack() as held:
-        return workflow._settle(parsed.plan, parsed.out, parsed.resume, held)
+        return planning.settle(parsed.plan, parsed.out, parsed.resume, held)
 
 
 @pytest.mark.parametrize("out", ["", f"--out {RUN}"])

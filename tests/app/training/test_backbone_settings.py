@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app import train, tune, workflow
+from app import planning, train, tune, workflow
 from app.models.backbones.pixel_range import with_measured_range
 from app.models.backbones.scaling import takes_raw_pixels
 from app.recipes import preset
@@ -58,7 +58,7 @@ def run(tmp_path, settings, data):
     plan = Plan(settings, preset("plain", save_backbone(tmp_path / "theirs.keras")))
     facts = {"class_names": data.class_names, "input_shape": data.shape, "published": False}
     run = Run(tmp_path / "run")
-    run.begin(Manifest(**workflow.settled(plan, data), **facts), data.seen())
+    run.begin(Manifest(**planning.settled(plan, data), **facts), data.seen())
     return run
 
 
